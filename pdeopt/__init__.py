@@ -1,0 +1,23 @@
+"""PDE-constrained design: global optimisation with gradients, and problems on DOLFINx to apply it to."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pdeopt.errors import InputError, SolveFailed
+
+if TYPE_CHECKING:
+    from pdeopt.api import lago, minimize
+    from pdeopt.check import check_gradient
+    from pdeopt.engine.optimizer import Optimizer
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Optimizer", "SolveFailed", "check_gradient", "lago", "minimize"]
+
+_HOMES = {"Optimizer": "engine.optimizer", "check_gradient": "check", "lago": "api", "minimize": "api"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `pdeopt --help` does not wait for SciPy."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pdeopt' has no attribute {name!r}")
+    return getattr(import_module(f"pdeopt.{_HOMES[name]}"), name)

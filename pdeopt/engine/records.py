@@ -1,0 +1,27 @@
+"""What passes between an optimiser and whoever evaluates its points. All in the problem's own coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A point to evaluate."""
+
+    x: np.ndarray
+    kind: str  # "initial", "global" or "local"
+    gradient_below: float = np.inf  # derivatives are worth their cost only if the value is below this
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What a problem gave at one point. A failed point has a NaN value and says why."""
+
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray | None = None
+    residuals: np.ndarray | None = None  # (m,), with value = residuals @ residuals / 2
+    jacobian: np.ndarray | None = None  # (m, d)
+    kind: str = "given"  # that of its proposal; "given" for a point that nobody asked for
+    failure: str | None = None
