@@ -1,0 +1,33 @@
+"""Running pdeopt as a user does."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+SHARED = CHECKOUT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the measured data in ../shared is absent")
+
+
+def command(*arguments, ranks=1):
+    launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
+    return [*launcher, sys.executable, *map(str, arguments)]
+
+
+def python(*arguments, ranks=1, status=0, timeout=120, **options):
+    """Run Python, under mpirun for several ranks, and insist on an exit status (None: any)."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command(*arguments, ranks=ranks), text=True, **pipes, **options) as process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            process.kill()  # MPICH's proxies end the ranks when mpirun goes
+            raise
+    assert status is None or process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def pdeopt(*arguments, **options):
+    return python("-m", "pdeopt", *arguments, **options)
