@@ -1,0 +1,1 @@
+"""The optimisers. Arrays in, arrays out: no MPI, files or printing."""

@@ -1,0 +1,113 @@
+"""The map between a problem's parameters x and the unit cube u in which every method searches.
+
+Parameters whose bounds coincide are left out of u. A log-scaled parameter is linear in u after taking its logarithm.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pdeopt.errors import InputError
+
+
+class Space:
+    """Validated bounds, with the maps to and from the unit cube. Points lie along the last axis."""
+
+    def __init__(self, bounds: Any, names: Sequence[str] | None = None, log: Any = None) -> None:
+        self.bounds = _as_pairs(bounds)
+        size = len(self.bounds)
+        self.names = [f"x[{i}]" for i in range(size)] if names is None else list(names)
+        if len(self.names) != size:
+            raise InputError(f"names has {len(self.names)} entries for {size} parameters; give one for each")
+        flags = np.asarray(False if log is None else log)
+        if flags.shape not in ((), (size,)) or not np.isin(flags, (0, 1)).all():
+            raise InputError(f"log is {log!r}; give True or False for each of the {size} parameters")
+        flags = np.broadcast_to(flags.astype(bool), size)
+        for name, (lower, upper), flag in zip(self.names, self.bounds, flags, strict=True):
+            _check_range(name, lower, upper, flag)
+        self.free = np.flatnonzero(self.bounds[:, 0] < self.bounds[:, 1])
+        self.dim = len(self.free)
+        self._log = flags[self.free]
+        self._lower, self._upper = self.bounds[self.free].T
+        self._origin = self._warp(self._lower)
+        self._width = self._warp(self._upper) - self._origin
+
+    def _warp(self, x: np.ndarray) -> np.ndarray:
+        return np.log(x, out=np.array(x, float), where=self._log)
+
+    def to_unit(self, x: np.ndarray) -> np.ndarray:
+        return (self._warp(x[..., self.free]) - self._origin) / self._width
+
+    def from_unit(self, u: np.ndarray) -> np.ndarray:
+        """The parameters at u. A face of the cube gives its bound exactly."""
+        free = self._origin + u * self._width
+        np.exp(free, out=free, where=self._log)
+        free = np.where(u <= 0, self._lower, np.where(u >= 1, self._upper, free.clip(self._lower, self._upper)))
+        x = np.broadcast_to(self.bounds[:, 0], (*u.shape[:-1], len(self.bounds))).copy()
+        x[..., self.free] = free
+        return x
+
+    def derivative_to_unit(self, x: np.ndarray, derivative: np.ndarray) -> np.ndarray:
+        """A gradient or a Jacobian at x, with respect to u."""
+        return derivative[..., self.free] * self._width * np.where(self._log, x[self.free], 1.0)
+
+    def points(self, points: Any, what: str) -> np.ndarray:
+        """One point or several as an (n, d) array, checked to lie within the bounds up to rounding."""
+        size = len(self.bounds)
+        try:
+            X = np.array(points, float, ndmin=2)
+        except (TypeError, ValueError):
+            raise InputError(f"{what} is {points!r}; give {size} numbers for each point") from None
+        if X.size == 0:
+            return np.empty((0, size))
+        if X.ndim != 2 or X.shape[1] != size:
+            raise InputError(f"{what} has shape {np.shape(points)}; expected ({size},) or (n, {size})")
+        lower, upper = self.bounds.T
+        slack = 1e-9 * (upper - lower) + 4 * np.spacing(np.abs(self.bounds).max(axis=1))
+        inside = (lower - slack <= X) & (upper + slack >= X)
+        if not inside.all():
+            row, i = np.argwhere(~inside)[0]
+            raise InputError(
+                f"{what} has {self.names[i]} = {X[row, i]:g}, outside its bounds ({lower[i]:g}, {upper[i]:g}); "
+                "move the point or widen the bounds"
+            )
+        return X.clip(lower, upper)
+
+    def unit_blocks(self, blocks: Sequence[Sequence[int]] | None) -> np.ndarray | None:
+        """Interchangeable blocks as a (count, length) array of indices into u, or None if there is nothing to swap."""
+        if blocks is None or len(blocks) < 2:
+            return None
+        flat = [i for block in blocks for i in block]
+        indices = set(range(len(self.bounds)))
+        if len({len(block) for block in blocks}) > 1 or len(set(flat)) < len(flat) or not set(flat) <= indices:
+            raise InputError(f"blocks is {blocks!r}; give lists of equal length of distinct parameter indices")
+        table = np.array(blocks, int)
+        log = np.isin(table, self.free[self._log])
+        if (self.bounds[table] != self.bounds[table[0]]).any() or (log != log[0]).any():
+            raise InputError(f"blocks {blocks!r} differ in their bounds or scaling, so they cannot be swapped")
+        table = table[:, np.isin(table[0], self.free)]
+        return np.searchsorted(self.free, table) if table.size else None
+
+
+def _as_pairs(bounds: Any) -> np.ndarray:
+    advice = "give one (lower, upper) pair for each parameter, or scipy.optimize.Bounds"
+    try:
+        if hasattr(bounds, "lb"):
+            bounds = np.column_stack(np.broadcast_arrays(bounds.lb, bounds.ub))
+        pairs = np.array(bounds, float)
+    except (TypeError, ValueError):
+        raise InputError(f"bounds is {bounds!r}; {advice}") from None
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs):
+        raise InputError(f"bounds is {bounds!r}; {advice}")
+    return pairs
+
+
+def _check_range(name: str, lower: float, upper: float, log: bool) -> None:
+    start = f"the bounds of {name} are ({lower:g}, {upper:g})"
+    if not np.isfinite([lower, upper]).all():
+        raise InputError(f"{start}; a global search needs two finite bounds")
+    if lower > upper:
+        raise InputError(f"{start}: the lower is above the upper; swap them")
+    if log and lower <= 0:
+        raise InputError(f"{start}; a log-scaled parameter needs positive bounds")
