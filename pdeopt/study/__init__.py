@@ -1,0 +1,1 @@
+"""Study files and their tables, read into validated plain data."""

@@ -1,0 +1,63 @@
+"""The kinds of value that a study's keys take."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
+
+from pdeopt.study.formula import Formula
+
+
+class Section(BaseModel):
+    """A table of a study file."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def as_formula(value: Any) -> Formula:
+    if isinstance(value, str) or (is_number(value) and abs(value) < 1e308):
+        return Formula(value)
+    raise ValueError("give a finite number, or a formula in quotes")
+
+
+def _existing(value: Any, info: ValidationInfo) -> Path:
+    """Paths are relative to the study, whose folder is the context of the validation."""
+    if not isinstance(value, str):
+        raise ValueError("give a file's name in quotes")
+    if not (path := Path(info.context or "") / value).is_file():
+        raise ValueError(f"there is no file {path}; paths are relative to the study")
+    return path
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] <= pair[1]:
+        raise ValueError(f"the lower bound is above the upper one; write [{pair[1]:g}, {pair[0]:g}]")
+    return pair
+
+
+def _corners(box: tuple[list[float], list[float]]) -> tuple[list[float], list[float]]:
+    if len(box[0]) != len(box[1]) or len(box[0]) not in (2, 3):
+        raise ValueError("give two corners, both with 2 or both with 3 coordinates")
+    for axis, low, high in zip("xyz", *box, strict=False):
+        if low > high:
+            raise ValueError(f"{axis} runs from {low:.10g} down to {high:.10g}; give the lower corner first")
+    return box
+
+
+def fold(value: Any) -> Any:
+    """Keywords are read in any letter case."""
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Count = Annotated[int, Field(strict=True, ge=1)]
+Range = Annotated[tuple[Annotated[float, Field(strict=True)], Annotated[float, Field(strict=True)]], AfterValidator(_rising)]
+Box = Annotated[tuple[list[Number], list[Number]], AfterValidator(_corners)]
+File = Annotated[Path, PlainValidator(_existing)]
+Expression = Annotated[Formula, PlainValidator(as_formula)]
+AnyCase = BeforeValidator(fold)

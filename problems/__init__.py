@@ -1,0 +1,1 @@
+"""Objectives and their gradients on DOLFINx."""

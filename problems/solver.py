@@ -1,0 +1,160 @@
+"""Linear solves that are chosen to suit the job, and checked.
+
+PETSc reports success for singular systems and for right-hand sides with NaN, so each solve is judged by its true
+residual. Arrays hold the rows that this rank owns.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from petsc4py import PETSc
+
+from pdeopt.errors import InputError, SolveFailed
+
+type Options = Mapping[str, Any]
+type Use = Literal["once", "block", "often"]  # one matrix serves: a few solves, many at once, many one after another
+
+RESIDUAL_LIMIT = 1e-6  # relative; sound solves leave 1e-10 or less, singular ones more than 1
+
+_DIRECT = {"ksp_type": "preonly", "pc_type": "lu"}
+NATIVE = _DIRECT | {"pc_factor_mat_solver_type": "petsc", "pc_factor_zeropivot": 1e-200}  # the default depends on units
+MUMPS = _DIRECT | {"pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": 60}
+MULTIGRID = {
+    "ksp_type": "gmres",
+    "ksp_pc_side": "right",  # so that the tolerance is on the true residual
+    "ksp_rtol": 1e-11,
+    "ksp_max_it": 150,
+    "pc_type": "hypre",
+    "pc_hypre_boomeramg_strong_threshold": 0.5,
+    "pc_hypre_boomeramg_coarsen_type": "HMIS",
+    "pc_hypre_boomeramg_interp_type": "ext+i",
+    "pc_hypre_boomeramg_P_max": 4,
+}
+_REASONS = {code: name.lower() for name, code in vars(PETSc.KSP.ConvergedReason).items() if name.isupper()}
+
+
+def choose(unknowns: int, dim: int, ranks: int, use: Use) -> Options:
+    """PETSc's own LU has the fastest single solve, MUMPS the fastest large factorisation and block solve."""
+    if dim == 3:
+        if unknowns > (15_000 if use == "once" else 80_000):
+            return MULTIGRID
+        return NATIVE if ranks == 1 and unknowns < 3_000 else MUMPS
+    if unknowns > 2_000_000:
+        return MULTIGRID
+    if ranks == 1 and unknowns < (600_000 if use == "often" else 40_000):
+        return NATIVE
+    return MUMPS | {"mat_mumps_icntl_7": 2}  # in 2D, nested dissection costs more than it saves
+
+
+class LinearSolver:
+    """Solves with a matrix or its transpose. The matrix may be assembled anew at any time; its owner destroys it."""
+
+    def __init__(self, A: PETSc.Mat, dim: int, use: Use = "often", options: Options | None = None) -> None:
+        self.A, self.solves = A, 0
+        self._comm = A.comm.tompi4py()
+        self._given = dict(options or {})
+        chosen = choose(A.size[0], dim, self._comm.size, use)
+        self._options = self._given if {"ksp_type", "pc_type"} & self._given.keys() else {**chosen, **self._given}
+        self._ksps: dict[bool, PETSc.KSP] = {}  # by whether it works on the transposed copy
+        self._transposed, self._transposed_state = PETSc.Mat(), -1
+        self._x, self._b = A.createVecs()
+
+    def solve(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """`b` is (n,) or (n, k). Raises `SolveFailed` on every rank or on none."""
+        B = np.asfortranarray(b[:, None] if b.ndim == 1 else b, dtype=float)
+        self.solves += B.shape[1]
+        try:
+            X = self._checked_solve(B, transpose)
+        except SolveFailed:
+            self._forget()  # PETSc remembers a failed factorisation
+            if self._options != MULTIGRID:
+                raise
+            self._options = MUMPS  # multigrid can fail where the wind dominates
+            X = self._checked_solve(B, transpose)
+        return X.reshape(b.shape)
+
+    def close(self) -> None:
+        self._forget()
+        for item in (self._x, self._b, self._transposed):
+            item.destroy()
+
+    def _forget(self) -> None:
+        while self._ksps:
+            self._ksps.popitem()[1].destroy()
+
+    def _checked_solve(self, B: np.ndarray, transpose: bool) -> np.ndarray:
+        # Other packages' transposed solves are slow (hypre) or silently wrong (SuperLU_DIST).
+        package = self._options.get("pc_factor_mat_solver_type") if self._options.get("pc_type") == "lu" else None
+        copy = transpose and package not in ("petsc", "mumps")
+        ksp = self._ksp(copy)
+        X = np.zeros_like(B)
+        if package == "mumps" and B.shape[1] > 1:
+            block, answer = (self._dense(array) for array in (B, X))
+            (ksp.matSolveTranspose if transpose else ksp.matSolve)(block, answer)
+            block.destroy()
+            answer.destroy()
+            _check_reason(ksp)
+        else:
+            for b, x in zip(B.T, X.T, strict=True):
+                self._b.array[:] = b
+                (ksp.solveTranspose if transpose and not copy else ksp.solve)(self._b, self._x)
+                _check_reason(ksp)
+                x[:] = self._x.array_r
+        self._check_residual(B, X, transpose)
+        return X
+
+    def _dense(self, array: np.ndarray) -> PETSc.Mat:
+        sizes = (self.A.sizes[0], (PETSc.DECIDE, array.shape[1]))
+        return PETSc.Mat().createDense(sizes, array=array.ravel("F"), comm=self.A.comm)
+
+    def _check_residual(self, B: np.ndarray, X: np.ndarray, transpose: bool) -> None:
+        squares = np.zeros((2, B.shape[1]))
+        for j, (b, x) in enumerate(zip(B.T, X.T, strict=True)):
+            self._x.array[:] = x
+            (self.A.multTranspose if transpose else self.A.mult)(self._x, self._b)
+            r = self._b.array_r - b
+            squares[:, j] = r @ r, b @ b
+        left, right = np.sqrt(self._comm.allreduce(squares))
+        if not np.isfinite([left, right]).all():
+            raise SolveFailed("a linear solve gave values that are not finite")
+        if (bad := left > RESIDUAL_LIMIT * right).any():
+            worst = np.max(left[bad] / right[bad])
+            raise SolveFailed(f"a linear solve left a relative residual of {worst:.1e}: singular, or a loose solver")
+
+    def _ksp(self, copy: bool) -> PETSc.KSP:
+        if copy and self._transposed_state != self.A.stateGet():
+            self.A.transpose(self._transposed)
+            self._transposed_state = self.A.stateGet()
+        if copy not in self._ksps:
+            self._ksps[copy] = self._set_up(self._transposed if copy else self.A)
+        return self._ksps[copy]
+
+    def _set_up(self, A: PETSc.Mat) -> PETSc.KSP:
+        ksp = PETSc.KSP().create(A.comm)
+        ksp.setOperators(A)
+        ksp.setOptionsPrefix("pdeopt_")
+        database = PETSc.Options("pdeopt_")
+        for key, value in self._options.items():
+            database[key] = value
+        try:
+            ksp.setFromOptions()
+            ksp.setUp()
+            ksp.getPC().setUpOnBlocks()
+            unused = [key for key in self._given if not PETSc.Options().used("pdeopt_" + key)]
+        except PETSc.Error as error:
+            if not self._given:
+                raise
+            cause = str(error).splitlines()[-1].split("] ", 1)[-1]
+            raise InputError(f"PETSc refuses the solver options {self._given}: {cause}") from None
+        finally:
+            for key in self._options:
+                del database[key]
+        if unused:
+            raise InputError(f"the solver has no use for the option {unused[0]!r}; check its spelling, or remove it")
+        return ksp
+
+
+def _check_reason(ksp: PETSc.KSP) -> None:
+    if (reason := ksp.getConvergedReason()) < 0:
+        raise SolveFailed(f"a linear solve failed after {ksp.getIterationNumber()} iterations: {_REASONS[reason]}")
