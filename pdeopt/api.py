@@ -1,0 +1,209 @@
+"""`minimize`, and `lago` for SciPy. docs/python.md is their reference."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import Bounds, OptimizeResult
+
+from pdeopt.driver.evaluate import Evaluator, Outcome, engine_arguments, evaluate
+from pdeopt.driver.functions import Functions
+from pdeopt.driver.journal import Journal
+from pdeopt.driver.loop import Plan, optimise, require_count
+from pdeopt.driver.search import Search
+from pdeopt.driver.workers import InProcess, OnExecutor, Workers
+from pdeopt.engine.optimizer import Optimizer
+from pdeopt.errors import InputError
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+STOPPED_BY_CALLBACK = "the callback raised StopIteration"
+
+
+def minimize(
+    fun: Any,
+    bounds: Any = None,
+    *,
+    jac: Callable | bool | None = None,
+    args: Any = (),
+    residuals: bool = False,
+    method: str = "lago",
+    budget: int | None = None,
+    stop_early: bool = False,
+    time_limit: float | None = None,
+    seed: int | None = 0,
+    x0: Any = None,
+    names: Any = None,
+    log: Any = None,
+    blocks: Any = None,
+    cheap: bool | None = None,
+    batch: int | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    comm: MPI.Intracomm | None = None,
+    journal: str | os.PathLike | None = None,
+    callback: Callable | None = None,
+    **settings: Any,
+) -> OptimizeResult:
+    """Find the global minimum of `fun(x, *args)` within bounds.
+
+    Args:
+        fun: the objective; or a problem, with `bounds`, `value(x)` and whatever else it offers.
+        bounds: a (lower, upper) pair for each parameter, or `scipy.optimize.Bounds`.
+        jac: `jac(x, *args)` gives the gradient, and follows `fun` at the same x. True: `fun` returns both.
+        args: further arguments of `fun` and `jac`.
+        residuals: `fun` returns a vector r and `jac` its Jacobian, as for `least_squares`. The objective is r·r/2.
+        method: "lago", "lago-paper" or "ssei".
+        budget: the number of evaluations to spend. None: stop when the search has converged.
+        stop_early: stop when the search has converged, even with budget left.
+        time_limit: seconds; start no evaluation that might not end by then.
+        seed: fixes the run.
+        x0, names, log, blocks, cheap, settings: as for `Optimizer`.
+        batch: evaluate in synchronous rounds of this many points, which do not depend on the number of workers.
+        executor: evaluate on this.
+        workers: how many points the executor takes at once, if it does not say.
+        comm: evaluate on these ranks, each on its own. All of them call `minimize`, and get the result.
+        journal: a file that records each evaluation. The same call resumes from it.
+        callback: `callback(x)` or `callback(intermediate_result)` gets the best so far, and may raise StopIteration.
+    """
+    plan = Plan.of(budget, stop_early, batch, time_limit, since=time.monotonic())
+    if hasattr(fun, "value") and not callable(fun):
+        if jac is not None or residuals or not isinstance(args, tuple) or args:
+            raise InputError("jac, args and residuals go with a function; a problem offers its own derivatives")
+        if isinstance(executor, ThreadPoolExecutor):
+            raise InputError("threads would share the problem's state; pass functions, or use a pool of processes")
+        offers, evaluator = engine_arguments(fun), partial(evaluate, fun)
+    else:
+        functions = Functions(fun, jac, args if isinstance(args, tuple) else (args,), residuals)
+        offers, evaluator = {"gradients": bool(jac)}, functions.evaluate  # type: ignore[assignment]
+    given = {"bounds": _spread(bounds, x0), "x0": x0, "names": names, "log": log, "blocks": blocks, "cheap": cheap}
+    offers |= {name: value for name, value in given.items() if value is not None}
+    if "bounds" not in offers:
+        raise InputError("a global search needs bounds; give a (lower, upper) pair for each parameter")
+    if offers.keys() & settings.keys():
+        raise InputError("gradients is not an option of minimize; give jac, or leave it out")
+    if journal is not None and seed is None:
+        raise InputError("a journal needs a seed, so that the run can be resumed")
+
+    def new_optimizer(count: int) -> Optimizer:
+        return Optimizer(method=method, seed=seed, workers=count, **offers, **settings)
+
+    limits = new_optimizer(1).space.bounds  # refuses bad input on every rank, before a file is made
+    identity = (limits.tolist(), method, repr(seed), residuals)
+
+    def loop(place: Workers) -> OptimizeResult:
+        with nullcontext() if journal is None else closing(_open_journal(Path(journal), identity)) as opened:
+            search = Search(new_optimizer, batch or place.count, opened)
+            watcher = _Callback(callback, search)
+            return optimise(search, place, plan, watcher.observe, lambda: watcher.stop)
+
+    return _drive(evaluator, loop, executor, workers, comm, side_by_side=not offers.get("cheap"))
+
+
+def lago(
+    fun: Callable,
+    x0: Any,
+    args: Any = (),
+    jac: Callable | bool | None = None,
+    hess: Any = None,
+    hessp: Any = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    callback: Callable | None = None,
+    **options: Any,
+) -> OptimizeResult:
+    """For `scipy.optimize.minimize(..., method=pdeopt.lago)`. The options are the keywords of `pdeopt.minimize`.
+
+    SciPy's `maxfev`, `maxfun` and `maxiter` each limit the evaluations: a budget, with `stop_early`.
+    """
+    unusable = {"hess": hess, "hessp": hessp, "constraints": constraints or None, "tol": options.pop("tol", None)}
+    for name, value in (unusable | {"disp": options.pop("disp", None) or None}).items():
+        if value is not None:
+            raise InputError(f"pdeopt.lago cannot honour {name}; leave it out")
+    limits = {name: limit for name in ("maxfev", "maxfun", "maxiter") if (limit := options.pop(name, None)) is not None}
+    for name, limit in limits.items():
+        require_count(name, limit)
+        if "budget" in options:
+            raise InputError(f"{name} and budget both limit the evaluations; give one of them")
+    if limits:
+        options = {"budget": min(limits.values()), "stop_early": True} | options
+    return minimize(fun, bounds, jac=jac, args=args, x0=x0, callback=callback, **options)
+
+
+def _spread(bounds: Any, x0: Any) -> Any:
+    """As in SciPy, `Bounds(0, 1)` holds for every parameter of x0."""
+    if isinstance(bounds, Bounds) and np.size(bounds.lb) == 1 and np.ndim(x0) > 0:
+        return [(np.ravel(bounds.lb)[0], np.ravel(bounds.ub)[0])] * np.shape(x0)[-1]
+    return bounds
+
+
+def _open_journal(path: Path, identity: tuple) -> Journal:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return Journal(path, hashlib.sha256(repr(identity).encode()).hexdigest())
+
+
+def _drive(
+    evaluator: Evaluator,
+    loop: Callable[[Workers], OptimizeResult],
+    executor: Executor | None,
+    workers: int | None,
+    comm: MPI.Intracomm | None,
+    side_by_side: bool,
+) -> OptimizeResult:
+    require_count("workers", workers)
+    if executor is not None and comm is not None:
+        raise InputError("executor and comm both say where to evaluate; give one of them")
+    if executor is not None:
+        # Executor itself has no name for this number: these are those of the standard library's and of mpi4py's.
+        count = workers or getattr(executor, "_max_workers", None) or getattr(executor, "num_workers", None)
+        if count is None:
+            raise InputError(f"cannot tell how many workers {type(executor).__name__} has; give workers")
+        return loop(OnExecutor(evaluator, executor, count))
+    if workers not in (None, 1):
+        raise InputError(f"workers is {workers}, but there is no executor; give one, such as ProcessPoolExecutor()")
+    if comm is None:
+        return loop(InProcess(evaluator))
+    from pdeopt.driver.groups import Groups
+
+    groups = Groups(comm, 1)
+    result = groups.drive(evaluator, loop, side_by_side)
+    groups.close()  # not after an error: messages may be under way, and a new communicator could inherit them
+    return result
+
+
+class _Callback:
+    """Calls a user's callback by SciPy's rules."""
+
+    def __init__(self, callback: Callable | None, search: Search) -> None:
+        if callback is not None and not callable(callback):
+            raise InputError(f"callback is {callback!r}; give a function")
+        self._callback, self._search = callback, search
+        self.stop: str | None = None
+        try:
+            self._wants_result = callback and set(inspect.signature(callback).parameters) == {"intermediate_result"}
+        except ValueError:  # a built-in without a signature
+            self._wants_result = False
+
+    def observe(self, _: Outcome) -> None:
+        best = self._search.best
+        if self._callback is None or best is None or self.stop:
+            return
+        try:
+            if self._wants_result:
+                so_far = OptimizeResult(x=best.x.copy(), fun=best.value, nfev=self._search.evaluations)
+                self._callback(intermediate_result=so_far)
+            else:
+                self._callback(best.x.copy())
+        except StopIteration:
+            self.stop = STOPPED_BY_CALLBACK

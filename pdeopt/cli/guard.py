@@ -1,0 +1,170 @@
+"""How a command ends: with one message and the right exit status, whichever ranks failed, and never with a hang."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import sys
+import time
+import traceback
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from pdeopt.driver.waiting import wait_until
+from pdeopt.errors import InputError, SolveFailed
+from pdeopt.jit import protect_compilation
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+LAUNCHER_RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID")
+PATIENCE = 1.0  # seconds that a failed rank waits for the others before it ends them
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+PACKAGE = Path(__file__).parents[1]
+STARTED = time.monotonic() - time.process_time()  # about when the command began
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+def world() -> MPI.Intracomm:
+    """All the ranks of this command. The first call starts MPI."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InputError(f"this command needs mpi4py and an MPI library ({error}); see docs/clusters.md") from None
+    started = max(int(size) if (size := os.environ.get(name, "")).isdigit() else 1 for name in LAUNCHER_SIZES)
+    if MPI.COMM_WORLD.size == 1 < started:
+        raise InputError(
+            f"{started} processes were started, but MPI sees each alone: the launcher belongs to another MPI library "
+            "than mpi4py does; use the mpirun of mpi4py's library (see docs/clusters.md)"
+        )
+    return MPI.COMM_WORLD
+
+
+def is_root() -> bool:
+    """Whether this process is the one that prints and writes. Starts MPI only under a launcher."""
+    return not _may_be_parallel() or world().rank == 0
+
+
+def guarded(action: Callable[[], int | None]) -> NoReturn:
+    """Run a command on every rank, and exit with the status that it returns (None: 0) or that its error deserves."""
+    protect_compilation()
+    channel, message, culprit = None, "", False
+    try:
+        if _may_be_parallel() and world().size > 1:
+            channel = world().Dup()
+        status = action() or 0
+    except BaseException as error:  # a model's sys.exit() too
+        culprit = not getattr(error, "secondary", False)
+        status, message = _explain(error) if culprit else (1, "")
+    if channel is not None:
+        _end_together(channel, status, message)
+    _say(message)
+    if culprit and "mpi4py.MPI" in sys.modules and (everyone := sys.modules["mpi4py.MPI"].COMM_WORLD).size > 1:
+        _abort(everyone, status)  # under a launcher that is not known here
+    sys.exit(status)
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Note a first SIGINT or SIGTERM in the list, for the caller to act on. A second raises `Interrupted`.
+
+    Enter this on every rank, and after PETSc is imported: its own handler aborts the job.
+    """
+    received: list[int] = []
+    speaks = is_root()
+
+    def handle(number: int, _: object) -> None:
+        if received:
+            raise Interrupted(number)
+        received.append(number)
+        if speaks:
+            with suppress(OSError):  # not by print, which this handler may have interrupted
+                os.write(2, b"Stopping after the evaluations under way. Interrupt again to stop at once.\n")
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _may_be_parallel() -> bool:
+    return "mpi4py.MPI" in sys.modules or any(name in os.environ for name in LAUNCHER_RANKS)
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    """The exit status and the message."""
+    match error:
+        case InputError():
+            return 2, f"error: {error}"
+        case SolveFailed():
+            return 1, f"error: {error}"
+        case KeyboardInterrupt():
+            return 128 + getattr(error, "number", signal.SIGINT), "Interrupted. The same command resumes a run."
+        case OSError(errno=number) if number in DISK_FULL:
+            where = error.filename or "the results"
+            return 1, f"error: cannot write {where}: {error.strerror}. Make room, and the same command resumes."
+    report = traceback.TracebackException.from_exception(error)
+    # A model's author needs the frames from their own code on, and not those of the loop that called it.
+    ours = [Path(frame.filename).is_relative_to(PACKAGE) or frame.filename.startswith("<") for frame in report.stack]
+    theirs = [
+        n for n, frame in enumerate(report.stack) if not ours[n] and not frame.filename.startswith(sys.base_prefix)
+    ]
+    del report.stack[: theirs[0] if theirs else 0]
+    return 1, "".join(report.format()).rstrip()
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # a closed pipe or a full disk must not hide the exit status
+        sys.stdout.flush()
+    if message:
+        with suppress(OSError):
+            print(message, file=sys.stderr, flush=True)
+
+
+def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
+    """If every rank gets here, the lowest with a message prints it. If some do not, a rank with a message ends them."""
+    from mpi4py import MPI
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    mine, reports = array("i", [status, bool(message)]), array("i", [0, 0] * channel.size)
+    arrived = channel.Iallgather(mine, reports)
+    if not wait_until(arrived.Test, PATIENCE if message else float("inf")):
+        # Tell the higher ranks, of which some may have failed too, that they need not speak.
+        notes = [channel.isend(None, rank) for rank in range(channel.rank + 1, channel.size)]
+        wait_until(lambda: MPI.Request.Testall(notes) and channel.iprobe(), PATIENCE / 2)
+        if channel.iprobe():
+            time.sleep(10 * PATIENCE)
+        _say(_with_rank(message, channel.rank))
+        _abort(channel, status)
+    speakers = [rank for rank in range(channel.size) if reports[2 * rank + 1]]
+    if not speakers:
+        channel.Free()
+        sys.exit(max(reports[::2]))
+    _say(_with_rank(message, channel.rank) if channel.rank == speakers[0] else "")
+    # The ranks failed at different places, so the collective destructors that a normal exit runs might not match.
+    MPI.Finalize()
+    os._exit(reports[2 * speakers[0]])
+
+
+def _with_rank(message: str, rank: int) -> str:
+    return f"On rank {rank}:\n{message}" if message.startswith("Traceback") else message
+
+
+def _abort(comm: MPI.Comm, status: int) -> NoReturn:
+    time.sleep(0.1)  # the launcher drops output that it has not yet passed on
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury the message
+    comm.Abort(status)

@@ -1,0 +1,1 @@
+"""The ask-evaluate-tell loop, its journal, and the places where evaluations run."""

@@ -1,0 +1,105 @@
+"""Evaluating one proposal on a problem. docs/architecture.md lists what a problem may offer."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pdeopt.engine.records import Evaluation, Proposal
+from pdeopt.errors import InputError, SolveFailed
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An evaluation, and what it cost."""
+
+    evaluation: Evaluation
+    seconds: float
+    solves: int
+    worker: int = 0
+
+
+type Evaluator = Callable[[Proposal], Outcome]
+type Agreement = Callable[[Evaluation], Evaluation]
+
+
+def offered(problem: Any, name: str) -> Any:
+    """What the problem offers under an optional name, or None."""
+    return getattr(problem, name, None)
+
+
+def offers_jacobian(problem: Any) -> bool:
+    return offered(problem, "residuals") is not None and offered(problem, "jacobian") is not None
+
+
+def offers_derivatives(problem: Any) -> bool:
+    return offers_jacobian(problem) or offered(problem, "gradient") is not None
+
+
+def engine_arguments(problem: Any) -> dict[str, Any]:
+    """What the problem tells an `Optimizer` about itself."""
+    return {
+        "bounds": problem.bounds,
+        "x0": offered(problem, "starts"),
+        "names": offered(problem, "names"),
+        "log": offered(problem, "log"),
+        "blocks": offered(problem, "blocks"),
+        "gradients": offers_derivatives(problem),
+        "cheap": bool(offered(problem, "cheap")),
+    }
+
+
+def evaluate(problem: Any, proposal: Proposal, agree: Agreement = lambda evaluation: evaluation) -> Outcome:
+    """The value, and the derivatives if the proposal wants them at that value.
+
+    After each of the two stages, `agree` gives all the ranks that share the problem the same value or failure.
+    """
+    start, solves_before = time.perf_counter(), offered(problem, "solves")
+    blank = Evaluation(proposal.x, np.nan, kind=proposal.kind)
+    evaluation = agree(_attempt(_with_value, problem, blank))
+    differentiate = offers_derivatives(problem) and evaluation.value < proposal.gradient_below
+    if differentiate:
+        evaluation = agree(_attempt(_with_derivatives, problem, evaluation))
+    solves = 1 + differentiate if solves_before is None else problem.solves - solves_before
+    return Outcome(evaluation, time.perf_counter() - start, int(solves))
+
+
+def failed(evaluation: Evaluation, reason: str) -> Evaluation:
+    return Evaluation(evaluation.x, np.nan, kind=evaluation.kind, failure=reason)
+
+
+def _attempt(stage: Callable[[Any, Evaluation], Evaluation], problem: Any, evaluation: Evaluation) -> Evaluation:
+    try:
+        return stage(problem, evaluation)
+    except SolveFailed as error:
+        return failed(evaluation, str(error) or "the solve failed")
+
+
+def _with_value(problem: Any, blank: Evaluation) -> Evaluation:
+    # Each call gets a copy of x, since a model may write to its argument.
+    value = _numbers("value", problem.value(blank.x.copy()), ())
+    residuals = _numbers("residuals", problem.residuals(blank.x.copy()), (-1,)) if offers_jacobian(problem) else None
+    return replace(blank, value=float(value), residuals=residuals)
+
+
+def _with_derivatives(problem: Any, evaluation: Evaluation) -> Evaluation:
+    x, residuals = evaluation.x, evaluation.residuals
+    if residuals is None:
+        return replace(evaluation, gradient=_numbers("gradient", problem.gradient(x.copy()), x.shape))
+    jacobian = _numbers("Jacobian", problem.jacobian(x.copy()), (len(residuals), len(x)))
+    return replace(evaluation, gradient=jacobian.T @ residuals, jacobian=jacobian)
+
+
+def _numbers(what: str, returned: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A finite copy of what a model returned, in the shape that it should have. -1 stands for any length."""
+    array = np.asarray(returned)
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"the {what} must be real numbers, but the model returned {returned!r:.80}")
+    if shape != (-1,) and array.squeeze().shape != tuple(length for length in shape if length != 1):
+        wanted = f"shape {shape}" if shape else "one number"
+        raise InputError(f"the {what} has shape {array.shape}; return {wanted}")
+    if not np.isfinite(array).all():
+        raise SolveFailed(f"the {what} is not finite")
+    return np.array(array, dtype=float, order="C").reshape(shape)

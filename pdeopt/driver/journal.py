@@ -1,0 +1,166 @@
+"""The journal: one line of JSON for each evaluation, written as it arrives. docs/runs.md gives the format."""
+
+import base64
+import errno
+import fcntl
+import json
+import math
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdeopt.driver.evaluate import Outcome
+from pdeopt.driver.waiting import wait_until
+from pdeopt.engine.records import Evaluation
+from pdeopt.errors import InputError
+
+FORMAT = 1
+SYNC_INTERVAL = 1.0  # seconds. A line survives its process once written, and a power cut once synced.
+LOCK_PATIENCE = 2.0  # seconds: the ranks of a killed mpirun outlive it by a moment
+
+type Step = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Record:
+    number: int  # of its proposal
+    outcome: Outcome
+    steps: tuple[Step, ...]  # the calls to the optimiser since the record before
+
+
+class Journal:
+    """An open journal, which no other process can open. `run` is a hash of the inputs that its records belong to."""
+
+    def __init__(self, path: Path, run: str) -> None:
+        self.path, self.run = path, run[:16]
+        self._file = path.open("ab", buffering=0)
+        self._synced = -math.inf
+        try:
+            lock(self._file.fileno(), path)
+            self.records, length = _read(path, self.run)
+            self._file.truncate(length)
+        except BaseException:
+            self._file.close()
+            raise
+
+    def append(self, record: Record) -> None:
+        line = memoryview(json.dumps(_encode(record, self.run), allow_nan=False).encode() + b"\n")
+        try:
+            while line:  # a disk that fills up takes part of a line, and then raises
+                line = line[self._file.write(line) :]
+            if time.monotonic() > self._synced + SYNC_INTERVAL:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def close(self) -> None:
+        with self._file:
+            os.fsync(self._file.fileno())
+
+
+def lock(descriptor: int, path: Path) -> None:
+    """Keep other runs from `path` until the descriptor is closed or this process ends, however it ends."""
+
+    def taken() -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):  # a file system without locks
+                raise
+        return True
+
+    if not wait_until(taken, LOCK_PATIENCE):
+        raise InputError(f"{path} is in use by another run; wait for that run to end, or write somewhere else")
+
+
+def _read(path: Path, run: str) -> tuple[list[Record], int]:
+    """The complete records, and their length in bytes. A kill may have cut the last line short."""
+    records, length = [], 0
+    for row, line in _complete_lines(path):
+        try:
+            entry = json.loads(line)
+            version, owner = entry["format"], entry["run"]
+            record = _decode(entry) if version == FORMAT else None
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+            raise InputError(
+                f"{path}, line {row}: not a journal record ({error!r:.80}); delete that line to resume without it"
+            ) from None
+        if record is None:
+            raise InputError(f"{path}, line {row}: format {version!r:.20} is not {FORMAT}; use a newer pdeopt")
+        if owner != run:
+            raise InputError(
+                f"{path}, line {row}: the record is from a run with other inputs, bounds, method or seed; "
+                "restore those, or use another journal"
+            )
+        records.append(record)
+        length += len(line)
+    return records, length
+
+
+def _complete_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    opening = b'{"format": '
+    with path.open("rb") as file:
+        for row, line in enumerate(file, start=1):
+            if line.endswith(b"\n"):
+                yield row, line
+            elif row == 1 and not opening.startswith(line.rstrip(b"\0")[: len(opening)]):
+                raise InputError(f"{path} is not a journal, and will not be overwritten; choose another name")
+
+
+def _encode(record: Record, run: str) -> dict[str, Any]:
+    outcome, evaluation = record.outcome, record.outcome.evaluation
+    entry = {
+        "format": FORMAT,
+        "run": run,
+        "number": record.number,
+        "kind": evaluation.kind,
+        "x": evaluation.x.tolist(),
+        "value": evaluation.value if evaluation.failure is None else None,
+        "gradient": None if evaluation.gradient is None else evaluation.gradient.tolist(),
+        "failure": evaluation.failure,
+        "solves": outcome.solves,
+        "seconds": round(outcome.seconds, 6),
+        "time": round(time.time(), 6),
+        "worker": outcome.worker,
+        "steps": [(call, int(n)) for call, n in record.steps],
+    }
+    for key, array in ("residuals", evaluation.residuals), ("jacobian", evaluation.jacobian):
+        if array is not None:  # these can be long, and base64 takes half the space of decimals and a tenth of the time
+            entry[key] = base64.b64encode(array.astype("<f8").tobytes()).decode()
+    return entry
+
+
+def _decode(entry: dict[str, Any]) -> Record:
+    x = _finite(entry["x"], (len(entry["x"]),))
+    if entry["failure"] is not None:
+        evaluation = Evaluation(x, math.nan, kind=str(entry["kind"]), failure=str(entry["failure"]))
+    else:
+        gradient = None if entry["gradient"] is None else _finite(entry["gradient"], x.shape)
+        residuals = _finite(_unpack(entry["residuals"]), (-1,)) if "residuals" in entry else None
+        jacobian = None
+        if residuals is not None and "jacobian" in entry:
+            jacobian = _finite(_unpack(entry["jacobian"]), (len(residuals), len(x)))
+        evaluation = Evaluation(
+            x, float(_finite(entry["value"], ())), gradient, residuals, jacobian, str(entry["kind"])
+        )
+    outcome = Outcome(evaluation, float(_finite(entry["seconds"], ())), int(entry["solves"]), int(entry["worker"]))
+    return Record(int(entry["number"]), outcome, tuple((str(call), int(n)) for call, n in entry["steps"]))
+
+
+def _unpack(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text, validate=True), "<f8")
+
+
+def _finite(numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.array(numbers, dtype=float).reshape(shape)
+    if not np.isfinite(array).all():
+        raise ValueError("a number is missing or not finite")
+    return array

@@ -1,0 +1,100 @@
+"""The one ask-evaluate-tell loop, wherever the evaluations run."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from scipy.optimize import OptimizeResult
+
+from pdeopt.driver.evaluate import Outcome
+from pdeopt.driver.search import Search
+from pdeopt.driver.workers import Workers
+from pdeopt.errors import InputError
+
+BUDGET_SPENT = "the budget is spent"
+TIME_IS_UP = "the time limit is near"
+TIME_MARGIN = 2.5  # times the longest evaluation so far: one for the next, one to write the results, and some to spare
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How points are handed out, and when that ends."""
+
+    budget: int | None = None  # evaluations, those of earlier sittings included
+    stop_early: bool = False
+    batch: int | None = None  # points in a synchronous round; None: a free worker gets a point at once
+    deadline: float = math.inf  # on the clock of time.monotonic
+
+    @staticmethod
+    def of(budget: int | None, stop_early: bool, batch: int | None, time_limit: float | None, since: float) -> "Plan":
+        """From a user's options. The time limit counts in seconds from `since`."""
+        require_count("budget", budget)
+        require_count("batch", batch)
+        if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
+            raise InputError(f"the time limit is {time_limit!r}; give a positive number of seconds")
+        return Plan(budget, stop_early, batch, since + (time_limit or math.inf))
+
+
+def require_count(name: str, count: object) -> None:
+    if count is not None and (isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1):
+        raise InputError(f"{name} is {count!r}; give a whole number, 1 or more")
+
+
+def optimise(
+    search: Search,
+    workers: Workers,
+    plan: Plan,
+    observe: Callable[[Outcome], None] = lambda outcome: None,
+    halted: Callable[[], str | None] = lambda: None,
+) -> OptimizeResult:
+    """Keep the workers busy until there is a reason to stop, and wait for those that still are.
+
+    `observe` sees each outcome once it is in the journal. `halted` gives the caller's own reason to stop, if any.
+    """
+    running = 0
+    while True:
+        between_rounds = not running and not search.queue
+        may_propose = between_rounds or plan.batch is None
+        if may_propose:
+            search.absorb()
+        stop = halted() or _reason_to_stop(search, plan, may_propose and not search.queue)
+        if stop is None:
+            room = min(workers.idle, (plan.budget or math.inf) - search.evaluations - running)
+            # A round is proposed whole even if the budget cuts it short, so a larger budget continues the same run.
+            wanted = plan.batch or int(room) - len(search.queue)
+            if may_propose and wanted > 0:
+                search.propose(wanted)
+            for _ in range(int(min(room, len(search.queue)))):
+                workers.submit(*search.take())
+                running += 1
+        if not running:
+            search.absorb()
+            return _result(search, search.optimizer.exhausted or stop or "nothing is left to try")
+        finished = workers.collect()
+        running -= len(finished)
+        for number, outcome in finished:
+            # Ctrl-C also reaches a model's subprocesses, so a failure that follows it says nothing about the point.
+            if outcome.evaluation.failure is None or not halted():
+                search.record(number, outcome)
+                observe(outcome)
+
+
+def _reason_to_stop(search: Search, plan: Plan, up_to_date: bool) -> str | None:
+    if plan.budget is not None and search.evaluations >= plan.budget:
+        return BUDGET_SPENT
+    if up_to_date and (plan.budget is None or plan.stop_early) and search.optimizer.converged:
+        return search.optimizer.converged
+    if search.evaluations and time.monotonic() + TIME_MARGIN * search.longest > plan.deadline:
+        return TIME_IS_UP
+    return None
+
+
+def _result(search: Search, stop: str) -> OptimizeResult:
+    result = search.optimizer.result()
+    if not result.success:
+        failure = search.optimizer.evaluations[-1].failure if search.evaluations else None
+        stop = f"all {search.evaluations} evaluations failed (the last: {failure})" if failure else stop
+    result.update(stop=stop, message="; ".join([stop, *result.warnings]), solves=search.solves)
+    return result
