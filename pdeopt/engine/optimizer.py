@@ -10,6 +10,7 @@ from pdeopt.engine.history import History
 from pdeopt.engine.lago import default_lago, paper_lago
 from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.engine.space import Space
+from pdeopt.engine.ssei import Ssei
 from pdeopt.engine.strategy import Strategy, Task
 from pdeopt.errors import InputError, suggest
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 METHODS: dict[str, Callable[..., Strategy]] = {
     "lago": default_lago,
     "lago-paper": paper_lago,
+    "ssei": Ssei,
 }
 
 ROUNDED = 1e-3  # a told point this near to an asked one, in the unit cube, is taken as its answer

@@ -1,0 +1,140 @@
+"""SSEI: each point of a batch maximises the acquisition in its own subspace through the best point.
+
+Zhan and others, arXiv 2411.16206. docs/ssei.md lists the departures. All in unit-cube coordinates.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from pdeopt.engine.acquisition import Acquisition
+from pdeopt.engine.gp import GaussianProcess, fit
+from pdeopt.engine.history import History
+from pdeopt.engine.records import Proposal
+from pdeopt.engine.settings import override
+from pdeopt.engine.ssei_multipoint import several_points
+from pdeopt.engine.ssei_subspaces import draw_subspaces, maximise
+from pdeopt.engine.strategy import Task
+
+MOST_VALUES, MOST_OBSERVATIONS = 400, 600  # in the process, so that the cost of a round stops growing
+APART = 1e-7  # points that are nearer than this count as one
+
+
+@dataclass(frozen=True)
+class Settings:
+    acquisition: str = "ei"
+    beta: float = 2.0  # of "ucb"
+    initial: int = 0  # points in the first design; 0: twice the dimension, as in the paper
+    patience: int = 0  # evaluations without progress before it has converged; 0: by dimension and workers
+    tolerance: float = 1e-6  # progress, as a share of the distance from the design's median value to the best
+
+
+class Ssei:
+    def __init__(self, task: Task, **settings: Any) -> None:
+        self.task, self.history, self.settings = task, task.history, override(Settings(), settings)
+        d = self.history.dim
+        self._starts = list(task.starts)
+        self._initial = max(self.settings.initial or 2 * d, 3)
+        self._patience = self.settings.patience or max(20 + 10 * d, 4 * task.workers)
+        self._lengths = np.full(d, 0.25 * np.sqrt(d))
+        self._fitted_at = 0  # the number of evaluations at the last fit of the length scales
+        self._progress_at, self._progress_to = 0, np.inf
+
+    @property
+    def converged(self) -> str | None:
+        idle = len(self.history) - max(self._progress_at, self._initial)
+        return f"the last {idle} evaluations found nothing better" if idle >= self._patience else None
+
+    def propose(self, n: int) -> Iterator[Proposal]:
+        history, rng = self.history, self.task.rng
+        starts, self._starts = self._starts[:n], self._starts[n:]
+        design = [u for u in starts if history.distance(u) > APART]
+        missing = self._initial - len(history) - len(history.pending) - len(design)
+        if np.isfinite(history.y).sum() < 2 or history.is_flat():
+            missing = n
+        design += list(_latin_hypercube(rng, int(np.clip(missing, 0, n - len(design))), history.dim))
+        yield from (Proposal(u, "initial") for u in design)
+        if len(design) < n:
+            yield from (Proposal(u, "global") for u in self._batch(n - len(design)))
+
+    def absorb(self, index: int, asked: np.ndarray | None) -> None:
+        y = self.history.y
+        if index == self.history.best:
+            typical = np.median(y[np.isfinite(y)][: self._initial])
+            if y[index] < self._progress_to - self.settings.tolerance * (typical - y[index]):
+                self._progress_at, self._progress_to = index + 1, y[index]
+
+    def minima(self) -> list[int]:
+        return [] if self.history.best is None else [self.history.best]
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def acquisition(self) -> Acquisition:
+        """On the posterior of the history, in which pending points have turned out as predicted."""
+        history = self.history
+        gp = _avoiding(self._posterior(), _spread_out(history.X[np.isnan(history.y)], MOST_VALUES // 4))
+        gp = gp.believing(history.pending[-MOST_VALUES:])
+        lowest = np.sort(gp.y)[: history.dim + 2]
+        # PI is highest an infinitesimal step downhill, unless it must beat the best by a margin.
+        margin = (lowest[-1] - lowest[0]) / 4 if self.settings.acquisition == "pi" else 0.0
+        return Acquisition(gp, lowest[0] - margin, self.settings.acquisition, self.settings.beta)
+
+    def _posterior(self) -> GaussianProcess:
+        """The length scales are fitted again whenever the history has grown by a tenth."""
+        gp = GaussianProcess(*_training_set(self.history), self._lengths)
+        if len(self.history) >= 1.1 * self._fitted_at:
+            gp = fit(gp, steps=4 if self._fitted_at else 8)
+            self._lengths, self._fitted_at = gp.lengths, len(self.history)
+        return gp
+
+    def _batch(self, q: int) -> Iterator[np.ndarray]:
+        """Each point is pending before the next is drawn, so `history.distance` knows the batch so far."""
+        history, rng = self.history, self.task.rng
+        acquisition, centre = self.acquisition(), history.X[history.best].copy()
+        subspaces = draw_subspaces(rng, history.dim, min(q, 2**history.dim - 1))
+        shares = q // len(subspaces) + (np.arange(len(subspaces)) < q % len(subspaces))
+        for free, share, ranked in zip(subspaces, shares, maximise(acquisition, centre, subspaces, rng), strict=True):
+            # Two subspaces can have the same maximiser. The second then takes its next best.
+            anywhere = np.where(free, rng.random((share, history.dim)), centre)
+            spare = chain((u for u in ranked if history.distance(u) > APART), anywhere)
+            points = next(spare)[None]
+            if share > 1:
+                points = several_points(acquisition, points[0], centre, free, share, rng)
+            for k in range(share):
+                yield points[k] if k < len(points) and history.distance(points[k]) > APART else next(spare, centre)
+
+
+def _latin_hypercube(rng: np.random.Generator, count: int, dim: int) -> np.ndarray:
+    return (rng.random((count, dim)).argsort(axis=0) + rng.random((count, dim))) / max(count, 1)
+
+
+def _training_set(history: History) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """X, y and G of the successes. Past the caps: the values nearest to the best point and a spread of the others,
+    and as many gradients as there is room for, chosen likewise."""
+    rows = np.flatnonzero(np.isfinite(history.y))
+    rows = rows[np.argsort(np.linalg.norm(history.X[rows] - history.X[history.best], axis=1), kind="stable")]
+    rows = _near_and_far(rows, MOST_VALUES)
+    with_gradient = _near_and_far(rows[np.isfinite(history.G[rows, 0])], (MOST_OBSERVATIONS - len(rows)) // history.dim)
+    return history.X[rows], history.y[rows], np.where(np.isin(rows, with_gradient)[:, None], history.G[rows], np.nan)
+
+
+def _near_and_far(nearest_first: np.ndarray, count: int) -> np.ndarray:
+    near = (count + 1) // 2
+    return np.concatenate([nearest_first[:near], _spread_out(nearest_first[near:], count - near)])
+
+
+def _spread_out(items: np.ndarray, count: int) -> np.ndarray:
+    return items if len(items) <= count else items[np.linspace(0, len(items) - 1, count).astype(int)]
+
+
+def _avoiding(gp: GaussianProcess, failures: np.ndarray) -> GaussianProcess:
+    """The process with a mediocre value at each failed point. Its length scales still come from the successes alone."""
+    if not len(failures):
+        return gp
+    values = np.maximum(gp.mean(failures), (gp.y.min() + gp.y.max()) / 2)
+    G = np.vstack([gp.G, np.full(failures.shape, np.nan)])
+    return GaussianProcess(np.vstack([gp.X, failures]), np.append(gp.y, values), G, gp.lengths, gp.kernel, gp.nugget)
