@@ -1,0 +1,205 @@
+"""The gradient check: each derivative against finite differences, and a Taylor test, at several points.
+
+It works in the optimiser's unit cube, so that no verdict depends on units, offsets or the size of the objective.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from pdeopt.check import differences
+from pdeopt.check.causes import STALE, diagnose
+from pdeopt.check.differences import SIGMAS, Line
+from pdeopt.check.result import GradientCheck, PointCheck
+from pdeopt.driver.evaluate import Agreement, evaluate, offered, offers_derivatives, offers_jacobian
+from pdeopt.engine.records import Evaluation, Proposal
+from pdeopt.engine.space import Space
+from pdeopt.errors import InputError
+
+NEGLIGIBLE = 1e-9  # of the largest derivative: what rounding may leave in one that should be zero
+ATTEMPTS = 10  # for each point wanted, where solves fail
+
+
+def check_gradient(
+    problem: Any,
+    x: Any = None,
+    *,
+    points: int = 3,
+    seed: int = 0,
+    tolerance: float = 1e-4,
+    agree: Agreement = lambda evaluation: evaluation,
+) -> GradientCheck:
+    """Check `problem.gradient` against `problem.value`: at the point or points `x`, or else at `points` random ones.
+
+    A derivative is wrong if it misses its finite difference by more than that difference's uncertainty plus
+    `tolerance` times its size. No evaluation leaves the bounds. Under MPI every rank of the problem makes this call.
+    """
+    _validate(problem, points, seed, tolerance)
+    probe, rng = _Probe(problem, agree), np.random.default_rng(seed)
+    names = [str(probe.space.names[i]) for i in probe.space.free]
+    if not names:
+        return GradientCheck([], [], {}, [], ["every parameter is fixed, so there is nothing to check"], 0)
+    centres = _random_centres(probe, points, rng) if x is None else _given_centres(probe, x, rng)
+    if not centres:
+        return GradientCheck(names, [], {}, [f"no point could be evaluated: {probe.failures[0]}"], [], probe.count)
+
+    variation = float(np.ptp(probe.values))
+    checks = [_Centre(probe, centre, variation, tolerance, rng) for centre in centres]
+    found = [check.result for check in checks]
+    causes = diagnose(names, found, np.any([check.unsteady for check in checks], axis=0))
+    faults = list(dict.fromkeys(fault for check in checks for fault in check.faults))
+    noise, spread = min(point.noise for point in found), np.ptp(probe.values)
+    if noise > 0.02 * spread and noise > 100 * differences.EPS * np.abs(probe.values).max():
+        faults.append(f"a loose solver? The objective's noise ({noise:.1e}) drowns its changes ({spread:.1e})")
+    if not any(np.isfinite(point.difference).any() for point in found):
+        faults.append("no derivative could be measured" + "".join(f": {reason}" for reason in probe.failures[:1]))
+    return GradientCheck(names, found, causes, faults, _notes(probe, names, found), probe.count)
+
+
+def _validate(problem: Any, points: int, seed: int, tolerance: float) -> None:
+    if offered(problem, "bounds") is None or not callable(offered(problem, "value")) or not offers_derivatives(problem):
+        raise InputError(f"{problem!r:.60} has no gradient to check; it needs bounds, value(x) and gradient(x)")
+    for name, number, least in ("points", points, 1), ("seed", seed, 0):
+        if not isinstance(number, int | np.integer) or number < least:
+            raise InputError(f"{name} is {number!r:.60}; give a whole number, {least} or more")
+    if not 0 < tolerance < 1:
+        raise InputError(f"tolerance is {tolerance!r}; give a relative error between 0 and 1")
+
+
+class _Probe:
+    """The problem as the optimiser would call it, with a tally."""
+
+    def __init__(self, problem: Any, agree: Agreement) -> None:
+        self.problem, self._agree = problem, agree
+        self.space = Space(problem.bounds, offered(problem, "names"), offered(problem, "log"))
+        self._plain = SimpleNamespace(value=problem.value, gradient=offered(problem, "gradient"))
+        self.values: list[float] = []
+        self.failures: list[str] = []
+        bounds = self.space.bounds[self.space.free]
+        # In the unit cube: a step that the parameters' own rounding does not swallow.
+        self.shortest = max(
+            1e-8, 8 * np.max(np.spacing(np.abs(bounds).max(axis=1)) / np.ptp(bounds, axis=1), initial=0)
+        )
+
+    @property
+    def count(self) -> int:
+        return len(self.values) + len(self.failures)
+
+    def __call__(self, x: np.ndarray, derivatives: bool = False, jacobian: bool = False) -> Evaluation:
+        problem = self.problem if jacobian or (derivatives and self._plain.gradient is None) else self._plain
+        evaluation = evaluate(problem, Proposal(x, "check", np.inf if derivatives else -np.inf), self._agree).evaluation
+        if evaluation.failure:
+            self.failures.append(evaluation.failure)
+        else:
+            self.values.append(evaluation.value)
+        return evaluation
+
+    def line(self, centre: Evaluation, direction: np.ndarray) -> Line:
+        u = self.space.to_unit(centre.x)
+        return lambda t: self(self.space.from_unit(u + t * direction)).value - centre.value
+
+
+def _random_centres(probe: _Probe, count: int, rng: np.random.Generator) -> list[Evaluation]:
+    """The last lies near the problem's own start, where a mostly flat objective is likely to change."""
+    space, starts = probe.space, offered(probe.problem, "starts")
+    centres: list[Evaluation] = []
+    near = list(space.to_unit(space.points(starts, "starts"))[:1]) if starts is not None and count > 1 else []
+    for _ in range(ATTEMPTS * count):
+        u = rng.uniform(0.05, 0.95, space.dim)
+        if near and len(centres) == count - 1:
+            u = 0.97 * near.pop() + 0.03 * u
+        if not (evaluation := probe(space.from_unit(u), derivatives=True)).failure:
+            centres.append(evaluation)
+        if len(centres) == count:
+            break
+    return centres
+
+
+def _given_centres(probe: _Probe, x: Any, rng: np.random.Generator) -> list[Evaluation]:
+    given = probe.space.points(x, "x")
+    if not len(given):
+        raise InputError("x holds no point; give one, or leave it out for random ones")
+    probe(probe.space.from_unit(rng.uniform(size=probe.space.dim)), derivatives=True)  # leaves any stale state behind
+    return [evaluation for point in given if not (evaluation := probe(point, derivatives=True)).failure]
+
+
+class _Centre:
+    """The check at one point. `first` was evaluated straight after some distant point."""
+
+    def __init__(
+        self, probe: _Probe, first: Evaluation, variation: float, tolerance: float, rng: np.random.Generator
+    ) -> None:
+        self.probe, self.tolerance, space = probe, tolerance, probe.space
+        probe(first.x)
+        again = probe(first.x, derivatives=True)
+        self.centre = first if again.failure else again
+        self.u = space.to_unit(first.x)
+        self.scale = space.derivative_to_unit(first.x, np.ones(len(first.x)))  # dx/du
+        self.g = self._in_cube(first)
+        direction = rng.uniform(0.3, 1, space.dim) * rng.choice([-1, 1], space.dim)
+        direction = np.where(np.abs(self.u + 0.11 * direction - 0.5) > 0.5, -direction, direction)
+        line = probe.line(self.centre, direction)
+        self.noise, slope = differences.measure_noise(line, first.value, probe.shortest)
+
+        step = differences.best_step(self.noise, max(variation, slope), probe.shortest)
+        slopes = [self._measure(i, step) for i in range(space.dim)]
+        self.d, self.uncertainty, steps = np.array([(s.value, s.uncertainty, s.step) for s in slopes]).T
+        self.uncertainty += NEGLIGIBLE * np.nanmax(np.abs(self.d), initial=0)
+        self.unsteady = self._differ(self.g, self._in_cube(self.centre))
+        self.faults = self._compare_residuals()
+        if abs(first.value - self.centre.value) > 3 * SIGMAS * self.noise + tolerance * max(variation, slope):
+            self.faults.append(STALE.format("the value at one point depends on the calls made before"))
+
+        allowed = tolerance * np.abs(self.g * direction).sum()
+        taylor = differences.taylor_remainders(
+            line, self.g @ direction, lambda h: 5 * SIGMAS * self.noise + h * allowed, probe.shortest
+        )
+        g, d, uncertainty = (array / self.scale for array in (self.g, self.d, self.uncertainty))
+        wrong, order = self._differ(self.g, self.d), differences.taylor_order(*taylor)
+        self.result = PointCheck(first.x, first.value, self.noise, g, d, uncertainty, steps, wrong, order, *taylor)
+
+    def _in_cube(self, evaluation: Evaluation) -> np.ndarray:
+        assert evaluation.gradient is not None
+        return self.probe.space.derivative_to_unit(evaluation.x, evaluation.gradient)
+
+    def _measure(self, i: int, step: float) -> differences.Slope:
+        line = self.probe.line(self.centre, np.eye(1, len(self.u), i)[0])
+
+        def agrees(slope: float) -> bool:
+            return abs(slope - self.g[i]) <= self.tolerance * abs(slope)
+
+        return differences.measure_slope(line, self.u[i], step, self.probe.shortest, self.noise, agrees)
+
+    def _differ(self, g: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        return np.abs(g - reference) > self.uncertainty + self.tolerance * np.abs(reference)
+
+    def _compare_residuals(self) -> list[str]:
+        """Where a problem offers residuals, a run takes its gradient from their Jacobian."""
+        if not offers_jacobian(self.probe.problem):
+            return []
+        fit, faults = self.probe(self.centre.x, derivatives=True, jacobian=True), []
+        if fit.residuals is None:
+            return [f"the residuals or their Jacobian failed where the value did not: {fit.failure}"]
+        half = fit.residuals @ fit.residuals / 2
+        if abs(half - fit.value) > 3 * SIGMAS * self.noise + self.tolerance * half:
+            faults.append("the value is not half the sum of the squared residuals")
+        if (bad := self._differ(self._in_cube(fit), self.g) & self._differ(self._in_cube(fit), self.d)).any():
+            space = self.probe.space
+            faults.append(f"the Jacobian is wrong for {', '.join(str(space.names[i]) for i in space.free[bad])}")
+        return faults
+
+
+def _notes(probe: _Probe, names: list[str], points: list[PointCheck]) -> list[str]:
+    notes = []
+    if probe.failures:
+        notes.append(
+            f"{len(probe.failures)} of {probe.count} evaluations failed and were left out: {probe.failures[0]}"
+        )
+    resolved = np.any([point.uncertainty < 0.01 * np.abs(point.difference) for point in points], axis=0)
+    if unresolved := [name for name, clear in zip(names, resolved, strict=True) if not clear]:
+        notes.append(
+            f"the objective changes too little with {', '.join(unresolved)} at these points, or too roughly, "
+            "for an error of 1% to show"
+        )
+    return notes
