@@ -1,6 +1,6 @@
 """Readings as plain arrays, however their files were laid out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -27,3 +27,4 @@ class Readings:
     time: np.ndarray | None  # (m,) seconds from the start, in a study with [time]
     schedule: list[tuple[float, int]]  # with [time]: each condition holds from its time until the next one's
     notes: list[str]  # for the summary: every row that was left out or merged, and why
+    carried: dict[str, np.ndarray] = field(default_factory=dict)  # (m,) each: the user's time and condition columns

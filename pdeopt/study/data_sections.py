@@ -1,0 +1,199 @@
+"""The sections of a study that describe its tables: [readings], [wind] and [site]."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, PlainValidator, field_validator, model_validator
+
+from pdeopt.study.fields import AnyCase, Count, Expression, File, Number, Positive, Section, fold, is_number
+
+KARMAN = 0.4  # von Kármán's constant, in the logarithmic wind profile
+
+
+def _is_finite(value: Any) -> bool:
+    return is_number(value) and abs(value) < 1e308
+
+
+def _background(value: Any) -> str | float:
+    if _is_finite(value):
+        return float(value)
+    if fold(value) in ("per-sensor", "shared"):
+        return fold(value)
+    raise ValueError('give "per-sensor", "shared" or a number')
+
+
+def _number_or_column(value: Any) -> str | float:
+    if _is_finite(value):
+        return float(value)
+    if isinstance(value, str) and value.strip():
+        return value
+    raise ValueError("give a number, or a column's header in quotes")
+
+
+class TableFormat(Section):
+    """What a table cannot always show by itself."""
+
+    columns: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    """The header of each column that goes by another name, such as `{ value = "CH4 (ppm)" }`."""
+    sheet: str | None = None
+    """The sheet of a workbook. By default, the one whose header fits best."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a file in which a number such as 1,234 could be read in two ways."""
+    date_order: Annotated[Literal["day-first", "month-first", "year-first"], AnyCase] | None = None
+    """The order within dates, for a file in which a date such as 01/02/2024 could be read in two ways."""
+    missing: list[Number] | None = None
+    """Numbers that the logger writes for no reading, such as `[-9999]`."""
+
+
+class ReadingsSection(TableFormat):
+    """Measurements to explain: minimise 1/2 sum weight (scale u + background - value)²."""
+
+    file: File
+    """A CSV file or workbook with one row a reading or, given `sensors`, with one column a sensor."""
+    scale: Number = 1.0
+    """The reading that a field of 1 gives."""
+    background: Annotated[Literal["per-sensor", "shared"] | float, PlainValidator(_background)] = 0.0
+    """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared"."""
+    misfit: Annotated[Literal["squares", "log", "robust"], AnyCase] = "squares"
+    """How readings are compared: "log" suits values of many magnitudes, and "robust" discounts outliers."""
+    floor: Positive | None = None
+    """The "log" misfit compares log(value + floor)."""
+    sensors: File | None = None
+    """A table of the sensors' names and positions, for readings that give only the names."""
+    sensors_sheet: str | None = None
+    """The sheet of `sensors`. By default, the one whose header fits best."""
+    detection_limit: Positive | None = None
+    """Readings under this value, or marked as not detected, say only that the value was below it."""
+    select: Expression | None = None
+    """A formula of the columns, such as `"speed > 1"`. Readings for which it is 0 are left out."""
+
+    @field_validator("scale")
+    @classmethod
+    def _not_zero(cls, scale: float) -> float:
+        if scale == 0:
+            raise ValueError("with a scale of 0 no source shows in the readings; give the reading of a field of 1")
+        return scale
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.file, self.sensors) if path]
+
+
+class WindSection(TableFormat):
+    """Wind as speed and direction. Gives formulas `wind_x`, `wind_y` and `speed`."""
+
+    convention: Annotated[Literal["from", "towards", "anticlockwise-from-x"], AnyCase]
+    """What a direction means: the compass bearing that the wind blows "from" or "towards", with north along +y, or
+    the angle of its velocity, "anticlockwise-from-x"."""
+    speed: Annotated[float | str, PlainValidator(_number_or_column)] = "speed"
+    """A number, or the column that holds the speed."""
+    direction: Annotated[float | str, PlainValidator(_number_or_column)] = "direction"
+    """A number, or the column that holds the direction, in degrees."""
+    file: File | None = None
+    """A table of the wind by time. Without it, the columns are those of the readings."""
+    bin_degrees: Annotated[Positive, Field(ge=0.01, le=360)] | None = None
+    """Groups the wind into sectors of this width, each with one operator."""
+    bin_speeds: list[Positive] = []  # noqa: RUF012 (pydantic copies it)
+    """Speeds at which each sector is split further."""
+    min_count: Count = 1
+    """In a steady study, a sensor's readings in a bin are left out if they are fewer than this."""
+    profile: File | None = None
+    """A table of `speed` by height `z`, in place of `speed`. Its logarithmic fit gives formulas `u_star` and `z0`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_convention(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.keys() <= cls.model_fields.keys() - {"convention"}:
+            raise ValueError(
+                'say what a direction means: convention = "from" (a compass bearing, as weather stations give it), '
+                '"towards" (a compass bearing) or "anticlockwise-from-x" (the angle of the velocity)'
+            )
+        return keys
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if isinstance(self.speed, float) and self.speed < 0:
+            raise ValueError(f"speed = {self.speed:g} is negative; turn the direction by 180 degrees instead")
+        if self.profile and "speed" in self.model_fields_set:
+            raise ValueError("the profile gives the speed; remove `speed` or `profile`")
+        if self.bin_degrees is None and (self.bin_speeds or self.min_count > 1):
+            raise ValueError("bin_speeds and min_count need sectors; add, for example, bin_degrees = 10")
+        if self.file and not self.measured:
+            raise ValueError("speed and direction are both fixed, so `file` is not used; remove it, or name a column")
+        return self
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.file, self.profile) if path]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What this section gives to formulas."""
+        return ("wind_x", "wind_y", "speed", *(("u_star", "z0") if self.profile else ()))
+
+    @property
+    def measured(self) -> dict[str, str]:
+        """The column of "speed" and of "direction", where they come from one."""
+        keys = ["direction"] if self.profile else ["speed", "direction"]
+        return {key: column for key in keys if isinstance(column := getattr(self, key), str)}
+
+    def velocity(self, dim: int) -> list[str]:
+        """Formulas for this wind's velocity. In 3D it follows the profile, if there is one, from the ground z = 0."""
+        shape = f" / speed * u_star / {KARMAN} * log(1 + max(z, 0) / z0)" if self.profile and dim == 3 else ""
+        return [f"wind_x{shape}", f"wind_y{shape}", "0"][:dim]
+
+
+class Origin(Section):
+    """A place on the Earth, in WGS 84."""
+
+    latitude: Annotated[Number, Field(ge=-90, le=90)]
+    """Degrees north."""
+    longitude: Annotated[Number, Field(ge=-180, le=180)]
+    """Degrees east."""
+
+
+class SiteSection(Section):
+    """Where the mesh lies on the Earth, so that tables and results can use latitude and longitude."""
+
+    crs: str | None = None
+    """The projected system of the mesh's coordinates, such as "EPSG:32630"."""
+    origin: Origin | None = None
+    """Or the place of the mesh's (0, 0), for coordinates in metres with x east and y north."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if (self.crs is None) == (self.origin is None):
+            raise ValueError('give either crs = "EPSG:..." or origin = { latitude = ..., longitude = ... }')
+        if not self._projection.target_crs.is_projected:
+            raise ValueError(f"crs = {self.crs!r} is not a map projection; give the mesh's, such as its UTM zone")
+        return self
+
+    @cached_property
+    def _projection(self) -> Any:
+        import pyproj
+
+        crs = self.crs
+        if self.origin:
+            crs = f"+proj=aeqd +lat_0={self.origin.latitude} +lon_0={self.origin.longitude} +datum=WGS84"
+        try:
+            return pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True)
+        except pyproj.exceptions.ProjError:
+            raise ValueError(f'crs = {crs!r} is not a known system; give a code such as "EPSG:32630"') from None
+
+    @property
+    def files(self) -> list[Path]:
+        return []
+
+    def to_degrees(self, positions: np.ndarray) -> np.ndarray:
+        """(n, 2) longitude and latitude of (n, 2 or 3) positions in the mesh."""
+        return self._transform(positions, "INVERSE")
+
+    def to_mesh(self, degrees: np.ndarray) -> np.ndarray:
+        """(n, 2) positions in the mesh of (n, 2) longitude and latitude."""
+        return self._transform(degrees, "FORWARD")
+
+    def _transform(self, points: np.ndarray, direction: str) -> np.ndarray:
+        first, second = np.asarray(points, float).T[:2].tolist()
+        return np.column_stack(self._projection.transform(first, second, direction=direction))

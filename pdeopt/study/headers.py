@@ -1,0 +1,58 @@
+"""What a column's header means, whatever its letter case, punctuation and unit."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+SYNONYMS = {
+    "sensor": ["sensor_id", "sensor_name", "station", "beam", "name"],
+    "value": ["concentration", "conc", "reading"],
+    "sigma": ["std", "sd", "stdev", "std_dev", "standard_deviation", "σ"],
+    "detection_limit": ["lod"],
+    "t": ["time", "timestamp", "datetime", "date_time"],
+    "x": ["easting"],
+    "y": ["northing"],
+    "z": ["height"],
+    "latitude": ["lat"],
+    "longitude": ["lon", "long", "lng"],
+    "latitude2": ["lat2"],
+    "longitude2": ["lon2", "long2", "lng2"],
+    "speed": ["wind_speed", "windspeed", "ws"],
+    "direction": ["wind_direction", "wind_dir", "dir", "wd"],
+    **{
+        f"v{axis}": [f"v_{axis}", f"u{axis}", f"u_{axis}", f"velocity_{axis}", f"wind_{axis}", f"velocity_{i}", letter]
+        for i, (axis, letter) in enumerate(zip("xyz", "uvw", strict=True))
+    },
+}
+
+# A unit that is not in brackets is told from the rest of a name, as in speed_m_s, by being made of these.
+_UNIT = r"(?:[kcmμun]?(?:m|g|l|mol)[23]?|ft|feet|met(?:er|re)s?|s|sec|seconds|min|h|deg|degrees|rad|pp[mbt]v?|mps|kmh|mph|knots|utc)"
+_SUFFIX = re.compile(rf"(.+?)_(?:in_)?({_UNIT}(?:_(?:per_)?{_UNIT}){{0,2}})")
+_BRACKETS = re.compile(r"(.+?)[(\[](.*)[)\]]")
+_SAME_UNIT = {"m": ["meter", "meters", "metre", "metres"], "ft": ["foot", "feet"], "deg": ["degree", "degrees"]}
+MAX_HEADER = 200  # characters that count
+
+
+@dataclass(frozen=True)
+class Header:
+    text: str  # "Wind Speed (m/s)"
+    key: str  # "wind_speed_m_s"
+    stem: str  # "wind_speed"
+    unit: str  # "m_s"
+
+    @classmethod
+    def of(cls, cell: str, unit: str = "") -> "Header":
+        text = cell.strip()[:MAX_HEADER]
+        match = _BRACKETS.fullmatch(text) or _SUFFIX.fullmatch(key(text))
+        stem, unit = match.groups() if match else (text, unit)
+        unit = next((usual for usual, others in _SAME_UNIT.items() if key(unit) in others), key(unit))
+        return cls(text, key(text), key(stem), unit)
+
+
+def key(text: str) -> str:
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).casefold()).strip("_")
+
+
+def spellings(names: Iterable[str]) -> set[str]:
+    return {spelling for name in names for spelling in (key(name), *SYNONYMS.get(name, ()))} - {""}

@@ -1,0 +1,107 @@
+"""A text file or a workbook as rows of text, within stated limits."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pdeopt.errors import InputError, suggest
+from pdeopt.study.numbers import spell
+
+MAX_BYTES = 250_000_000
+MAX_ROWS = 3_000_000
+MAX_COLUMNS = 20_000
+MAX_CELLS = 40_000_000
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+SEPARATORS = ",;\t| "
+ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .xlsb and .ods begin, and how .xls does
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One way to read a file: a workbook's sheet, or text split at one separator."""
+
+    rows: Callable[[], Iterator[list[str]]]
+    name: str = ""
+    separator: str = ""
+
+
+def sheets(path: Path, name: str | None, decimal: str | None) -> list[Sheet]:
+    """Every way to read the file. The caller keeps the one whose header fits."""
+    try:
+        within(path, path.stat().st_size, MAX_BYTES, "bytes")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}; check its name and permissions") from None
+    if content.startswith((ZIP, OLE)):
+        return _workbook(path, content, name, decimal or ".")
+    return _text(path, content)
+
+
+def within(path: Path, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"{path}: has {count:,} {what}, and the limit is {limit:,}; average or remove some of the data"
+        )
+
+
+def _text(path: Path, content: bytes) -> list[Sheet]:
+    from charset_normalizer import from_bytes
+
+    within(path, max(content.count(b"\n"), content.count(b"\r")), MAX_ROWS, "rows")
+    match = from_bytes(content, cp_isolation=ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    if match is None:
+        raise InputError(f"{path}: is neither text in a known encoding nor a workbook; save it as CSV UTF-8 or .xlsx")
+    text = str(match).replace("\0", "")
+    within(path, max(text.count(separator) for separator in SEPARATORS.strip(" ")), MAX_CELLS, "cells")
+    content = text.encode()
+    return [Sheet(partial(_split, path, content, separator), separator=separator) for separator in SEPARATORS]
+
+
+def _split(path: Path, content: bytes, separator: str) -> Iterator[list[str]]:
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")  # a StringIO would take four times the memory
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        yield from reader
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote up to there") from None
+
+
+def _workbook(path: Path, content: bytes, name: str | None, decimal: str) -> list[Sheet]:
+    from python_calamine import CalamineWorkbook
+
+    try:
+        if content.startswith(ZIP):
+            _check_archive(path, content)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = [title for title in book.sheet_names if name is None or title.casefold() == name.casefold()]
+        if name is not None and not names:
+            raise InputError(f"{path}: has no sheet {name!r}; {suggest(name, book.sheet_names)}")
+        grids = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in names}
+    except (InputError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in the reader is not an Exception
+        raise InputError(f"{path}: is not a readable workbook ({error}); save it again as .xlsx or CSV") from None
+
+    def rows(grid: list[list[Any]]) -> Iterator[list[str]]:
+        return ([spell(cell, decimal) if isinstance(cell, float) else str(cell) for cell in row] for row in grid)
+
+    return [Sheet(partial(rows, grid), title if len(grids) > 1 else "") for title, grid in grids.items()]
+
+
+def _check_archive(path: Path, content: bytes) -> None:
+    """A small archive can hold a huge sheet, and one stray cell far away makes the reader allocate all between."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        within(path, sum(member.file_size for member in archive.infolist()), MAX_BYTES, "bytes when unpacked")
+        for member in archive.namelist():
+            with archive.open(member) as stream:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', stream.read(4096))
+            if corner:
+                width = sum((letter - ord("@")) * 26**i for i, letter in enumerate(reversed(corner[1])))
+                within(path, width * int(corner[2]), MAX_CELLS, f"cells, up to {(corner[1] + corner[2]).decode()}")
