@@ -24,7 +24,7 @@ def box_domain(comm: MPI.Comm, axes: Sequence[np.ndarray]) -> Domain:
         msh.geometry.x[:, a] = axis[index[:, a]]
         sides[f"{name}min"] = facets[(nodes[..., a] == 0).all(axis=1)]
         sides[f"{name}max"] = facets[(nodes[..., a] == counts[a]).all(axis=1)]
-    return Domain(msh, "the box", {}, sides)
+    return Domain(msh, "the box", {}, sides, filled=True)
 
 
 def graded_axis(low: float, high: float, cells: int, ratio: float = 1.0, focus: float | None = None) -> np.ndarray:

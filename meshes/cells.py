@@ -27,11 +27,16 @@ class Cells:
         self.size = reduce(np.maximum, (self.upper - self.lower).T)
         self.curved = self._element.degree > 1
         self.affine = not self.curved and (self.simplex or _parallelepipeds(corners, self.vertices, self.size))
-        low = np.min(self.comm.allgather(self._x.min(axis=0, initial=np.inf)), axis=0)
-        high = np.max(self.comm.allgather(self._x.max(axis=0, initial=-np.inf)), axis=0)
-        self.box = np.array([low, high])  # of the whole mesh
+        self.box = self.box_of(slice(None))  # of the whole mesh
         # A point this close counts as inside. Far from the origin, rounding sets the floor.
-        self.tolerance = 1e-9 * np.max(high - low) + 4 * np.spacing(np.abs(self.box).max())
+        self.tolerance = 1e-9 * np.ptp(self.box, axis=0).max() + 4 * np.spacing(np.abs(self.box).max())
+
+    def box_of(self, cells: np.ndarray | slice) -> np.ndarray:
+        """The (2, d) box around these cells of every rank."""
+        low = [column.min(initial=np.inf) for column in self.lower[cells].T]
+        high = [column.max(initial=-np.inf) for column in self.upper[cells].T]
+        boxes = np.array(self.comm.allgather([low, high]))
+        return np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
 
     def touching(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """The cells whose bounding boxes meet this box."""

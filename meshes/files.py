@@ -82,7 +82,9 @@ def _read_gmsh(path: Path) -> _Arrays:
 def _extract(model: Any) -> _Arrays:
     dim = next((d for d in (3, 2) if len(model.mesh.getElementTypes(d))), 0)
     if not dim:
-        raise InputError("it holds no 2D or 3D cells. Put the surface or volume in a physical group, or set Mesh.SaveAll")
+        raise InputError(
+            "it holds no 2D or 3D cells. Put the surface or volume in a physical group, or set Mesh.SaveAll"
+        )
     if len(types := model.mesh.getElementTypes(dim)) > 1:
         names = " and ".join(model.mesh.getElementProperties(kind)[0] for kind in types)
         raise InputError(f"it mixes cell types ({names}); mesh it again with one type")

@@ -59,6 +59,8 @@ def _samples(cells: Cells, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarr
         for i in beams:
             pieces = int(min(np.round(2 * crossings[i].sum(), 3) + 2, MAX_PIECES))
             along = (np.arange(pieces)[:, None] + _GAUSS).reshape(-1, 1) / pieces
-            parts.append((start[i] + along * (end[i] - start[i]), np.full(2 * pieces, i), np.full(2 * pieces, 0.5 / pieces)))
+            parts.append(
+                (start[i] + along * (end[i] - start[i]), np.full(2 * pieces, i), np.full(2 * pieces, 0.5 / pieces))
+            )
     points, sensor, weight = (np.concatenate(column) for column in zip(*parts, strict=True))
     return points, sensor, weight

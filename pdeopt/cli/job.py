@@ -37,7 +37,7 @@ class Job(Protocol):
         """
 
 
-def open_job(path: Path) -> Job:
+def open_job(path: Path, purpose: str = "run") -> Job:
     """A study or a model, by the file's ending."""
     if path.suffix.lower() == ".py":
         from pdeopt.cli.model import ModelJob
@@ -45,4 +45,4 @@ def open_job(path: Path) -> Job:
         return ModelJob(path)
     from pdeopt.cli.study import StudyJob
 
-    return StudyJob(path)
+    return StudyJob(path, purpose)

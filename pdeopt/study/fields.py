@@ -56,7 +56,9 @@ def fold(value: Any) -> Any:
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 Count = Annotated[int, Field(strict=True, ge=1)]
-Range = Annotated[tuple[Annotated[float, Field(strict=True)], Annotated[float, Field(strict=True)]], AfterValidator(_rising)]
+Range = Annotated[
+    tuple[Annotated[float, Field(strict=True)], Annotated[float, Field(strict=True)]], AfterValidator(_rising)
+]
 Box = Annotated[tuple[list[Number], list[Number]], AfterValidator(_corners)]
 File = Annotated[Path, PlainValidator(_existing)]
 Expression = Annotated[Formula, PlainValidator(as_formula)]

@@ -1,0 +1,3 @@
+from pdeopt.cli import main
+
+main()

@@ -1,0 +1,151 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import pdeopt
+from pdeopt.cli import examples
+from pdeopt.cli.guard import guarded, is_root
+from pdeopt.cli.job import open_job
+
+app = typer.Typer(
+    help="Locate sources from readings, place sources to match a field, or optimise a PDE of your own.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(help="A study (.toml), or a model (.py) that defines build(comm).")]
+Seed = Annotated[int, typer.Option(min=0, help="Of the random numbers.")]
+
+
+def command(action: Callable[..., int | None]) -> Callable[..., None]:
+    @app.command()
+    @wraps(action)
+    def wrapper(**options: Any) -> None:
+        guarded(lambda: action(**options))
+
+    return wrapper
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"pdeopt {pdeopt.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@command
+def demo(out: Annotated[Path, typer.Option(help="The results folder.")] = Path("pdeopt-demo")) -> None:
+    """Locate three leaks in a shipped study, and say where the report is."""
+    _run_and_report(examples.examples()[examples.DEMO], out)
+
+
+@command
+def init(
+    example: Annotated[str | None, typer.Argument(help="The example's name. Without it, they are listed.")] = None,
+    folder: Annotated[Path | None, typer.Argument(help="Where to copy it. Default: the example's name.")] = None,
+) -> None:
+    """Copy a shipped example to edit."""
+    if is_root() and example is None:
+        print(f"Examples, for pdeopt init EXAMPLE FOLDER:\n{examples.catalogue()}")
+    elif is_root() and example is not None:
+        file = examples.copy_example(example, folder or Path(example))
+        print(f"Copied. Edit it, and then: pdeopt run {shlex.quote(str(file))}")
+
+
+@command
+def run(
+    file: File,
+    out: Annotated[Path | None, typer.Option(help="The results folder. Default: FILE's name, with -results.")] = None,
+    budget: Annotated[int | None, typer.Option(help="Evaluations to spend. Default: stop by itself.")] = None,
+    stop_early: Annotated[bool | None, typer.Option(help="With a budget, also stop by itself.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Of the search. Default: 0.")] = None,
+    method: Annotated[str | None, typer.Option(help="lago (default), lago-paper or ssei.")] = None,
+    batch: Annotated[int | None, typer.Option(help="Evaluate in synchronous rounds of this size.")] = None,
+    ranks_per_solve: Annotated[int | None, typer.Option(help="MPI ranks that share one mesh.")] = None,
+    time_limit: Annotated[float | None, typer.Option(help="Seconds after which to stop in good order.")] = None,
+    check: Annotated[bool, typer.Option(help="First check a hand-written gradient.")] = True,
+) -> None:
+    """Optimise a study or a model. The same command resumes."""
+    options = {"budget": budget, "stop_early": stop_early, "seed": seed, "method": method, "batch": batch}
+    folder = out or Path(f"{file.stem}-results")
+    _run_and_report(file, folder, ranks_per_solve=ranks_per_solve, time_limit=time_limit, check=check, **options)
+
+
+@command
+def check(
+    file: File,
+    out: Annotated[Path | None, typer.Option(help="A folder for the plot and the JSON record.")] = None,
+    seed: Seed = 0,
+    points: Annotated[int, typer.Option(min=1, help="How many points to test at.")] = 3,
+    tolerance: Annotated[float, typer.Option(min=0, help="The relative error that a derivative may have.")] = 1e-4,
+) -> int:
+    """Validate the gradient by a Taylor test. Exits 1 if it is wrong."""
+    job = open_job(file, "check")
+    from pdeopt.cli.check import check
+
+    return check(job, out=out, seed=seed, points=points, tolerance=tolerance)
+
+
+@command
+def simulate(
+    file: Annotated[Path, typer.Argument(help="A study with sources.given.")],
+    out: Annotated[Path | None, typer.Option(help="The folder. Default: FILE's name, with -simulated.")] = None,
+    noise: Annotated[float, typer.Option(min=0, help="Each reading's deviation, as a share of it: 0.01 is 1%.")] = 0,
+    sigma: Annotated[float, typer.Option(min=0, help="A deviation in the readings' own unit.")] = 0,
+    seed: Seed = 0,
+) -> None:
+    """Solve for given sources: the field, and readings with optional noise."""
+    from pdeopt.cli.simulate import simulate
+
+    simulate(file, out or Path(f"{file.stem}-simulated"), noise, sigma, seed)
+
+
+@command
+def report(folder: Annotated[Path, typer.Argument(help="A results folder.")]) -> None:
+    """Draw the report again, also for a run in progress."""
+    if is_root():
+        _report(folder)
+
+
+def _run_and_report(file: Path, out: Path, **options: Any) -> None:
+    job = open_job(file)
+    from pdeopt.cli.run import run
+
+    if run(job, out=out, **options) is not None:
+        _report(out)
+
+
+def _report(folder: Path) -> None:
+    from pdeopt.cli.folder import replacing
+    from pdeopt.report import Results, print_summary, render_page
+
+    results = Results.read(folder)
+    print_summary(results)
+    with replacing(folder / "report.html") as draft:
+        draft.write_text(render_page(results), encoding="utf-8")
+    print(f"The report is {(folder / 'report.html').absolute()}", flush=True)
+
+
+def main() -> None:
+    # The arrays are small and MPI ranks fill the cores, so BLAS threads only get in each other's way.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    app(prog_name="pdeopt")

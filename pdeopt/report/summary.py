@@ -1,0 +1,157 @@
+"""What a result says, in sentences and tables, for the terminal and the page alike."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pdeopt.report.results import Results
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def sentence(results: Results) -> str:
+    """The answer."""
+    result = results.result
+    if not results.finished:
+        so_far = (
+            "none has succeeded" if result["objective"] is None else f"the best objective is {result['objective']:.6g}"
+        )
+        return f"The run has not finished: after {result['evaluations']} evaluations {so_far}."
+    if "sources" not in result:
+        return f"The best objective found is {result['objective']:.6g}, in {result['evaluations']} evaluations."
+    sources = result["sources"]
+    if not sources:
+        return "The readings show no source."
+    where = _listed([_position(source) for source in sources]) if len(sources) <= 4 else "the places below"
+    count = "One source" if len(sources) == 1 else f"{len(sources)} sources"
+    if "total" not in result:
+        share = result["relative_mismatch"]
+        return f"{count} at {where} match{'es' * (len(sources) == 1)} the target" + (
+            " best." if share is None else f" to within {100 * share:.3g}%."
+        )
+    total = result["total"]
+    strength = rounded(total["strength"], _reach(total["strength_interval"]))
+    return (
+        f"{count} at {where} explain{'s' * (len(sources) == 1)} the readings best, with a {'total ' * (len(sources) > 1)}"
+        f"strength of {strength} (95% interval: {_span(total['strength_interval'])})."
+    )
+
+
+def tables(results: Results) -> Iterator[Table]:
+    result = results.result
+    if sources := result.get("sources"):
+        yield _sources(sources)
+    elif "sources" not in result and result["x"] is not None:
+        rows = zip(result["names"], result["x"], result["bounds"], strict=True)
+        yield Table(
+            "Parameters", ["name", "value", "bounds"], [[n, f"{x:.8g}", f"{a:g} to {b:g}"] for n, x, (a, b) in rows]
+        )
+    if constants := result.get("constants"):
+        lines = [[name, _estimate(entry, "value"), _span(entry["value_interval"])] for name, entry in constants.items()]
+        yield Table("Fitted constants", ["name", "value", "95% interval"], lines)
+    if counts := result.get("counts"):
+        yield Table(
+            "How many sources",
+            ["count", "objective", "case for more (1 convinces)", ""],
+            [_count(c, len(sources or ())) for c in counts],
+        )
+    if others := result.get("alternatives"):
+        lines = [
+            [f"{other['objective']:.4g}", "; ".join(f"{_position(s)}: {s['strength']:.3g}" for s in other["sources"])]
+            for other in others
+        ]
+        yield Table("Other layouts that fit about as well", ["objective", "positions and strengths"], lines)
+    if "sources" not in result and (minima := result.get("minima")):
+        lines = [[f"{other['objective']:.6g}", ", ".join(f"{x:.5g}" for x in other["x"])] for other in minima[:5]]
+        yield Table("Other minima", ["objective", "parameters"], lines)
+
+
+def facts(results: Results) -> Iterator[str]:
+    result = results.result
+    if not results.finished:
+        return
+    if "uncertainty" in result:
+        yield f"The {result['readings']} readings are fitted to {result['rms_residual']:.3g} (root mean square)."
+        if result["sources"]:
+            yield f"Deviations (±) and intervals are {result['uncertainty']['method']}."
+        if result["sources"] and result["discretisation"]:
+            moved = max(source["mesh_error"]["position"] for source in result["sources"])
+            yield f"The resolution moves a source by up to {moved:.2g}, judging by {result['discretisation']}; the intervals include that."
+        if smallest := result.get("smallest_seen"):
+            yield f"In half of the region, one more source of strength {smallest:.2g} would have been seen."
+        if sensor := result["next_sensor"]:
+            gain = 100 * (1 - sensor["deviation_ratio"])
+            yield f"One more sensor would help most at {_position(sensor)}: it would cut the positions' deviations by about {gain:.0f}%."
+    yield (
+        f"Objective {result['objective']:.6g}, after {result['evaluations']} evaluations and {result['solves']} linear solves. "
+        f"Stopped: {result['stop']}."
+    )
+
+
+def rounded(value: float, precision: float | None) -> str:
+    """To the second digit of the precision, but no finer than the tenth digit of the value."""
+    precision = max(precision or 0, 1e-9 * abs(value))
+    if precision == 0:
+        return "0"
+    decimals = 1 - math.floor(math.log10(precision))
+    if -6 < decimals < 9:
+        return f"{round(value, decimals) + 0.0:.{max(decimals, 0)}f}"
+    return f"{value:.{max(1, decimals + 1 + math.floor(math.log10(abs(value) or precision)))}g}"
+
+
+def _sources(sources: list[dict[str, Any]]) -> Table:
+    axes, sure = list("xyz"[: len(sources[0]["position"])]), "strength_std" in sources[0]
+    more = [key for key in ("on", "off", "latitude", "longitude") if key in sources[0]]
+    rows = []
+    for number, source in enumerate(sources, 1):
+        deviations = source.get("position_std", [None] * len(axes))
+        row = [str(number), *(_plus_minus(*pair) for pair in zip(source["position"], deviations, strict=True))]
+        row += [_estimate(source, "strength"), *([_span(source["strength_interval"])] if sure else [])]
+        rows.append(
+            row + ["still on" if key == "off" and source["still_on"] else _estimate(source, key) for key in more]
+        )
+    return Table("Sources", ["", *axes, "strength", *["95% interval"] * sure, *more], rows)
+
+
+def _count(entry: dict[str, Any], answer: int) -> list[str]:
+    case = "" if entry["case_for_more"] is None else f"{entry['case_for_more']:,.2f}"
+    return [str(entry["count"]), f"{entry['objective']:.4g}", case, "chosen" * (entry["count"] == answer)]
+
+
+def _estimate(entry: dict[str, Any], key: str) -> str:
+    return _plus_minus(entry[key], entry.get(f"{key}_std"))
+
+
+def _plus_minus(value: float, deviation: float | None) -> str:
+    if not deviation:
+        return f"{value:.9g}" if abs(value) > 10 else f"{value:.7g}"
+    return f"{rounded(value, deviation)} ± {rounded(deviation, deviation)}"
+
+
+def _reach(interval: Sequence[float]) -> float:
+    return (interval[1] - interval[0]) / 2
+
+
+def _span(interval: Sequence[float]) -> str:
+    return " to ".join(rounded(end, _reach(interval)) for end in interval)
+
+
+def _position(entry: dict[str, Any]) -> str:
+    if "position_interval" in entry:
+        parts = [
+            rounded(x, 3 * _reach(span) or 1e-3 * abs(x))
+            for x, span in zip(entry["position"], entry["position_interval"], strict=True)
+        ]
+    else:
+        parts = [f"{x:.1f}" if abs(x) >= 1000 else f"{x:.4g}" for x in entry["position"]]
+    return f"({', '.join(parts)})"
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -1,0 +1,153 @@
+"""The tables of a study that state its PDE: [mesh], [physics], [boundary], [constants] and [time]."""
+
+import os
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
+
+from pdeopt.errors import suggest
+from pdeopt.study.fields import Box, Count, File, Number, Range, Section, as_formula, fold, is_number
+from pdeopt.study.formula import Formula
+
+MAX_STEPS = 1_000_000
+_REFERENCES = {".xdmf": rb">\s*([^<>:\0]{1,999}):/", ".geo": rb'(?:Include|Merge|ShapeFromFile)\s*\(?\s*"([^"\0]+)"'}
+
+type ByRegion = dict[str, tuple[Formula, ...]]  # one formula, or one for each axis; "default" is everywhere else
+
+
+class MeshSection(Section):
+    box: Box | None = None
+    """Two corners, lower then upper, in 2D (triangles) or 3D (hexahedra). Its sides are `xmin`, `xmax`, `ymin`, ..."""
+    cells: list[Count] | None = None
+    """The box's cells along each axis."""
+    grading: list[Annotated[Number, Field(ge=1)]] | None = None
+    """For each axis, the largest cell's length over the smallest's. Default: even cells."""
+    focus: list[Number] | None = None
+    """Where a graded box's cells are smallest. Default: its lower corner."""
+    file: File | None = None
+    """In place of a box: a Gmsh `.msh` or `.geo` file, or `.xdmf`. Its groups are the regions and boundaries."""
+    degree: Annotated[int, Field(strict=True, ge=1, le=2)] = 1
+    """Of the Lagrange elements: 1 or 2."""
+
+    @model_validator(mode="after")
+    def _box_or_file(self) -> Self:
+        per_axis = {"cells": self.cells, "grading": self.grading, "focus": self.focus}
+        if (self.box is None) == (self.file is None):
+            raise ValueError("give either `box` with `cells`, or `file`")
+        if self.box is None:
+            if extra := [key for key, value in per_axis.items() if value is not None]:
+                raise ValueError(f"`{extra[0]}` describes a box; remove it, since the mesh comes from a file")
+            return self
+        low, high = self.box
+        if self.cells is None:
+            raise ValueError(f"a box needs `cells`, such as cells = {[64] * len(low)}")
+        for key, value in per_axis.items():
+            if value is not None and len(value) != len(low):
+                raise ValueError(f"{key} = {value} must have {len(low)} entries, one for each axis of the box")
+        if any(a == b for a, b in zip(low, high, strict=True)):
+            raise ValueError(f"box = {[low, high]} is flat; give it a length along every axis")
+        if self.focus and not all(a <= f <= b for a, f, b in zip(low, self.focus, high, strict=True)):
+            raise ValueError(f"focus = {self.focus} is outside the box; move it inside")
+        return self
+
+    @property
+    def files(self) -> list[Path]:
+        """The mesh file, and those that it draws on: XDMF's arrays, and a script's `Include` and `Merge`."""
+        files = [self.file] if self.file else []
+        for file in files:  # grows as it is read
+            if pattern := _REFERENCES.get(file.suffix.lower()):
+                named = (file.parent / os.fsdecode(name) for name in re.findall(pattern, file.read_bytes()))
+                files += [
+                    path for path in dict.fromkeys(map(Path.resolve, named)) if path.is_file() and path not in files
+                ]
+        return files
+
+
+def _by_region(value: Any) -> ByRegion:
+    table = value if isinstance(value, dict) else {"default": value}
+    if not table or [] in table.values():
+        raise ValueError("it is empty; give a number or a formula")
+    return {name: tuple(map(as_formula, item if isinstance(item, list) else [item])) for name, item in table.items()}
+
+
+def _velocity(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, dict) and list(value) == ["file"]:
+        return TypeAdapter(File).validate_python(value["file"], context=info.context)
+    if isinstance(value, dict) and {"speed", "direction"} & value.keys():
+        raise ValueError("give speed and direction in a [wind] table, with their `convention`")
+    return _by_region(value)
+
+
+class PhysicsSection(Section):
+    diffusivity: Annotated[ByRegion, PlainValidator(_by_region)]
+    """K: a number or a formula, one for each axis, or a table of those by region. Positive."""
+    velocity: Annotated[ByRegion | File | None, PlainValidator(_velocity)] = None
+    """v: one entry for each axis, a table of those by region, or `{ file = "wind.csv" }`. Default: `[wind]`, or none."""
+    decay: Annotated[ByRegion | None, PlainValidator(_by_region)] = None
+    """k: a number, a formula, or a table by region. Default: none."""
+
+
+@dataclass(frozen=True)
+class Boundary:
+    kind: Literal["value", "flux", "transfer", "open"]
+    formulas: dict[str, Formula]  # by key: value, flux, or transfer and ambient
+
+
+def _boundary(value: Any) -> Boundary:
+    forms = '"wall", "open", { value = ... }, { flux = ... } or { transfer = ..., ambient = ... }'
+    if fold(value) in ("wall", "open"):
+        return Boundary("open" if fold(value) == "open" else "flux", {})
+    if not isinstance(value, dict):
+        raise ValueError(f"write {forms}")
+    keys = ("value", "flux", "transfer", "ambient")
+    if unknown := [key for key in value if key not in keys]:
+        raise ValueError(f"{unknown[0]!r} is not a kind of condition; {suggest(unknown[0], keys)}")
+    kinds: list[Any] = [key for key in value if key != "ambient"]
+    if len(kinds) != 1 or ("ambient" in value and kinds != ["transfer"]):
+        raise ValueError(f"give one kind of condition: {forms}")
+    return Boundary(kinds[0], {key: as_formula(item) for key, item in value.items()})
+
+
+@dataclass(frozen=True)
+class Fitted:
+    low: float
+    high: float
+
+    @property
+    def log(self) -> bool:
+        """A positive range is searched in its logarithm."""
+        return self.low > 0
+
+    @property
+    def middle(self) -> float:
+        return (self.low * self.high) ** 0.5 if self.log else (self.low + self.high) / 2
+
+
+def _constant(value: Any) -> float | Fitted:
+    if is_number(value):
+        return TypeAdapter(Number).validate_python(value)
+    if not (isinstance(value, dict) and list(value) == ["fit"]):
+        raise ValueError("give a number, or a range to fit: { fit = [0.1, 10] }")
+    low, high = TypeAdapter(Range).validate_python(TypeAdapter(tuple[Number, Number]).validate_python(value["fit"]))
+    return Fitted(low, high) if low < high else low
+
+
+def _start(value: Any) -> datetime | str:
+    if isinstance(value, datetime | str):
+        return value
+    raise ValueError("give a date with a time, such as 2027-05-17 14:30:00")
+
+
+class TimeSection(Section):
+    steps: Annotated[Count, Field(ge=2, le=MAX_STEPS)]
+    """Equal steps, from a clean domain at t = 0 to the last reading."""
+    start: Annotated[datetime | str | None, PlainValidator(_start)] = None
+    """The moment that is t = 0, if the readings have timestamps."""
+
+
+BoundaryCondition = Annotated[Boundary, PlainValidator(_boundary)]
+Constant = Annotated[float | Fitted, PlainValidator(_constant)]

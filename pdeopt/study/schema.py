@@ -1,0 +1,179 @@
+"""The study file. docs/study.md is generated from the descriptions here."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
+
+from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
+from pdeopt.study.fields import AnyCase, Box, Count, Expression, File, Number, Range, Section, fold, is_number
+from pdeopt.study.formula import Formula
+from pdeopt.study.physics_sections import (
+    BoundaryCondition,
+    Constant,
+    Fitted,
+    MeshSection,
+    PhysicsSection,
+    TimeSection,
+)
+
+MAX_SOURCES = 100
+Flag = Annotated[bool, Field(strict=True)]
+
+
+def _count(value: Any) -> int | str:
+    if fold(value) == "auto":
+        return "auto"
+    if type(value) is not int or not 1 <= value <= MAX_SOURCES:
+        raise ValueError(f'give a whole number from 1 to {MAX_SOURCES}, or "auto"')
+    return value
+
+
+def _names(value: Any) -> list[str]:
+    names = value if isinstance(value, list) else [value]
+    if not names or not all(type(name) in (str, int) for name in names):
+        raise ValueError("give a region's name, or a list of names")
+    return [str(name) for name in names]
+
+
+def _box_or_names(value: Any) -> Any:
+    if isinstance(value, list) and any(isinstance(item, list) for item in value):
+        return TypeAdapter(Box).validate_python(value)
+    return _names(value)
+
+
+def _strength(value: Any) -> tuple[float, float]:
+    low, high = TypeAdapter(Range).validate_python([value, value] if is_number(value) else value)
+    if low == math.inf or high == -math.inf:
+        raise ValueError("give a finite number, or a range such as [0, 5]")
+    return low, high
+
+
+type Corners = tuple[list[float], list[float]]
+Region = Annotated[Corners | list[str] | None, PlainValidator(_box_or_names)]
+
+
+class SourcesSection(Section):
+    count: Annotated[int | Literal["auto"] | None, PlainValidator(_count)] = None
+    """How many sources to find, or `"auto"`, which also allows none. `simulate` does not need it."""
+    max_count: Annotated[Count, Field(le=MAX_SOURCES)] = 8
+    """The most that `"auto"` tries."""
+    width: Annotated[Number, Field(ge=0)]
+    """The standard deviation of each Gaussian source; 0 for point sources."""
+    region: Region = None
+    """Where a source's centre may lie: two corners, or the names of regions. Default: anywhere in the mesh."""
+    height: Number | None = None
+    """In 3D, a known z for every source. `region` may then have x and y alone."""
+    strength: Annotated[tuple[float, float], PlainValidator(_strength)] = (0.0, math.inf)
+    """A source's integral over all space: a range, or a fixed number. Default: any that is not negative."""
+    switching: Flag = False
+    """With `[time]`: also find when each source switches on and off."""
+    given: list[list[Number]] | None = None
+    """For `simulate`: each source's position and strength, and then, optionally, its times on and off."""
+
+
+class TargetSection(Section):
+    value: Expression | None = None
+    """The field to match: a number or a formula."""
+    file: File | None = None
+    """In place of `value`: a table of `x, y[, z], value`, interpolated linearly. Only the area it spans counts."""
+    region: Region = None
+    """Where the match counts: two corners, or the names of regions. Default: everywhere."""
+    cost: Annotated[Number, Field(ge=0)] = 0.0
+    """Adds cost · Σ strength² / 2 to the objective."""
+
+    @model_validator(mode="after")
+    def _value_or_file(self) -> Self:
+        if (self.value is None) == (self.file is None):
+            raise ValueError("give either `value` or `file`")
+        return self
+
+
+class OptimizerSection(Section):
+    model_config = ConfigDict(extra="allow")  # the method's settings, which the method checks
+
+    method: Annotated[str | None, AnyCase] = None
+    """`"lago"` (default), `"lago-paper"` or `"ssei"`."""
+    budget: Count | None = None
+    """Objective evaluations to spend. Default: the run stops by itself."""
+    stop_early: Flag | None = None
+    """Let a run with a budget stop by itself before that is spent."""
+    seed: Annotated[int, Field(strict=True, ge=0)] | None = None
+    """Default: 0."""
+    batch: Count | None = None
+    """Evaluate in synchronous rounds of this size."""
+
+
+class SolverSection(Section):
+    route: Annotated[Literal["auto", "stored", "solved"], AnyCase] = "auto"
+    """Localisation from `"stored"` sensor adjoints, or `"solved"` anew each time. Default: by cost and memory."""
+    petsc: dict[str, str | bool | int | float] = Field(default_factory=dict)
+    """PETSc options, such as `{ ksp_type = "gmres", pc_type = "gamg" }`. Default: by size and rank count."""
+
+
+class Study(Section):
+    title: str | None = None
+    """For the summary and the report. Default: the file's name."""
+    mesh: MeshSection
+    constants: dict[str, Constant] = Field(default_factory=dict)
+    """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources."""
+    physics: PhysicsSection
+    boundary: dict[str, BoundaryCondition]
+    """A condition for each boundary by name; `default` covers the rest."""
+    wind: WindSection | None = None
+    time: TimeSection | None = None
+    sources: SourcesSection
+    readings: ReadingsSection | None = None
+    target: TargetSection | None = None
+    site: SiteSection | None = None
+    optimizer: OptimizerSection = Field(default_factory=OptimizerSection)
+    solver: SolverSection = Field(default_factory=SolverSection)
+
+    @model_validator(mode="after")
+    def _one_job(self) -> Self:
+        if self.readings and self.target:
+            raise ValueError("it has both [readings] and [target]; keep the first to locate sources, or the second")
+        needs_readings = {"[time]": self.time, "a fitted constant": self.fitted}
+        if self.target:
+            needs_readings['sources.count = "auto"'] = self.sources.count == "auto"
+        for feature, used in needs_readings.items():
+            if used and not self.readings:
+                raise ValueError(f"{feature} needs [readings]; add them, or remove it")
+        if self.sources.switching and not self.time:
+            raise ValueError("sources.switching needs [time]; add that, or remove the key")
+        return self
+
+    @property
+    def fitted(self) -> dict[str, Fitted]:
+        return {name: value for name, value in self.constants.items() if isinstance(value, Fitted)}
+
+    @property
+    def constant_values(self) -> dict[str, float]:
+        """With each fitted constant in the middle of its range."""
+        return {name: value.middle if isinstance(value, Fitted) else value for name, value in self.constants.items()}
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the study names."""
+        named = [*self.mesh.files, self.physics.velocity, self.target and self.target.file]
+        tables = [file for section in (self.readings, self.wind) if section for file in section.files]
+        return [file for file in named if isinstance(file, Path)] + tables
+
+    def with_wind(self, dim: int) -> Self:
+        """With the velocity of [wind], unless [physics] gives one."""
+        if self.wind is None or self.physics.velocity is not None:
+            return self
+        velocity = {"default": tuple(map(Formula, self.wind.velocity(dim)))}
+        return self.model_copy(update={"physics": self.physics.model_copy(update={"velocity": velocity})})
+
+    def formulas(self) -> Iterator[tuple[str, Formula]]:
+        """Every formula of the PDE and the target, with its key."""
+        for key, coefficient in self.physics:
+            for region, formulas in coefficient.items() if isinstance(coefficient, dict) else ():
+                yield from ((f"physics.{key}" + f".{region}" * (region != "default"), item) for item in formulas)
+        for name, boundary in self.boundary.items():
+            yield from ((f"boundary.{name}.{key}", formula) for key, formula in boundary.formulas.items())
+        if self.target and self.target.value:
+            yield "target.value", self.target.value

@@ -1,0 +1,1 @@
+"""Localisation: from sensor readings to sources, and how sure they are."""

@@ -1,0 +1,107 @@
+"""How many sources the readings call for.
+
+One more source always lowers the misfit. It is believed if it lowers it by more than noise, the mesh and a wrong
+model could. docs/uncertainty.md gives the rule and its reasons.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from pdeopt.problems.locate.problem import Localisation
+from pdeopt.problems.locate.routes import Stored
+
+THRESHOLD = 18.0  # of the evidence, for each source added
+PATIENCE = 2  # counts tried past the best
+SAMPLE = 1000  # readings that the correlation of residuals is measured on
+
+
+@dataclass(frozen=True)
+class Rung:
+    """The best fit with one count."""
+
+    count: int
+    x: np.ndarray
+    squares: float  # |r|²
+    mesh_squares: float  # |r|² that the resolution alone could explain
+    freedom: int  # readings less unknowns
+    correlation: float  # between the residuals of readings that see much the same
+    evenness: float  # 1 if the residuals are of one size, less if a few dominate
+    plausible: bool  # the readings have `sigma`, and the misfit is no larger than that allows
+
+
+def agrees_with_sigma(squares: float, freedom: int) -> bool:
+    return bool(squares <= chdtri(max(freedom, 1), 0.001))
+
+
+def evidence(fewer: Rung, more: Rung) -> float:
+    """Twice the log likelihood ratio for `more`, counting only readings that are independent."""
+    floor = 4 * fewer.mesh_squares
+    if more.plausible:
+        return (fewer.squares - more.squares) / (1 + floor / THRESHOLD)
+    independent = more.freedom * fewer.evenness * (1 - more.correlation) / (1 + more.correlation)
+    return independent * np.log((fewer.squares + floor + 1e-300) / (more.squares + floor + 1e-300))
+
+
+def margin(rung: Rung, ladder: list[Rung]) -> float:
+    """The strongest case for a larger count, over its threshold. Under 1, this count is enough."""
+    cases = (evidence(rung, more) / (THRESHOLD * (more.count - rung.count)) for more in ladder[rung.count + 1 :])
+    return max(cases, default=0.0)
+
+
+def chosen(ladder: list[Rung]) -> Rung:
+    return next(rung for rung in ladder if margin(rung, ladder) < 1)
+
+
+class Ladder:
+    """The best fits with 0, 1, 2, ... sources, until more have stopped helping."""
+
+    def __init__(self, problem: Localisation, most: int, mesh_error: Callable[[Localisation], np.ndarray]) -> None:
+        self._problem, self._mesh_error = problem, mesh_error
+        self._pairs = _neighbours(problem)
+        self.rungs: list[Rung] = []
+        for count in range(most + 1):
+            if count > 1 and problem.with_count(count).freedom < 1:
+                break
+            trial = problem.with_count(count)
+            trial.known = [trial.with_one_more(self.rungs[-1].x)] if count > 1 else []
+            self.rungs.append(self._rung(trial, trial.search()[0][1]))
+            if count >= chosen(self.rungs).count + PATIENCE:
+                break
+
+    def improve(self, count: int, x: np.ndarray) -> None:
+        """Take a fit from a longer search, if it is better."""
+        rung = self._rung(self._problem.with_count(count), x)
+        self.rungs[count] = min(rung, self.rungs[count], key=lambda rung: rung.squares)
+
+    def _rung(self, problem: Localisation, x: np.ndarray) -> Rung:
+        r, (a, b) = problem.residuals(x), self._pairs
+        squares, error = float(r @ r), self._mesh_error(problem)
+        unit = r / (np.abs(r).max() or 1.0)
+        counted = np.count_nonzero(problem.fit.slope)
+        return Rung(
+            problem.count,
+            x,
+            squares,
+            float(error @ error),
+            max(problem.freedom - len(r) + counted, 1),
+            float(np.clip(2 * unit[a] @ unit[b] / (unit[a] @ unit[a] + unit[b] @ unit[b] or 1.0), 0, 0.9)),
+            min(1.0, 3 * (unit @ unit) ** 2 / (counted * np.sum(unit**4) or 1.0)),
+            problem.misfit.readings.absolute and agrees_with_sigma(squares, problem.freedom),
+        )
+
+
+def _neighbours(problem: Localisation) -> tuple[np.ndarray, np.ndarray]:
+    """Some readings, and for each the other one whose responses to sources anywhere are most like its own."""
+    rng, one = np.random.default_rng(0), problem.with_count(1)
+    if isinstance(problem.route, Stored):
+        responses = rng.permutation(problem.route.catalogue[1])[:500]
+    else:
+        responses = problem.route.respond(rng.uniform(*one.bounds.T, (24, len(one.bounds))), slopes=False)[:, 0]
+    unit = responses / np.maximum(np.linalg.norm(responses, axis=0), 1e-300)
+    some = rng.permutation(unit.shape[1])[: min(SAMPLE, int(5e7 / unit.shape[1]))]
+    likeness = unit[:, some].T @ unit
+    likeness[np.arange(len(some)), some] = -np.inf
+    return some, likeness.argmax(axis=1)

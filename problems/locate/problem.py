@@ -1,0 +1,120 @@
+"""Localisation as a problem for the driver: minimise the misfit over the sites of k sources.
+
+Strengths and backgrounds are solved for at each x (variable projection). The objective is stationary in them, so its
+gradient is that at fixed strengths. The Jacobian is the one at fixed strengths, less what a change of strengths and
+backgrounds can take up (Kaufman's form): it gives the exact gradient, and is exact where the residuals vanish.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from pdeopt.problems.locate.descent import descend
+from pdeopt.problems.locate.misfit import Misfit
+from pdeopt.problems.locate.routes import Solved, Stored
+from pdeopt.problems.locate.starts import promising_layouts
+from pdeopt.problems.transport.placement import Placement
+from pdeopt.problems.transport.search import SourceSearch
+
+TRIES = 24  # of the scan for starting layouts
+STARTS = 8
+
+
+class Localisation(SourceSearch):
+    """After `value`, `sites` and `fit` describe the layout."""
+
+    def __init__(self, route: Stored | Solved, misfit: Misfit, placement: Placement, count: int) -> None:
+        super().__init__(route.experiment.transport, placement, count, route.experiment.last_time)
+        self.route, self.misfit = route, misfit
+        self.cheap = isinstance(route, Stored)
+        self.shift: np.ndarray | float = 0.0  # of the residuals, to refit as if the readings were others
+        self.known: list[np.ndarray] = []  # good layouts, to start from first
+
+    def with_count(self, count: int) -> "Localisation":
+        return Localisation(self.route, self.misfit, self.placement, count)
+
+    def value(self, x: np.ndarray) -> float:
+        self.sites, self._chain = self.place(x)
+        self.responses = self.route.respond(self.sites, slopes=False)
+        self.fit = self.misfit.fit(self.responses[:, 0], self.route.base, self.shift)
+        return self.fit.value
+
+    def gradient(self, x: np.ndarray) -> np.ndarray:
+        self.ensure(x)
+        if isinstance(self.route, Stored):
+            return self.fit.residuals @ self.linearise(x)
+        slopes = self.route.pull_back(self.sites, self.misfit.scale * self.fit.slope * self.fit.residuals)
+        return (self._chain @ slopes * self.fit.strengths[:, None, None]).ravel()
+
+    def residuals(self, x: np.ndarray) -> np.ndarray:
+        self.ensure(x)
+        return self.fit.residuals
+
+    @property
+    def jacobian(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Offered where it is free. By the solved route it costs k d solves, and the gradient one."""
+        return self.linearise if self.cheap else None
+
+    def linearise(self, x: np.ndarray) -> np.ndarray:
+        self.ensure(x)
+        slopes = self._chain @ self.slopes()[:, :-1]
+        return self.unexplained(slopes.reshape(len(self.bounds), slopes.shape[2])).T
+
+    def slopes(self) -> np.ndarray:
+        """(k, p + 1, m): how r changes with each source's site and strength, once the backgrounds have adjusted."""
+        if self.responses.shape[1] == 1:
+            self.responses = self.route.respond(self.sites, slopes=True)
+        rows = np.roll(self.responses, -1, axis=1)
+        rows[:, :-1] *= self.fit.strengths[:, None, None]
+        return self.effect(rows.reshape(-1, rows.shape[2])).reshape(rows.shape)
+
+    def effect(self, changes: np.ndarray) -> np.ndarray:
+        """The changes of r that (n, m) changes of the sensors' field make, once the backgrounds have adjusted."""
+        return self.misfit.centre(changes * (self.misfit.scale * self.fit.slope), self.fit.slope)[0]
+
+    def unexplained(self, effects: np.ndarray) -> np.ndarray:
+        """What is left of (n, m) effects once the strengths that are off their bounds have adjusted too."""
+        low, high = self.strength_range
+        free = self.effect(self.responses[(low < self.fit.strengths) & (self.fit.strengths < high), 0])
+        basis = np.linalg.qr(free.T)[0]
+        return effects - (effects @ basis) @ basis.T
+
+    @property
+    def freedom(self) -> int:
+        """Readings less unknowns."""
+        each = np.count_nonzero(np.diff(self.site_bounds)) + (self.strength_range[0] < self.strength_range[1])
+        return len(self.misfit.readings.value) - self.misfit.backgrounds - self.count * int(each)
+
+    @cached_property
+    def starts(self) -> np.ndarray | None:
+        if not isinstance(self.route, Stored) or not 0 < self.count < len(self.route.lattice.points):
+            return None
+        sites, responses = self.route.catalogue
+        D, b = self.misfit.linearised(responses, self.route.base)
+        layouts = promising_layouts(D, b, self.count, self.strength_range, TRIES)
+        return np.vstack([*self.known, sites[layouts[:STARTS]].reshape(-1, len(self.bounds))])
+
+    def with_one_more(self, x: np.ndarray) -> np.ndarray:
+        """A start: the fit x of one source fewer, and the site that best explains what that leaves."""
+        if not isinstance(self.route, Stored):
+            return np.r_[x, self.site_bounds.mean(axis=1)]
+        fewer, (sites, responses) = self.with_count(self.count - 1), self.route.catalogue
+        basis = np.linalg.qr(fewer.linearise(x))[0]
+        D = fewer.unexplained(fewer.effect(responses))
+        best = promising_layouts(D - (D @ basis) @ basis.T, -fewer.fit.residuals, 1, self.strength_range, 1)
+        return np.r_[x, sites[best[0, 0]]]
+
+    def search(self) -> list[tuple[float, np.ndarray]]:
+        """Values and points of local minima, best first and left as the point last evaluated.
+
+        It is for the fits that are only steps to an answer: with other counts, or at other constants.
+        """
+        drawn = np.random.default_rng(0).uniform(*self.bounds.T, (STARTS if self.count else 1, len(self.bounds)))
+        ends = [descend(self, x, 1e-4) for x in ([*self.known, *drawn] if self.starts is None else self.starts)]
+        minima = sorted(((self.value(x), x) for x in ends), key=lambda minimum: minimum[0])
+        best = descend(self, minima[0][1], 1e-11)
+        return [(self.fit.value, best), *minima[1:]]
+
+    def close(self) -> None:
+        self.route.experiment.close()

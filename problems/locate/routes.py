@@ -1,0 +1,126 @@
+"""Two routes from sources' sites to what the sensors read of each at unit strength. They agree to rounding.
+
+`respond` returns (k, 1, m), or (k, 1 + p, m) with the derivatives by the p numbers of each site.
+"""
+
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from pdeopt.errors import InputError
+from pdeopt.problems.locate.steady import Steady
+from pdeopt.problems.locate.transient import Transient
+from pdeopt.problems.sensors import point_matrix
+from pdeopt.problems.transport.footprints import Footprint
+from pdeopt.problems.transport.placement import Placement
+
+type Experiment = Steady | Transient
+
+STORE_MEMORY = 2.5e9  # bytes on one rank
+TYPICAL_EVALUATIONS = 150  # of a search by the solved route, for each source
+LATTICE_POINTS = 4096
+LATTICE_ENTRIES = 2e7
+
+
+class Solved:
+    """A forward solve for each source and condition, and an adjoint solve for a gradient."""
+
+    def __init__(self, experiment: Experiment, footprint: Footprint) -> None:
+        self.experiment, self.footprint, self._dim = experiment, footprint, experiment.transport.dim
+
+    @cached_property
+    def base(self) -> np.ndarray:
+        """The readings without sources."""
+        return self.experiment.driven()
+
+    def respond(self, sites: np.ndarray, slopes: bool) -> np.ndarray:
+        rows = 1 + slopes * self._dim
+        loads = self.footprint.loads(sites[:, : self._dim], slopes)
+        readings = self.experiment.forward(loads, np.repeat(sites[:, self._dim :], rows, axis=0))
+        return readings.reshape(len(sites), rows, readings.shape[1])
+
+    def predict(self, sites: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        """(m,): the field at the sensors, for one layout."""
+        if sites.shape[1] > self._dim:
+            return self.base + strengths @ self.respond(sites, slopes=False)[:, 0]
+        return self.base + self.experiment.forward(self.footprint.loads(sites) @ strengths[:, None])[0]
+
+    def pull_back(self, sites: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(k, d, 1): the derivatives of a weighted sum of the readings."""
+        return self.footprint.products(sites, self.footprint.spread.T @ self.experiment.adjoint(weights))[:, 1:]
+
+
+class Lattice:
+    """Evenly spaced places for a source, and the matrix that samples a field at those that are allowed."""
+
+    def __init__(self, experiment: Experiment, placement: Placement) -> None:
+        transport, (low, high) = experiment.transport, placement.box
+        size = max(experiment.probes, len(experiment.readings.value) * (10 if experiment.last_time else 1))
+        wanted = np.clip(LATTICE_ENTRIES / size, 16, LATTICE_POINTS)
+        lengths = (high - low)[high > low]
+        spacing = np.prod(lengths / wanted ** (1 / len(lengths))) ** (1 / len(lengths)) if len(lengths) else 1.0
+        counts = np.where(high > low, np.clip(np.round((high - low) / spacing), 4, wanted**0.5 * 2), 1).astype(int)
+        self.axes = [np.linspace(*axis) for axis in zip(low, high, counts, strict=True)]
+        points = np.stack(np.meshgrid(*self.axes, indexing="ij"), -1).reshape(-1, len(low))
+        found, sampler = point_matrix(transport.V, transport.domain.cells, points)
+        self.allowed = found & placement.allows(points)
+        self.points, self.sampler = points[self.allowed], sampler[np.flatnonzero(self.allowed)]
+
+
+class Stored:
+    """One adjoint run for each probe, once. After that a response touches only the stored rows under its source."""
+
+    def __init__(self, experiment: Experiment, footprint: Footprint, lattice: Lattice, peers: MPI.Comm | None) -> None:
+        self.experiment, self.footprint, self.lattice = experiment, footprint, lattice
+        transport, columns = experiment.transport, np.arange(experiment.columns)
+        if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
+            peers = None
+        gather = sp.vstack([footprint.spread.T, lattice.sampler], format="csr")
+        stored = experiment.store(gather, np.array_split(columns, peers.size)[peers.rank] if peers else columns)
+        if peers:
+            peers.Allreduce(MPI.IN_PLACE, stored)
+        self._fields, on_lattice = np.split(stored, [len(footprint.reach)])
+        self._on_lattice = transport.dofs.total(on_lattice)
+        self.base = experiment.driven()
+
+    def respond(self, sites: np.ndarray, slopes: bool) -> np.ndarray:
+        """The derivatives cost next to nothing, and always come along."""
+        d = self.experiment.transport.dim
+        products = self.footprint.products(sites[:, :d], self._fields)
+        responses = [self.experiment.read(part, site[d:]) for part, site in zip(products, sites, strict=True)]
+        return np.array(responses).reshape(len(sites), 1 + sites.shape[1], len(self.base))
+
+    @cached_property
+    def catalogue(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sites (n, p) on the lattice, and the responses (n, m) to point sources there; for a few switching times each."""
+        points, last = self.lattice.points, self.experiment.last_time
+        windows = np.zeros((1, 0))
+        if last is not None:
+            windows = np.array(list(combinations(np.linspace(0, last, 5), 2)))
+        sites = np.hstack([np.tile(points, (len(windows), 1)), np.repeat(windows, len(points), axis=0)])
+        return sites, np.vstack([self.experiment.read(self._on_lattice, window)[: len(points)] for window in windows])
+
+
+def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> bool:
+    """Whether to take the stored route: as the study says, or else by cost and memory."""
+    transport = experiment.transport
+    wish, needed = transport.study.solver.route, experiment.last_time is not None
+    size = 8 * experiment.probes * max(transport.dofs.comm.allgather(len(footprint.reach)))
+    if needed and wish == "solved":
+        raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
+    if size > STORE_MEMORY and needed:
+        raise InputError(
+            f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is {STORE_MEMORY / 1e9:g}; "
+            "use fewer time.steps, a smaller sources.region, a coarser mesh, or more ranks per solve"
+        )
+    cheaper = experiment.columns <= TYPICAL_EVALUATIONS * count * (count + 1) * experiment.runs
+    return needed or wish == "stored" or (wish == "auto" and cheaper and size <= STORE_MEMORY)
+
+
+def _same_partition(nodes: np.ndarray, comm: MPI.Comm, peers: MPI.Comm) -> bool:
+    """Groups can add up their stored rows only if they all split the mesh alike."""
+    mark = (nodes.shape, float(nodes.ravel() @ np.cos(np.arange(nodes.size))))
+    return comm.allreduce(len(set(peers.allgather(mark))) == 1, MPI.LAND)

@@ -1,0 +1,101 @@
+"""Steady readings, each under its own condition, as a linear function of the sources' loads.
+
+A *probe* is a distinct pair of place and condition. Its adjoint field G gives its reading of any load b as G·b.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from pdeopt.problems.transport.coefficients import Values
+from pdeopt.problems.transport.equation import Transport
+from pdeopt.problems.transport.operator import Operator
+from pdeopt.study.readings import Readings
+
+FACTOR_MEMORY = 2e9  # bytes, for the factorisations that one rank keeps
+BLOCK_ENTRIES = 8e6  # of one block of right-hand sides
+
+
+class Steady:
+    """Arrays of readings have the reading last. `sensors` is the (places, local dofs) matrix that reads a field."""
+
+    last_time = None
+
+    def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array, constants: Values) -> None:
+        self.transport, self.readings, self.sensors, self.constants = transport, readings, sensors, constants
+        pairs, self._probe = np.unique(readings.condition * sensors.shape[0] + readings.place, return_inverse=True)
+        self._condition, self._place = np.divmod(pairs, sensors.shape[0])
+        self.probes = self.columns = len(pairs)  # `columns`: the adjoint runs that storing the probes takes
+        self.runs = len(readings.conditions)  # the forward runs that one source's readings take
+        self._operators = [Operator(transport, "block")]
+
+    def values(self, condition: int) -> Values:
+        return {**self.readings.conditions[condition], **self.constants}
+
+    def assemble(self) -> None:
+        """The first operator, and that of a calm, which is the one that may be singular."""
+        speeds = [self.transport.speed(self.values(condition)) for condition in range(self.runs)]
+        for condition in (int(np.argmin(speeds)), 0):
+            self._operator(condition)
+
+    def keep_factors(self) -> None:
+        """Expect many forward solves: keep a factorisation for each condition, as far as memory allows."""
+        each = self.transport.V.dofmap.index_map.size_global * (1500 if self.transport.dim == 2 else 8000)
+        self.close()
+        room = np.clip(FACTOR_MEMORY * self.transport.dofs.comm.size // each, 1, min(self.runs, 64))
+        self._operators = [Operator(self.transport, "often") for _ in range(int(room))]
+
+    def forward(self, loads: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+        """(k, m), for (local dofs, k) loads."""
+        result = np.zeros((self.probes, loads.shape[1]))
+        for condition, probes in self._groups(np.arange(self.probes)):
+            result[probes] = self.sensors[self._place[probes]] @ self._operator(condition).forward(loads)
+        return self.transport.dofs.total(result)[self._probe].T
+
+    def driven(self) -> np.ndarray:
+        """(m,): what the boundary data alone give."""
+        result = np.zeros(self.probes)
+        for condition, probes in self._groups(np.arange(self.probes * self.transport.driven)):
+            field = self._operator(condition).driven(self.values(condition))
+            result[probes] = self.sensors[self._place[probes]] @ field[:, 0]
+        return self.transport.dofs.total(result)[self._probe]
+
+    def adjoint(self, weights: np.ndarray) -> np.ndarray:
+        """The field (local dofs, 1) whose product with a load is the weighted sum of its readings."""
+        weights = np.bincount(self._probe, weights, self.probes)
+        field = np.zeros((self.transport.dofs.local, 1))
+        for condition, probes in self._groups(np.arange(self.probes)):
+            field += self._operator(condition).adjoint(self.sensors[self._place[probes]].T @ weights[probes, None])
+        return field
+
+    def store(self, gather: sp.csr_array, columns: np.ndarray) -> np.ndarray:
+        """`gather` times each probe's adjoint field: (rows, probes), filled in for the given columns."""
+        stored = np.zeros((gather.shape[0], self.probes))
+        width = max(4, BLOCK_ENTRIES // self.transport.V.dofmap.index_map.size_global)
+        for condition, probes in self._groups(columns):
+            for block in np.array_split(probes, np.ceil(len(probes) / width)):
+                loads = self.sensors[self._place[block]].toarray().T
+                stored[:, block[0] : block[-1] + 1] = gather @ self._operator(condition).adjoint(loads)
+        return stored
+
+    def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """From one source's (n, probes) products with stored fields to (n, m)."""
+        return products.take(self._probe, axis=1)
+
+    def fields(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> np.ndarray:
+        """(local dofs, 1 + k): the field of the boundary data and those of the loads, when a reading was taken."""
+        condition = self.readings.condition[reading]
+        operator = self._operator(condition)
+        return np.hstack([operator.driven(self.values(condition)), operator.forward(loads)])
+
+    def close(self) -> None:
+        for operator in self._operators:
+            operator.close()
+
+    def _groups(self, probes: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        conditions, first = np.unique(self._condition[probes], return_index=True)
+        return list(zip(conditions, np.split(probes, first[1:]), strict=False))
+
+    def _operator(self, condition: int) -> Operator:
+        operator = self._operators[min(condition, len(self._operators) - 1)]
+        operator.set(self.values(condition))
+        return operator

@@ -1,0 +1,177 @@
+"""Readings in time, from a clean domain at t = 0, as a linear function of the sources' loads.
+
+The scheme is BDF2 on N equal steps dt, with u₀ = u₋₁ = 0:
+
+    Aₙ uₙ = aₙ Zₙ b + Mₙ (2 uₙ₋₁ - uₙ₋₂ / 2) / dt
+
+aₙ is the share of the hat function around tₙ during which the source is on, so it is smooth in the switching times.
+The half hat at t = 0 is added to step 1, which keeps the scheme second order. A
+reading between two steps is interpolated.
+
+The adjoint scheme gives a field Λₙ for each step, and a reading is Σ aₙ Λₙ·b. If the operator never changes, one adjoint
+run for each place serves all its readings, shifted in time. Otherwise each reading has a run.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from pdeopt.errors import InputError
+from pdeopt.problems.transport.coefficients import Values
+from pdeopt.problems.transport.equation import Transport
+from pdeopt.problems.transport.operator import Operator
+from pdeopt.study.readings import Readings
+
+ALWAYS = np.array([0.0, np.inf])
+
+
+class Transient:
+    """Has the methods of `Steady`. `times` holds each source's times on and off, or nothing if they are always on."""
+
+    def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array, constants: Values) -> None:
+        self.transport, self.readings, self.sensors, self.constants = transport, readings, sensors, constants
+        study = transport.study
+        assert study.time is not None and readings.time is not None
+        if readings.time.max() <= 0:
+            raise InputError(f"{readings.path}: no reading is later than t = 0; check the column t and time.start")
+        self._steps, self.runs = study.time.steps, 1
+        self._dt = readings.time.max() / self._steps
+        self._switching = study.sources.switching
+        self.last_time = (self._steps + 1) * self._dt if self._switching else None  # off by then: on throughout
+        self._before = np.minimum(readings.time // self._dt, self._steps - 1).astype(int)
+        self._share = readings.time / self._dt - self._before
+        rows, steps = np.tile(np.arange(len(self._share)), 2), np.r_[self._before, self._before + 1]
+        self._when = sp.csc_array((np.r_[1 - self._share, self._share], (rows, steps)))  # (m, N + 1)
+        in_operator = (f for key, f in study.formulas() if key.startswith("physics") or key.endswith("transfer"))
+        self._timed = any("t" in formula.names for formula in in_operator)
+        self._constant = len(readings.conditions) == 1 and not self._timed
+        self.columns = sensors.shape[0] if self._constant else len(readings.time)
+        self.probes = self.columns * (self._steps + 1) if self._switching else len(readings.time)
+        self._operator = Operator(transport, "often")
+
+    def values(self, condition: int) -> Values:
+        return {**self.readings.conditions[condition], **self.constants, "t": self._dt}
+
+    def assemble(self) -> None:
+        self._prepare(1)
+
+    def keep_factors(self) -> None:
+        """A run in time has one operator."""
+
+    def forward(self, loads: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+        return self._observe(self._march(loads, times), loads.shape[1])
+
+    def driven(self) -> np.ndarray:
+        return self._observe(self._march(None, None), 1)[0] if self.transport.driven else np.zeros(len(self._share))
+
+    def adjoint(self, weights: np.ndarray) -> np.ndarray:
+        amplitude = self._amplitudes(ALWAYS)[0]
+        seeds = sp.csc_array(weights[:, None])
+        return sum(amplitude[n] * field for n, field in self._march_back(self._when, self.readings.place, seeds))
+
+    def store(self, gather: sp.csr_array, columns: np.ndarray) -> np.ndarray:
+        runs = self.columns
+        if self._constant:
+            when = sp.csc_array((np.ones(runs), (np.arange(runs), np.full(runs, self._steps))))
+            marching = self._march_back(when, np.arange(runs), sp.eye_array(runs, format="csc")[:, columns])
+        else:
+            marching = self._march_back(self._when, self.readings.place, sp.eye_array(runs, format="csc")[:, columns])
+        stored = np.zeros((gather.shape[0], self.probes))
+        mixing = None if self._switching else self._mixing(self._amplitudes(ALWAYS)[0]).tocsc()
+        for n, fields in marching if len(columns) else ():
+            if mixing is None:
+                stored[:, n * runs + columns] = gather @ fields
+            else:
+                stored += (gather @ fields) @ mixing[:, n * runs + columns].toarray().T
+        return stored
+
+    def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """With switching, two more rows follow: the derivatives of the first by the times on and off."""
+        if not self._switching:
+            return products
+        amplitude, *slopes = self._amplitudes(times)
+        return np.vstack([(self._mixing(amplitude) @ products.T).T, *(self._mixing(a) @ products[0] for a in slopes)])
+
+    def fields(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> np.ndarray:
+        step = max(1, round(self._before[reading] + self._share[reading]))
+        runs = (self._march(None, None), self._march(loads, times))
+        return np.hstack([next(field for n, field in run if n == step) for run in runs])
+
+    def close(self) -> None:
+        self._operator.close()
+
+    def _amplitudes(self, times: np.ndarray) -> np.ndarray:
+        """(3, N + 1): a, and its derivatives by the times on and off."""
+        s = np.clip(np.arange(self._steps + 1) - (times if len(times) else ALWAYS)[:, None] / self._dt, -1, 1)
+        on, off = 0.5 + s - s * np.abs(s) / 2
+        rising, falling = (1 - np.abs(s)) / self._dt
+        result = np.array([on - off, -rising, falling])
+        result[:, 1] += result[:, 0]
+        result[:, 0] = 0
+        return result
+
+    @cached_property
+    def _pattern(self) -> tuple[np.ndarray, ...]:
+        """For each term of the readings' sums: its weight, its source step, its reading and its (step, run) column."""
+        if self._constant:
+            at = self._when.tocoo()
+            term, step = np.nonzero(np.arange(self._steps + 1) <= at.col[:, None])
+            reading, shifted = at.row[term], step + self._steps - at.col[term]
+            return at.data[term], step, reading, shifted * self.columns + self.readings.place[reading]
+        reading, step = np.nonzero(np.arange(self._steps + 1) <= self._before[:, None] + 1)
+        return np.ones(len(step)), step, reading, step * self.columns + reading
+
+    def _mixing(self, amplitude: np.ndarray) -> sp.coo_array:
+        """Takes the products with every Λₙ to the readings."""
+        weight, step, reading, column = self._pattern
+        shape = (len(self._share), self.columns * (self._steps + 1))
+        return sp.coo_array((weight * amplitude[step], (reading, column)), shape=shape)
+
+    def _prepare(self, n: int) -> Values:
+        """Set the operator for step n, under the condition that holds in the middle of the step."""
+        starts, conditions = zip(*(self.readings.schedule or [(0.0, 0)]), strict=True)
+        condition = conditions[max(0, np.searchsorted(starts, (n - 0.5) * self._dt, "right") - 1)]
+        values = {**self.values(condition), "t": n * self._dt}
+        self._operator.set(values if self._timed else self.values(condition), 1.5 / self._dt)
+        return values
+
+    def _march(self, loads: np.ndarray | None, times: np.ndarray | None) -> Iterator[tuple[int, np.ndarray]]:
+        """Each step's fields: of the loads, or without them of the boundary data."""
+        count = 1 if loads is None else loads.shape[1]
+        windows = np.zeros((count, 0)) if times is None else times
+        amplitudes = np.array([self._amplitudes(window)[0] for window in windows]).reshape(count, self._steps + 1)
+        u = older = np.zeros((self.transport.dofs.local, count))
+        for n in range(1, self._steps + 1):
+            values = self._prepare(n)
+            history = self._operator.mass @ ((2 * u - older / 2) / self._dt)
+            if loads is None:
+                u, older = amplitudes[0, n] * self._operator.driven(values, history), u
+            else:
+                u, older = self._operator.solve(self._operator.stabilise(loads * amplitudes[:, n]) + history), u
+            yield n, u
+
+    def _march_back(
+        self, when: sp.csc_array, place: np.ndarray, runs: sp.csc_array
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Λₙ from the last step to the first. Seed i reads place[i] with the weights when[i], for the runs runs[i]."""
+        later = latest = np.zeros((self.transport.dofs.local, runs.shape[1]))
+        by_row = runs.tocsr()
+        for n in range(self._steps, 0, -1):
+            self._prepare(n)
+            right = (2 * later - latest / 2) / self._dt
+            if len(seeds := when.indices[when.indptr[n] : when.indptr[n + 1]]):
+                weights = when.data[when.indptr[n] : when.indptr[n + 1], None]
+                right += self.sensors[place[seeds]].T @ (weights * by_row[seeds].toarray())
+            field = self._operator.solve(right, transpose=True)
+            later, latest = self._operator.mass.T @ field, later
+            yield n, self._operator.stabilise(field, transpose=True)
+
+    def _observe(self, marching: Iterator[tuple[int, np.ndarray]], count: int) -> np.ndarray:
+        result = np.zeros((len(self._share), count))
+        for n, u in marching:
+            span = slice(self._when.indptr[n], self._when.indptr[n + 1])
+            if len(rows := self._when.indices[span]):
+                result[rows] += self._when.data[span, None] * (self.sensors @ u)[self.readings.place[rows]]
+        return self.transport.dofs.total(result).T

@@ -1,0 +1,83 @@
+"""The forward problem: the field and the readings of given sources."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pdeopt.errors import InputError
+from pdeopt.meshes import Domain
+from pdeopt.meshes.cells import Locator
+from pdeopt.problems.locate.routes import Solved
+from pdeopt.problems.locate.survey import make_experiment
+from pdeopt.problems.sensors import format_point
+from pdeopt.problems.transport.coefficients import Values
+from pdeopt.problems.transport.equation import Transport
+from pdeopt.problems.transport.footprints import make_footprint
+from pdeopt.problems.transport.operator import Operator
+from pdeopt.problems.transport.picture import Raster, write_field, write_picture
+from pdeopt.study.readings import Readings
+from pdeopt.study.schema import Study
+
+
+class Simulation:
+    """`field` is under the first reading's condition, or at the last reading's time. `predicted` has no noise."""
+
+    def __init__(self, domain: Domain, study: Study, readings: Readings | None, values: Values) -> None:
+        self.readings, d = readings, domain.cells.dim
+        self.sites, self.strengths = _given(domain, study)
+        if study.fitted:
+            raise InputError(
+                f"the constant {next(iter(study.fitted))} is to be fitted; give it a number to simulate with"
+            )
+        experiment = None if readings is None else make_experiment(domain, study, readings)
+        self.transport = Transport(domain, study) if experiment is None else experiment.transport
+        centres = self.sites[:, :d]
+        box = np.array([centres.min(axis=0), centres.max(axis=0)]) if len(centres) else domain.cells.box[[0, 0]]
+        footprint = make_footprint(self.transport, study.sources.width, box)
+        loads = footprint.loads(centres)
+        if experiment is None or readings is None or study.readings is None:
+            operator = Operator(self.transport, "once")
+            operator.set(values)
+            self.field = (operator.driven(values) + operator.forward(loads @ self.strengths[:, None]))[:, 0]
+            operator.close()
+            return
+        shown = 0 if readings.time is None else int(readings.time.argmax())
+        self.field = experiment.fields(loads, self.sites[:, d:], shown) @ np.r_[1, self.strengths]
+        background = 0.0 if isinstance(study.readings.background, str) else study.readings.background
+        self.predicted = (
+            study.readings.scale * Solved(experiment, footprint).predict(self.sites, self.strengths) + background
+        )
+        experiment.close()
+
+    def write(self, folder: Path) -> float:
+        """Write the field and its picture, and return the field's integral."""
+        write_field(self.transport, folder, self.field)
+        d = self.transport.dim
+        raster = Raster(
+            self.transport, np.mean(self.sites[:, d - 1] if len(self.sites) else self.transport.domain.cells.box[:, -1])
+        )
+        sensors = {"start": self.readings.start, "end": self.readings.end} if self.readings else {}
+        write_picture(self.transport, folder, raster.frame | sensors | {"field": raster.image(self.field)})
+        return float(self.transport.dofs.total(np.sum(self.transport.mass @ self.field)))
+
+
+def _given(domain: Domain, study: Study) -> tuple[np.ndarray, np.ndarray]:
+    """The sites and strengths of `sources.given`."""
+    d, given = domain.cells.dim, study.sources.given
+    form = ", ".join("xyz"[:d]) + ", strength"
+    if given is None:
+        raise InputError(f"sources.given is missing; add the sources to simulate, as given = [[{form}]]")
+    for row in given:
+        if len(row) not in ((d + 1, d + 3) if study.time else (d + 1,)):
+            raise InputError(
+                f"sources.given has {row}; give [{form}]" + (f" or [{form}, on, off]" if study.time else "")
+            )
+        if len(row) > d + 1 and not 0 <= row[-2] <= row[-1]:
+            raise InputError(f"sources.given has {row}; its times must be 0 <= on <= off")
+    rows = np.array([[*row, 0, np.inf][: d + 3] for row in given], float).reshape(len(given), d + 3)
+    found = Locator(domain.cells, domain.cells.near(rows[:, :d])).find(rows[:, :d])[3]
+    if not found.all():
+        raise InputError(
+            f"sources.given has a source at {format_point(rows[found.argmin(), :d])}, outside the mesh; move it inside"
+        )
+    return np.delete(rows, d, axis=1)[:, : d + 2 * bool(study.time)], rows[:, d]

@@ -1,0 +1,1 @@
+"""The PDE of a study, and the sources that drive it."""

@@ -1,0 +1,195 @@
+"""Advection, diffusion and decay.
+
+Strong form, with n pointing outwards:
+
+    rate u + div(v u - K grad u) + k u = f
+
+`rate` is 0 when steady, and the time scheme's weight on the new level otherwise. Weak form:
+
+    ∫ (K grad u - v u)·grad w + (k + rate) u w dx + ∮ (v u - K grad u)·n w ds = ∫ f w dx
+
+where the boundary term is -g on `flux = g`, (v·n) u + h (u - ambient) on `transfer = h`, and max(v·n, 0) u on "open".
+
+Where the wind dominates a cell (Péclet number over 1), the strong form is also tested against τ v·grad w (SUPG).
+For f that term takes grad w as averaged at the nodes. It is then a matrix Z that acts on the plain
+load ∫ f w, so one load serves every wind, and it stays continuous as a point source crosses from cell to cell.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import basix
+import numpy as np
+import scipy.sparse as sp
+import ufl
+from dolfinx import fem, la, mesh
+
+from pdeopt.meshes import Domain
+from pdeopt.problems.transport.boundaries import assign_facets
+from pdeopt.problems.transport.coefficients import Coefficients, Values
+from pdeopt.problems.dofs import Dofs
+from pdeopt.study.formula import Formula
+from pdeopt.study.schema import Study
+
+
+class Transport:
+    """The space and the forms of a study's PDE. An `Operator` assembles them for one set of values."""
+
+    def __init__(self, domain: Domain, study: Study) -> None:
+        degree = study.mesh.degree
+        self.domain, self.study, self.degree, self.dim = domain, study, degree, domain.cells.dim
+        self.V = fem.functionspace(domain.mesh, ("Lagrange", degree))
+        self.dofs = Dofs(self.V)
+        self.nodes: np.ndarray = self.V.tabulate_dof_coordinates()[:, : self.dim]
+        self.solves = 0
+        self.coefficients = make = Coefficients(domain)
+        self.rate = fem.Constant(domain.mesh, 0.0)
+        physics = study.physics
+        self._K = make.by_region("physics.diffusivity", physics.diffusivity, "positive", self.dim)
+        self._v = None if physics.velocity is None else make.velocity(physics.velocity)
+        self._k = make.by_region("physics.decay", physics.decay or {"default": (Formula(0),)}, "zero or more", 1)[0]
+        self._u, self._w = ufl.TrialFunction(self.V), ufl.TestFunction(self.V)
+        smooth = any(formula.spatial for key, formula in study.formulas() if not key.startswith("target"))
+        self._quadrature = {"quadrature_degree": 2 * degree + 2 * smooth}
+        self._dx = ufl.dx(domain.mesh, metadata=self._quadrature)
+        self._fixed: list[tuple[Formula, np.ndarray]] = []
+        self._boundary_terms: Any = 0
+        self._inflow: Any = 0
+        self._add_boundaries()
+        self.fixed_dofs = np.unique(np.concatenate([np.zeros(0, np.int32), *(dofs for _, dofs in self._fixed)]))
+        self.bcs = [fem.dirichletbc(0.0, self.fixed_dofs, self.V)]
+        self._forms: dict[tuple[str, bool], fem.Form] = {}
+
+    def form(self, name: str, stabilised: bool) -> fem.Form:
+        """One of "operator", "mass" (the part that `rate` multiplies), or "data" (the load from the boundary data)."""
+        if (name, stabilised) not in self._forms:
+            test = self._w + self._streamline_term() if stabilised else self._w
+            if name == "mass":
+                form = self._u * test * self._dx
+            elif name == "operator":
+                form = self._bilinear(stabilised)
+            else:
+                form = -ufl.action(self._bilinear(stabilised), self.lift) + self._inflow
+            self._forms[name, stabilised] = fem.form(form)
+        return self._forms[name, stabilised]
+
+    @cached_property
+    def lift(self) -> fem.Function:
+        """Has the fixed values on their boundaries, and zero elsewhere."""
+        return fem.Function(self.V)
+
+    @cached_property
+    def mass(self) -> sp.csr_array:
+        """Turns a field into its load."""
+        return self.local_matrix(self.form("mass", False))
+
+    @cached_property
+    def driven(self) -> bool:
+        """Whether the boundaries put anything in, so that the field is not zero without sources."""
+        data = [(key, f) for condition in self.study.boundary.values() for key, f in condition.formulas.items()]
+        return any(key != "transfer" and (formula.names or formula.at({}) != 0) for key, formula in data)
+
+    def set_lift(self, values: Values) -> np.ndarray:
+        for formula, dofs in self._fixed:
+            self.lift.x.array[dofs] = formula.at(values, self.nodes[dofs])
+        return self.lift.x.array.copy()
+
+    def local_matrix(self, form: fem.Form) -> sp.csr_array:
+        """The matrix of this rank's cells alone, which takes a field to a load."""
+        self._scratch.set_value(0.0)
+        return sp.csr_array(
+            fem.assemble_matrix(self._scratch, form).to_scipy(ghosted=True)[:, : self.dofs.local], copy=True
+        )
+
+    def speed(self, values: Values) -> float:
+        """The wind's highest speed; infinite, as a bound, if it varies within a region."""
+        velocity = self.study.physics.velocity or {}
+        if not isinstance(velocity, dict) or any(formula.spatial for wind in velocity.values() for formula in wind):
+            return np.inf
+        return float(max((np.linalg.norm([f.at(values) for f in wind]) for wind in velocity.values()), default=0))
+
+    def wind_dominates(self, values: Values) -> bool:
+        """False only if no cell can have a Péclet number over 1."""
+        spreads = [formula for formulas in self.study.physics.diffusivity.values() for formula in formulas]
+        least = min(0.0 if formula.spatial else float(formula.at(values)) for formula in spreads)
+        return self.speed(values) * self._diameter > 2 * self.degree * least
+
+    def stabiliser(self) -> tuple[sp.csr_array, np.ndarray]:
+        """S and D of Z = 1 + S/D, for the values last set: both are integrated with equal weights on the nodes."""
+        S, D = self._nodal_forms
+        return self.local_matrix(S), self.dofs.share(self.dofs.collect(fem.assemble_vector(D).array))
+
+    @cached_property
+    def _scratch(self) -> la.MatrixCSR:
+        return fem.create_matrix(self.form("mass", False))
+
+    @cached_property
+    def _diameter(self) -> float:
+        return np.sqrt(self.dim) * max(self.dofs.comm.allgather(self.domain.cells.size.max(initial=0)))
+
+    @cached_property
+    def _nodal_forms(self) -> list[fem.Form]:
+        # Just inside the cell, since a coefficient may be undefined on a wall, as a logarithmic wind profile is.
+        points = self.V.element.basix_element.points
+        points = points + 1e-3 * (points.mean(axis=0) - points)
+        weights = np.full(len(points), basix.cell.volume(self.domain.cells.kind) / len(points))
+        dx = ufl.dx(metadata={"quadrature_rule": "custom", "quadrature_points": points, "quadrature_weights": weights})
+        return fem.form([self._u * self._streamline_term() * dx, self._w * dx])
+
+    def _streamline_term(self) -> Any:
+        """τ v·grad w, with τ = h / (2 p |v|) · max(0, 1 - 1/Pe), and h, K and Pe taken along the wind."""
+        v: Any = self._v
+        X = ufl.JacobianInverse(self.domain.mesh) * v  # the wind in the reference cell
+        if self.domain.cells.simplex:
+            crossing = (sum(abs(part) for part in X) + abs(sum(X))) / 2
+        else:
+            crossing = ufl.sqrt(ufl.dot(X, X))
+        crossing = 2 * self.degree * crossing + 1e-100  # 2 p |v| / h
+        speed2 = ufl.dot(v, v) + 1e-200
+        along = sum(K * part**2 for K, part in zip(self._K, v, strict=True)) / speed2
+        return ufl.max_value(1 / crossing - along / speed2, 0) * ufl.dot(v, ufl.grad(self._w))
+
+    def _bilinear(self, stabilised: bool) -> ufl.Form:
+        u, w, v = self._u, self._w, self._v
+        diffusion = ufl.as_vector([K * u.dx(i) for i, K in enumerate(self._K)])
+        flux = diffusion if v is None else diffusion - v * u
+        reaction = (self._k + self.rate) * u
+        integrand = ufl.dot(flux, ufl.grad(w)) + reaction * w
+        if stabilised:
+            slope = sum(K.dx(i) * u.dx(i) for i, K in enumerate(self._K))
+            strong = ufl.div(v * u) - (slope if self.degree == 1 else ufl.div(diffusion)) + reaction
+            integrand += strong * self._streamline_term()
+        return integrand * self._dx + self._boundary_terms
+
+    def _add_boundaries(self) -> None:
+        msh, u, w, facet_dim = self.domain.mesh, self._u, self._w, self.dim - 1
+        assigned = assign_facets(self.domain, self.study.boundary)
+        facets = np.concatenate(list(assigned.values())).astype(np.int32)
+        marks = np.repeat(np.arange(len(assigned), dtype=np.int32), [len(part) for part in assigned.values()])
+        order = np.argsort(facets)
+        tags = mesh.meshtags(msh, facet_dim, facets[order], marks[order])
+        ds = ufl.Measure("ds", msh, subdomain_data=tags, metadata=self._quadrature)
+        outflow = None if self._v is None else ufl.dot(self._v, ufl.FacetNormal(msh))
+        for mark, (name, part) in enumerate(assigned.items()):
+            condition = self.study.boundary[name]
+            data = {
+                key: self.coefficients.scalar(
+                    f"boundary.{name}.{key}",
+                    formula,
+                    "zero or more" if key == "transfer" else "finite",
+                    facet_dim,
+                    part,
+                )
+                for key, formula in condition.formulas.items()
+            }
+            if condition.kind == "value":
+                self._fixed.append((condition.formulas["value"], fem.locate_dofs_topological(self.V, facet_dim, part)))
+            elif condition.kind == "transfer":
+                h = data["transfer"]
+                self._boundary_terms += (h if outflow is None else h + outflow) * u * w * ds(mark)
+                if "ambient" in data:
+                    self._inflow += h * data["ambient"] * w * ds(mark)
+            elif condition.kind == "open" and outflow is not None:
+                self._boundary_terms += ufl.max_value(outflow, 0) * u * w * ds(mark)
+            elif "flux" in data:
+                self._inflow += data["flux"] * w * ds(mark)

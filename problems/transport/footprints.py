@@ -1,0 +1,178 @@
+"""The load of one source of unit strength, and its derivatives with respect to the source's centre c.
+
+A Gaussian is g(x) = exp(-|x - c|² / 2σ²) / (2πσ²)^(d/2), and its load is ∫ g w dx for each test function w. The part
+that lies outside the mesh is lost. A point source's load is w(c).
+
+A footprint touches only the degrees of freedom near c. `at` returns their numbers in `reach`, and (1 + d, n) weights:
+the value, then the derivatives. `spread` takes weights on all of `reach` to a load.
+"""
+
+from functools import cache, reduce
+from itertools import combinations
+
+import basix
+import numpy as np
+import scipy.sparse as sp
+
+from pdeopt.meshes.cells import Locator, tabulate
+from pdeopt.problems.transport.equation import Transport
+
+RADIUS = 6.0  # in σ. Beyond it lies 1.5e-8 of the mass in 2D, and 7e-8 in 3D
+
+
+class Footprint:
+    """For centres within a box. Subclasses differ in how they integrate."""
+
+    def __init__(self, transport: Transport, width: float, cells: np.ndarray) -> None:
+        self.width, self._transport, self._cells = width, transport, transport.domain.cells
+        touched = np.zeros(transport.dofs.local, bool)
+        touched[transport.V.dofmap.list[cells]] = True
+        reach = np.flatnonzero(touched)
+        self.reach = reach[np.argsort(transport.nodes[reach, 0], kind="stable")]
+        self.spread = sp.eye_array(len(touched), format="csc")[:, self.reach]
+        self._row = np.zeros(len(touched), int)
+        self._row[self.reach] = np.arange(len(reach))
+
+    def at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raise NotImplementedError
+
+    def loads(self, centres: np.ndarray, slopes: bool = False) -> np.ndarray:
+        """(local dofs, k), or with `slopes` (local dofs, k (1 + d))."""
+        weights = np.zeros((len(self.reach), len(centres), 1 + slopes * centres.shape[1]))
+        for i, centre in enumerate(centres):
+            rows, part = self.at(centre)
+            weights[rows, i] = part[: weights.shape[2]].T
+        return self.spread @ weights.reshape(len(weights), weights.shape[1] * weights.shape[2])
+
+    def products(self, centres: np.ndarray, gathered: np.ndarray) -> np.ndarray:
+        """(k, 1 + d, n): each source's load and its derivatives, times n fields given as `spread.T @ fields`."""
+        result = np.zeros((len(centres), 1 + centres.shape[1], gathered.shape[1]))
+        for i, centre in enumerate(centres):
+            rows, weights = self.at(centre)
+            result[i] = weights @ gathered.take(rows, axis=0)
+        return self._transport.dofs.total(result)
+
+    def _gaussian(self, offsets: np.ndarray) -> np.ndarray:
+        """g and its derivatives, (1 + d, ...), from x - c, (d, ...). It is lowered to reach zero at the radius."""
+        variance, result = self.width**2, np.empty((1 + len(offsets), *offsets.shape[1:]))
+        g = np.exp(np.einsum("i...,i...->...", offsets, offsets) / (-2 * variance))
+        edge, peak = np.exp(-(RADIUS**2) / 2), (2 * np.pi * variance) ** (-len(offsets) / 2)
+        result[0] = np.maximum(g - edge, 0) * peak
+        np.multiply(offsets, np.where(g > edge, g * (peak / variance), 0), out=result[1:])
+        return result
+
+
+class Interpolated(Footprint):
+    """A Gaussian that the mesh resolves: its values at the nodes, times the mass matrix."""
+
+    def __init__(self, transport: Transport, width: float, cells: np.ndarray) -> None:
+        super().__init__(transport, width, cells)
+        self.spread = transport.mass[self.reach].T
+        self._x = np.ascontiguousarray(transport.nodes[self.reach].T)
+
+    def at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        radius = RADIUS * self.width
+        first, last = np.searchsorted(self._x[0], centre[0] + np.array([-radius, radius]))
+        offsets = self._x[:, first:last] - centre[:, None]
+        near = np.flatnonzero(np.einsum("ij,ij->j", offsets, offsets) < radius**2)
+        return first + near, self._gaussian(offsets.take(near, axis=1))
+
+
+class Integrated(Footprint):
+    """A Gaussian of any width, by quadrature. Cells are halved until they are about 2σ across.
+
+    The halving does not depend on c, which only decides the pieces that matter. So the load is smooth in c.
+    """
+
+    def __init__(self, transport: Transport, width: float, cells: np.ndarray, largest: float) -> None:
+        super().__init__(transport, width, cells)
+        self._among = cells[np.argsort(self._cells.lower[cells, 0], kind="stable")]
+        self._lower, self._upper = (
+            np.ascontiguousarray(b[self._among].T) for b in (self._cells.lower, self._cells.upper)
+        )
+        self._largest = largest
+        self._whole = largest <= 2 * width
+        degree = (8 if largest > 1.1 * width else 4) + transport.degree
+        self._points, self._weights = basix.make_quadrature(self._cells.kind, degree)
+        linear = basix.create_element(basix.ElementFamily.P, self._cells.kind, 1)
+        self._corner_weights = tabulate(linear, self._points, 0)[0]
+
+    def at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        radius, geometry = RADIUS * self.width, self._cells
+        reach = slice(*np.searchsorted(self._lower[0], centre[0] + np.array([-radius - self._largest, radius])))
+        gap = np.maximum(
+            np.maximum(self._lower[:, reach] - centre[:, None], centre[:, None] - self._upper[:, reach]), 0
+        )
+        cells = self._among[reach][
+            np.einsum("ij,ij->j", gap, gap) < (radius + geometry.curved * self._largest / 4) ** 2
+        ]
+        X, weights = self._points[None], self._weights
+        if not self._whole:
+            cells, corners, share = self._halve(cells, centre)
+            X, weights = self._corner_weights @ corners, share[:, None] * weights
+        weights = weights * np.abs(np.linalg.det(geometry.jacobian(cells, X)))
+        g = self._gaussian(np.moveaxis(geometry.position(cells, X, centre), 2, 0)) * weights
+        basis = tabulate(self._transport.V.element.basix_element, X, 0)[0]
+        parts = g @ basis[0] if self._whole else np.einsum("inq,nqb->inb", g, basis)
+        rows, place = np.unique(self._row[self._transport.V.dofmap.list[cells]].ravel(), return_inverse=True)
+        return rows, np.array([np.bincount(place, part.ravel(), len(rows)) for part in parts])
+
+    def _halve(self, cells: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The small pieces near the centre: their cells, their corners in the reference cell, and their shares of it."""
+        geometry, done = self._cells, []
+        ends = _cuts(geometry.dim, geometry.simplex)  # (2, cuts, edges)
+        corners, share = np.tile(geometry.vertices, (len(cells), 1, 1)), 1.0
+        while True:
+            x = geometry.position(cells, corners, centre)
+            edges = x[:, ends[0]] - x[:, ends[1]]
+            lengths = np.sqrt(np.einsum("nced,nced->nce", edges, edges).max(axis=2))
+            low, high = reduce(np.minimum, x.swapaxes(0, 1)), reduce(np.maximum, x.swapaxes(0, 1))
+            longest = lengths.max(axis=1)
+            gap = np.linalg.norm(np.maximum(np.maximum(low, -high), 0), axis=1) - geometry.curved * longest / 4
+            near, small = gap < RADIUS * self.width, longest <= (3 if geometry.simplex else 2) * self.width
+            done.append((cells[near & small], corners[near & small], np.full(np.sum(near & small), share)))
+            if not (cut := near & ~small).any():
+                cells, corners, shares = (np.concatenate(column) for column in zip(*done, strict=True))
+                return cells, corners, shares
+            piece, (a, b) = np.arange(np.sum(cut))[:, None], ends[:, lengths[cut].argmax(axis=1)]
+            first, second = corners[cut], corners[cut]
+            first[piece, b] = second[piece, a] = (first[piece, a] + first[piece, b]) / 2
+            cells, corners, share = np.tile(cells[cut], 2), np.concatenate([first, second]), share / 2
+
+
+class Point(Footprint):
+    def __init__(self, transport: Transport, cells: np.ndarray) -> None:
+        super().__init__(transport, 0.0, cells)
+        self._locator = Locator(self._cells, cells)
+
+    def at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        _, cell, X, _ = self._locator.find(centre[None])
+        if not len(cell):
+            return np.zeros(0, int), np.zeros((1 + len(centre), 0))
+        weights = tabulate(self._transport.V.element.basix_element, X[0], 1)
+        weights[1:] = np.linalg.solve(self._cells.jacobian(cell, X[None])[0, 0].T, weights[1:])
+        return self._row[self._transport.V.dofmap.list[cell[0]]], weights
+
+
+def make_footprint(transport: Transport, width: float, box: np.ndarray) -> Footprint:
+    """The cheapest footprint that gets the mass right for centres in the (2, d) box."""
+    geometry = transport.domain.cells
+    cells = geometry.touching(box[0] - RADIUS * width, box[1] + RADIUS * width)
+    sizes = geometry.size[cells]
+    smallest = min(geometry.comm.allgather(sizes.min(initial=np.inf)))
+    largest = max(geometry.comm.allgather(sizes.max(initial=0)))
+    if width < 1e-6 * smallest:
+        return Point(transport, cells)
+    even = largest < 1.001 * smallest  # on an even grid the errors of interpolation cancel
+    if width >= (2 if even else 4) * largest:
+        return Interpolated(transport, width, cells)
+    return Integrated(transport, width, cells, largest)
+
+
+@cache
+def _cuts(dim: int, simplex: bool) -> np.ndarray:
+    """The corners at the two ends of the edges that each way of halving a cell cuts."""
+    if simplex:
+        return np.array(list(combinations(range(dim + 1), 2))).T[:, :, None]
+    starts = np.array([[corner for corner in range(2**dim) if not corner >> axis & 1] for axis in range(dim)])
+    return np.array([starts, starts + 2 ** np.arange(dim)[:, None]])

@@ -1,0 +1,115 @@
+"""The transport equation assembled for one set of values: factorised once, for forward and adjoint solves."""
+
+import dolfinx.fem.petsc
+import numpy as np
+import scipy.sparse as sp
+from dolfinx import fem
+
+from pdeopt.errors import InputError
+from pdeopt.problems.transport.coefficients import Values
+from pdeopt.problems.solver import LinearSolver, Use
+from pdeopt.problems.transport.equation import Transport
+
+SINGULAR = (
+    "the problem is singular: nothing takes the substance out, so it has no steady state. Give a boundary a `value` "
+    'or a `transfer`, make one "open" where the wind leaves, or set physics.decay above 0'
+)
+
+
+class Operator:
+    """Loads and fields are (local dofs, k) arrays; see `dofs`. Unless said otherwise, the boundary data are zero."""
+
+    def __init__(self, transport: Transport, use: Use) -> None:
+        self.transport, self._dofs, self._use = transport, transport.dofs, use
+        self._state: tuple[Values, float] | None = None
+        self._solver: LinearSolver | None = None
+
+    def set(self, values: Values, rate: float = 0.0) -> None:
+        """Assemble for these values of the formulas' names, unless that is done already."""
+        if self._state == (values, rate):
+            return
+        transport, self._state = self.transport, None
+        transport.coefficients.check(values)
+        self._apply(values, rate)
+        self._stabilised = transport.wind_dominates(values)
+        form = transport.form("operator", self._stabilised)
+        if self._solver is None:
+            A = dolfinx.fem.petsc.create_matrix(form)
+            self._solver = LinearSolver(A, transport.dim, self._use, transport.study.solver.petsc)
+        self._solver.A.zeroEntries()
+        dolfinx.fem.petsc.assemble_matrix(self._solver.A, form, bcs=transport.bcs).assemble()
+        self._refuse_singular(self._solver, values)
+        self._stabiliser = transport.stabiliser() if self._stabilised else None
+        self._mass = transport.local_matrix(transport.form("mass", self._stabilised)) if rate else None
+        self._state = dict(values), rate
+
+    @property
+    def mass(self) -> sp.csr_array:
+        """What `rate` multiplies."""
+        assert self._mass is not None
+        return self._mass
+
+    def stabilise(self, loads: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """Z, which turns a source's load into a right-hand side; or its transpose, which acts on an adjoint field."""
+        if self._stabiliser is None:
+            return loads
+        S, D = self._stabiliser
+        if transpose:
+            return loads + self._dofs.share(self._dofs.collect(S.T @ loads)) / D[:, None]
+        return loads + S @ (self._dofs.share(self._dofs.collect(loads)) / D[:, None])
+
+    def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
+        assert self._solver is not None
+        b = np.array(right, order="F")
+        b[self.transport.fixed_dofs] = 0
+        self.transport.solves += b.shape[1]
+        return self._dofs.share(self._solver.solve(self._dofs.collect(b), transpose))
+
+    def forward(self, loads: np.ndarray) -> np.ndarray:
+        """The steady fields of these sources."""
+        return self.solve(self.stabilise(loads))
+
+    def adjoint(self, loads: np.ndarray) -> np.ndarray:
+        """The transpose of `forward`."""
+        return self.stabilise(self.solve(loads, transpose=True), transpose=True)
+
+    def driven(self, values: Values, right: np.ndarray | float = 0.0) -> np.ndarray:
+        """The field (local dofs, 1) that the boundary data make, with `right` added to the right-hand side."""
+        assert self._state is not None
+        if not self.transport.driven:
+            return np.zeros((self._dofs.local, 1))
+        self._apply(values, self._state[1])
+        lift = self.transport.set_lift(values)
+        data = fem.assemble_vector(self.transport.form("data", self._stabilised)).array
+        return lift[:, None] + self.solve(data[:, None] + right)
+
+    def close(self) -> None:
+        if self._solver is not None:
+            self._solver.close()
+            self._solver.A.destroy()
+        self._solver = self._state = None
+
+    def _apply(self, values: Values, rate: float) -> None:
+        self.transport.coefficients.set(values)
+        self.transport.rate.value = rate
+
+    def _refuse_singular(self, solver: LinearSolver, values: Values) -> None:
+        """Singular if a constant solves the equation or its adjoint. Solvers report success on such a matrix."""
+        ones, sums = solver.A.createVecs()
+        solver.A.getDiagonal(sums)
+        size = np.abs(sums.array_r)
+        ones.set(1)
+        counts = [np.sum(~np.isfinite(size)), 0, 0]
+        for i, multiply in enumerate((solver.A.mult, solver.A.multTranspose), 1):
+            multiply(ones, sums)
+            counts[i] = np.sum(np.abs(sums.array_r) > 1e-13 * size)
+        ones.destroy()
+        sums.destroy()
+        undefined, *leaks = self._dofs.total(np.array(counts))
+        where = ", ".join(f"{name} = {value:g}" for name, value in values.items())
+        if undefined:
+            raise InputError(
+                f"a formula in [physics] or [boundary] is undefined in part of a cell{where and ', for '}{where}"
+            )
+        if not all(leaks):
+            raise InputError(f"where {where}, {SINGULAR}" if where else SINGULAR)

@@ -1,0 +1,86 @@
+"""Where sources may be.
+
+The search runs over a box. Where that holds more than the allowed cells (a hole, a slanted wall, named regions), a
+centre outside them stands for the nearest point inside, so every point of the search is a layout that may be built.
+"""
+
+import numpy as np
+from dolfinx import geometry
+
+from pdeopt.errors import InputError
+from pdeopt.meshes import Domain
+from pdeopt.meshes.cells import Locator, in_space
+from pdeopt.problems.sensors import format_point
+from pdeopt.study.schema import Corners, SourcesSection
+
+
+class Placement:
+    def __init__(self, domain: Domain, sources: SourcesSection) -> None:
+        self._cells = cells = domain.cells
+        self.box, among = region_of(domain, "sources.region", _with_height(domain, sources))
+        if sources.height is not None:
+            self.box[:, 2] = sources.height
+        self.hull = self.box  # holds every centre that `place` can return
+        self._locator = None
+        if not domain.filled or isinstance(sources.region, list):
+            self.hull, self._locator = cells.box_of(among), Locator(cells, among)
+            self._middles = geometry.create_midpoint_tree(cells.mesh, cells.dim, among.astype(np.int32))
+            self._step = 1e-4 * min(cells.comm.allgather(cells.size[among].min(initial=np.inf)))
+
+    def place(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The allowed centres (k, d), and their derivatives: [i, a, b] is that of coordinate b by given coordinate a."""
+        count, d = centres.shape
+        placed, slopes = centres.copy(), np.tile(np.eye(d), (count, 1, 1))
+        for i in np.flatnonzero(~self.allows(centres)):
+            nearest = self._nearest(centres[i] + self._step * np.eye(d + 1, d, -1))
+            placed[i], slopes[i] = nearest[0], (nearest[1:] - nearest[0]) / self._step  # exact: it is piecewise linear
+        return placed, slopes
+
+    def allows(self, points: np.ndarray) -> np.ndarray:
+        return np.ones(len(points), bool) if self._locator is None else self._locator.find(points)[3]
+
+    def _nearest(self, points: np.ndarray) -> np.ndarray:
+        assert self._locator is not None
+        cells, nearest = self._cells, np.full(points.shape, np.inf)
+        if self._middles.num_bboxes:
+            cell = geometry.compute_closest_entity(self._locator.tree, self._middles, cells.mesh, in_space(points))
+            corners = cells.position(cell, cells.vertices[None], points[:, None])
+            steps = [geometry.compute_distance_gjk(in_space(hull), np.zeros((1, 3)))[: cells.dim] for hull in corners]
+            nearest = cells.position(cell, cells.pull_back(cell, points + steps)[0][:, None])[:, 0]
+        offers = np.array(cells.comm.allgather(nearest))
+        return offers[np.linalg.norm(offers - points, axis=2).argmin(axis=0), np.arange(len(points))]
+
+
+def region_of(domain: Domain, key: str, region: Corners | list[str] | None) -> tuple[np.ndarray, np.ndarray]:
+    """The (2, d) box around a region, cut to the mesh's, and this rank's cells that touch the region."""
+    cells = domain.cells
+    if isinstance(region, list):
+        try:
+            among = np.unique(np.concatenate([domain.region(name) for name in region]))
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        return cells.box_of(among), among
+    box = np.array(cells.box if region is None else region, float)
+    if box.shape != cells.box.shape:
+        raise InputError(f"{key} = {box.tolist()} is {box.shape[1]}D, but the mesh is {cells.dim}D")
+    among = cells.touching(*box)
+    if not cells.comm.allreduce(len(among)):
+        low, high = map(format_point, cells.box)
+        raise InputError(f"{key} = {box.tolist()} is outside the mesh, which lies between {low} and {high}")
+    return np.clip(box, *cells.box), among
+
+
+def _with_height(domain: Domain, sources: SourcesSection) -> Corners | list[str] | None:
+    height, region, box = sources.height, sources.region, domain.cells.box
+    if height is None:
+        return region
+    if domain.cells.dim == 2:
+        raise InputError(f"sources.height = {height:g} needs a 3D mesh; remove it")
+    if not box[0, 2] <= height <= box[1, 2]:
+        raise InputError(
+            f"sources.height = {height:g} is outside the mesh, whose z runs from {box[0, 2]:g} to {box[1, 2]:g}"
+        )
+    if isinstance(region, list):
+        return region
+    low, high = region or box.tolist()
+    return [*low[:2], height], [*high[:2], height]

@@ -1,0 +1,42 @@
+"""Fields that are given as a table of points."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from dolfinx import fem
+from scipy.spatial import KDTree, QhullError
+
+from pdeopt.errors import InputError
+from pdeopt.meshes import Domain
+from pdeopt.problems.sensors import format_point
+from pdeopt.study import read_field
+
+
+def tabulated_function(
+    domain: Domain, path: Path, columns: Sequence[str], whole: bool
+) -> tuple[fem.Function, np.ndarray]:
+    """The table, interpolated linearly, and the cells that it spans. With `whole`, it must reach across the mesh."""
+    from scipy.interpolate import LinearNDInterpolator  # slow to import, and rarely needed
+
+    cells = domain.cells
+    points, values = read_field(path, cells.dim, columns)
+    low, size = points.min(axis=0), np.ptp(points, axis=0)
+    try:
+        linear = LinearNDInterpolator(points - low, values, rescale=True)
+    except QhullError:
+        raise InputError(f"{path}: its points span no {'area' if cells.dim == 2 else 'volume'}; add more") from None
+    # Values at the centres of another model's cells stop short of the walls, so allow for a margin.
+    if whole and (np.abs(np.clip(cells.box, low, low + size) - cells.box) > size / 4).any():
+        spans = [" to ".join(map(format_point, box)) for box in ((low, low + size), cells.box)]
+        raise InputError(f"{path} spans {spans[0]}, but the mesh spans {spans[1]}; give points over the whole mesh")
+
+    V = fem.functionspace(domain.mesh, ("Lagrange", 1, (len(columns),) if len(columns) > 1 else ()))
+    nodes = V.tabulate_dof_coordinates()[:, : cells.dim]
+    nodal = linear(nodes - low)
+    outside = np.isnan(nodal[:, 0])
+    nodal[outside] = values[KDTree(points).query(nodes[outside])[1]]
+    function = fem.Function(V)
+    function.x.array[:] = nodal.ravel()
+    middles = nodes[V.dofmap.list[: len(cells.size)]].mean(axis=1)
+    return function, np.flatnonzero(~np.isnan(linear(middles - low)[:, 0]))
