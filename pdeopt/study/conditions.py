@@ -35,6 +35,8 @@ def find_quantities(records: Records, variables: Mapping[str, str], wind: WindSe
         found[key] = Quantity(table, column, read_wind(table, column, key), row)
     for name in sorted(variables.keys() - found.keys() - set(wind.names if wind else ())):
         table, column, row = records.find(name, variables[name])
+        if name in ("X", "Y", "Z", "T") and not table.headers[column].text.startswith(name):
+            raise InputError(f"{variables[name]}: {table.label} has no column {name!r}; did you mean {name.lower()}?")
         found[name] = Quantity(table, column, table.measurements(column), row)
     return found
 
@@ -91,7 +93,10 @@ def _series(quantity: Quantity, start: date | str | None) -> tuple[np.ndarray, n
     table.refuse(~known & ~known.any(), quantity.column, "as on every row; fill it in")
     table.note(np.flatnonzero(~known), f"{table.headers[quantity.column].text} is blank, so its last value holds")
     first = one_per_time(quantity)
-    return elapsed(table, start)[first], quantity.values[first]
+    times = elapsed(table, start)[first]
+    if times[0] > 0:
+        table.note(first[:1], f"the first {table.headers[quantity.column].text} also holds from the start until then")
+    return times, quantity.values[first]
 
 
 def one_per_time(quantity: Quantity) -> np.ndarray:

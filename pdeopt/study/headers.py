@@ -14,20 +14,21 @@ SYNONYMS = {
     "x": ["easting"],
     "y": ["northing"],
     "z": ["height"],
-    "latitude": ["lat"],
-    "longitude": ["lon", "long", "lng"],
-    "latitude2": ["lat2"],
-    "longitude2": ["lon2", "long2", "lng2"],
+    **{f"latitude{end}": [f"lat{end}"] for end in ("", 0, 1, 2)},
+    **{f"longitude{end}": [f"lon{end}", f"long{end}", f"lng{end}"] for end in ("", 0, 1, 2)},
     "speed": ["wind_speed", "windspeed", "ws"],
     "direction": ["wind_direction", "wind_dir", "dir", "wd"],
     **{
-        f"v{axis}": [f"v_{axis}", f"u{axis}", f"u_{axis}", f"velocity_{axis}", f"wind_{axis}", f"velocity_{i}", letter]
+        f"v{axis}": [f"v_{axis}", f"u{axis}", f"u_{axis}", f"velocity_{axis}", f"wind_{axis}", f"velocity{i}", letter]
         for i, (axis, letter) in enumerate(zip("xyz", "uvw", strict=True))
     },
 }
 
 # A unit that is not in brackets is told from the rest of a name, as in speed_m_s, by being made of these.
-_UNIT = r"(?:[kcmμun]?(?:m|g|l|mol)[23]?|ft|feet|met(?:er|re)s?|s|sec|seconds|min|h|deg|degrees|rad|pp[mbt]v?|mps|kmh|mph|knots|utc)"
+_UNIT = (
+    r"(?:[kcmμun]?(?:m|g|l|mol)[123]?|ft|feet|met(?:er|re)s?|s1?|sec|seconds|min|h"
+    r"|deg|degrees|rad|pp[mbt]v?|mps|kmh|mph|knots|utc)"
+)
 _SUFFIX = re.compile(rf"(.+?)_(?:in_)?({_UNIT}(?:_(?:per_)?{_UNIT}){{0,2}})")
 _BRACKETS = re.compile(r"(.+?)[(\[](.*)[)\]]")
 _SAME_UNIT = {"m": ["meter", "meters", "metre", "metres"], "ft": ["foot", "feet"], "deg": ["degree", "degrees"]}
@@ -51,7 +52,9 @@ class Header:
 
 
 def key(text: str) -> str:
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).casefold()).strip("_")
+    """What all spellings of a name have in common: "Beam 1 (ppm)" gives "beam1_ppm"."""
+    words = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).casefold())
+    return re.sub(r"(?<=[a-z])_(?=\d)", "", words).strip("_")
 
 
 def spellings(names: Iterable[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from contextlib import suppress
 
 import numpy as np
@@ -10,12 +11,12 @@ import numpy as np
 BLANKS = frozenset(["", "-", "--", "–", "—", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none"])
 SAMPLE = 1000  # cells looked at to choose a decimal mark. The others must then fit it
 
-_OTHER = {".": ",", ",": "."}
+OTHER = {".": ",", ",": "."}
 _GRAMMAR = {
     mark: re.compile(rf"[+-]?([1-9]\d{{0,2}}([{other} '’]\d{{3}})+|\d*)([{mark}]\d*)?(e[+-]?\d+)?", re.ASCII)
-    for mark, other in _OTHER.items()
+    for mark, other in OTHER.items()
 }
-_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TIDY = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 
 
@@ -29,13 +30,13 @@ def number(cell: str, mark: str) -> float:
         cell = "".join(wide).translate(_TIDY)
     if _GRAMMAR[mark].fullmatch(cell):
         with suppress(ValueError):
-            return float(re.sub(f"[{_OTHER[mark]} '’]", "", cell).replace(",", "."))
+            return float(re.sub(f"[{OTHER[mark]} '’]", "", cell).replace(",", "."))
     return math.inf
 
 
 def numbers(cells: np.ndarray, mark: str) -> np.ndarray:
     """`number` of each cell, at NumPy's speed where all are plain."""
-    if not (contains(cells, _OTHER[mark]).any() or contains(cells, "_").any()):
+    if not contains(cells, "_").any() and (mark == "." or not contains(cells, ".").any()):
         plain = cells if mark == "." else np.strings.replace(cells, ",", ".")
         filled = cells != ""
         with suppress(ValueError), np.errstate(over="ignore"):
@@ -46,25 +47,19 @@ def numbers(cells: np.ndarray, mark: str) -> np.ndarray:
     return np.array([number(cell, mark) for cell in distinct], float)[index]
 
 
-def marks_shown(cells: np.ndarray) -> set[str]:
-    """The decimal marks that these cells prove: 0,5 proves the comma, while 1,234 and 12 prove nothing."""
-    shown = set()
-    for cell in cells[:SAMPLE].tolist():
-        fitting = [mark for mark in _OTHER if math.isfinite(number(cell.lstrip("< "), mark))]
-        if len(fitting) == 1:
-            shown.add(fitting[0])
-    return shown
-
-
-def marked(cells: np.ndarray) -> np.ndarray:
-    """Where the cells hold a point or a comma."""
-    return np.flatnonzero(contains(cells, ".") | contains(cells, ","))
+def mark_shown(cells: np.ndarray) -> str | None:
+    """The decimal mark that most of these cells prove: 0,5 proves the comma, while 1,234 and 12 prove nothing."""
+    votes: Counter[str] = Counter()
+    for cell in cells[np.flatnonzero(contains(cells, ".") | contains(cells, ","))[:SAMPLE]].tolist():
+        fitting = [mark for mark in OTHER if math.isfinite(number(cell.lstrip("< "), mark))]
+        votes.update(fitting if len(fitting) == 1 else ())
+    return max(OTHER, key=votes.__getitem__) if votes else None
 
 
 def spell(value: float, mark: str) -> str:
     """A workbook's number as text that has one reading only."""
     text = repr(value).removesuffix(".0").replace(".", mark)
-    return text + "0" if _AMBIGUOUS.fullmatch(text) else text
+    return text + "0" if AMBIGUOUS.fullmatch(text) else text
 
 
 def contains(cells: np.ndarray, text: str) -> np.ndarray:

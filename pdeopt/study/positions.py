@@ -8,14 +8,7 @@ from pdeopt.study.table import Table
 
 DEGREES = ("longitude", "latitude")
 # How the columns of a beam's two ends are named after an axis.
-BEAMS = [
-    ("{}", "{}2"),
-    ("{}0", "{}1"),
-    ("{}1", "{}2"),
-    ("{}", "{}_end"),
-    ("{}_start", "{}_end"),
-    ("start_{}", "end_{}"),
-]
+BEAMS = [("{}", "{}2"), ("{}0", "{}1"), ("{}1", "{}2"), ("{}", "{}1"), ("{}_start", "{}_end"), ("start_{}", "end_{}")]
 NAMES = list(dict.fromkeys(end.format(axis) for ends in BEAMS for end in ends for axis in (*"xyz", *DEGREES)))
 
 

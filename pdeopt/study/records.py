@@ -11,6 +11,8 @@ from pdeopt.study.headers import key
 from pdeopt.study.table import Table
 from pdeopt.study.table_finder import read_table
 
+QUALITY = ["sigma", "weight", "detected", "detection_limit"]  # never taken from a wind table, which has its own
+
 
 @dataclass
 class Records:
@@ -25,21 +27,21 @@ class Records:
     sensors: tuple[Table, np.ndarray] | None = None  # the sensor table, and each record's row of it
     wind: tuple[Table, np.ndarray] | None = None  # likewise
 
-    @property
-    def tables(self) -> list[tuple[Table, np.ndarray]]:
-        return [joined for joined in (self.wind, (self.table, self.row), self.sensors) if joined]
+    def tables(self, name: str = "") -> list[tuple[Table, np.ndarray]]:
+        """Where to look for a column, in order."""
+        return [each for each in (None if name in QUALITY else self.wind, (self.table, self.row), self.sensors) if each]
 
     def has(self, name: str) -> bool:
-        return any(table.has(name) for table, _ in self.tables)
+        return any(table.has(name) for table, _ in self.tables(name))
 
     def find(self, name: str, purpose: str = "") -> tuple[Table, int, np.ndarray]:
         """The table with this column, the column, and each record's row there."""
-        table, row = next((joined for joined in self.tables if joined[0].has(name)), self.tables[0])
+        table, row = next((each for each in self.tables(name) if each[0].has(name)), self.tables(name)[0])
         return table, table.column(name, purpose), row
 
     def numbers(self, name: str, purpose: str = "") -> np.ndarray:
         table, column, row = self.find(name, purpose)
-        return table.numbers(column)[row]
+        return table.measurements(column)[row]
 
     def refuse(self, bad: np.ndarray, name: str, problem: str) -> None:
         if (bad := bad & self.keep).any():
@@ -60,15 +62,16 @@ class Records:
 
 
 def read_records(section: ReadingsSection, expected: list[str], notes: list[str]) -> Records:
-    listed, names, name_row = None, [], np.empty(0, int)
+    names: list[str] = []
+    listed, name_row = None, np.empty(0, int)
     if section.sensors:
         format = section.model_copy(update={"sheet": section.sensors_sheet})
         listed = read_table(section.sensors, ["sensor", *positions.NAMES], format, notes)
         names, name_row = _sensor_names(listed)
-    expected = ["sensor", *(names[:3] if listed else "xy"), "value", "t", *expected, *(names or positions.NAMES)]
+    expected = [*(names or "xy"), "value", "sensor", "t", *QUALITY, *expected, *(() if names else positions.NAMES)]
     table = read_table(section.file, expected, section, notes)
     count = len(table.rows)
-    if listed and not table.has("sensor"):
+    if listed and not (table.has("sensor") and (table.has("value") or not any(map(table.has, names)))):
         return _wide(table, listed, names, name_row)
     records = Records(table, np.arange(count), np.ones(count, bool))
     if table.has("sensor"):
@@ -99,7 +102,7 @@ def _look_up(records: Records, known: list[str], where: str) -> np.ndarray:
     if index.min() < 0:
         unknown = int(index.argmin())
         hint = suggest(records.names[unknown], known[:200])
-        records.refuse(records.sensor == unknown, "sensor", f"which is not in {where}; {hint}")
+        records.refuse(np.asarray(records.sensor == unknown), "sensor", f"which is not in {where}; {hint}")
     return index
 
 
@@ -118,5 +121,7 @@ def _wide(table: Table, listed: Table, names: list[str], name_row: np.ndarray) -
         if owners.setdefault(column, name) != name:
             rivals = f"{owners[column]!r} and {name!r}"
             raise InputError(f"{table.label}: one column fits the sensors {rivals}; give each a column of its name")
+    if len(units := {table.headers[column].unit for column in columns} - {""}) > 1:
+        table.notes.append(f"{table.label}: the sensors' units differ ({', '.join(sorted(units))}); none is converted")
     row, sensor = np.divmod(np.arange(len(table.rows) * len(names)), len(names))
     return Records(table, row, np.ones(len(row), bool), names, sensor, columns, (listed, name_row[present][sensor]))

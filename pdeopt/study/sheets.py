@@ -28,6 +28,7 @@ class Sheet:
     """One way to read a file: a workbook's sheet, or text split at one separator."""
 
     rows: Callable[[], Iterator[list[str]]]
+    height: int
     name: str = ""
     separator: str = ""
 
@@ -54,23 +55,25 @@ def within(path: Path, count: int, limit: int, what: str) -> None:
 def _text(path: Path, content: bytes) -> list[Sheet]:
     from charset_normalizer import from_bytes
 
-    within(path, max(content.count(b"\n"), content.count(b"\r")), MAX_ROWS, "rows")
-    match = from_bytes(content, cp_isolation=ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    height = max(content.count(b"\n"), content.count(b"\r"))
+    within(path, height, MAX_ROWS, "rows")
+    # A table is not prose. With more than a few bytes to judge by, symbols such as µg/m³ count against UTF-8.
+    match = from_bytes(content, steps=1, chunk_size=4, threshold=10, cp_isolation=ENCODINGS).best()
     if match is None:
         raise InputError(f"{path}: is neither text in a known encoding nor a workbook; save it as CSV UTF-8 or .xlsx")
-    text = str(match).replace("\0", "")
-    within(path, max(text.count(separator) for separator in SEPARATORS.strip(" ")), MAX_CELLS, "cells")
-    content = text.encode()
-    return [Sheet(partial(_split, path, content, separator), separator=separator) for separator in SEPARATORS]
+    content = str(match).replace("\0", "").encode()
+    return [Sheet(partial(_split, path, content, separator), height, separator=separator) for separator in SEPARATORS]
 
 
 def _split(path: Path, content: bytes, separator: str) -> Iterator[list[str]]:
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")  # a StringIO would take four times the memory
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    count = 0
     try:
-        yield from reader
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+            count += 1
+            yield row
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote up to there") from None
+        raise InputError(f"{path}, row {count + 1}: {error}; close or remove the quote in that row") from None
 
 
 def _workbook(path: Path, content: bytes, name: str | None, decimal: str) -> list[Sheet]:
@@ -92,7 +95,7 @@ def _workbook(path: Path, content: bytes, name: str | None, decimal: str) -> lis
     def rows(grid: list[list[Any]]) -> Iterator[list[str]]:
         return ([spell(cell, decimal) if isinstance(cell, float) else str(cell) for cell in row] for row in grid)
 
-    return [Sheet(partial(rows, grid), title if len(grids) > 1 else "") for title, grid in grids.items()]
+    return [Sheet(partial(rows, grid), len(grid), title if len(grids) > 1 else "") for title, grid in grids.items()]
 
 
 def _check_archive(path: Path, content: bytes) -> None:

@@ -17,7 +17,7 @@ from pdeopt.study.readings import Readings
 from pdeopt.study.records import Records, read_records
 from pdeopt.study.table import Table
 from pdeopt.study.table_finder import read_table
-from pdeopt.study.values import COLUMNS, read_values, read_weights
+from pdeopt.study.values import read_values, read_weights
 from pdeopt.study.wind import Columns, bins, fixed_wind
 
 
@@ -46,6 +46,7 @@ def load_readings(
     table, size = records.table, len(records.row)
     placed, row = records.sensors or (table, records.row)
     ends = np.hstack(read_positions(placed, dim, site))
+    spot = distinct(ends.T, len(ends))[1][row]
     quantities = conditions.find_quantities(records, variables, wind)
     if section.select:
         _select(records, section.select, quantities)
@@ -57,11 +58,12 @@ def load_readings(
         time, schedule, states, condition, carried = _in_time(records, quantities, sorted(variables), wind, start)
     else:
         time, schedule = None, []
-        states, condition, carried = _steady(records, quantities, sorted(variables), wind, ends, row)
+        owner = spot if records.sensor is None else records.sensor
+        states, condition, carried = _steady(records, quantities, sorted(variables), wind, owner)
     _account_for_columns(records, section, values)
 
     keep = records.keep
-    places, place, names, sensor, labels = _places(records, placed, ends, row[keep])
+    places, place, names, sensor, labels = _places(records, placed, ends, row[keep], spot[keep])
     readings = Readings(
         path=section.file,
         start=places[:, :dim],
@@ -94,7 +96,7 @@ def _read_tables(
         given = {key: getattr(wind, key) for key in ("decimal", "date_order") if getattr(wind, key)}
         missing = None if section.missing is wind.missing is None else (section.missing or []) + (wind.missing or [])
         section = section.model_copy(update=given | {"columns": wind.columns | section.columns, "missing": missing})
-    records = read_records(section, [*COLUMNS, *wanted], notes)
+    records = read_records(section, wanted, notes)
     if wind and wind.file:
         conditions.join_wind(records, read_table(wind.file, ["t", *wanted, "date"], wind, notes), timed)
     return records
@@ -117,8 +119,7 @@ def _steady(
     quantities: dict[str, Quantity],
     names: list[str],
     wind: WindSection | None,
-    ends: np.ndarray,
-    row: np.ndarray,
+    sensor: np.ndarray,
 ) -> tuple[list[dict[str, float]], np.ndarray, Columns]:
     """The distinct conditions, each kept reading's index among them, and its columns."""
     columns = {name: quantity.values[quantity.row] for name, quantity in quantities.items()}
@@ -128,14 +129,9 @@ def _steady(
         records.drop(np.isnan(columns[name]), f"{quantity.table.headers[quantity.column].text} is blank")
     fixed = fixed_wind(wind, records.table.notes) if wind else {}
     if wind and wind.bin_degrees:
-        state = columns | {name: np.full(len(row), value) for name, value in fixed.items()}
-        records.drop(state["speed"] == 0, "a calm has no direction to be binned by")
-        sensor = distinct(ends.T, len(ends))[1][row] if records.sensor is None else records.sensor
-        kept = {name: values[records.keep] for name, values in state.items()}
-        group = distinct([bins(wind, kept), sensor[records.keep]], len(kept["speed"]))[1]
-        rare = np.zeros(len(row), bool)
-        rare[records.keep] = np.bincount(group)[group] < wind.min_count
-        records.drop(rare, f"the sensor has fewer than min_count = {wind.min_count} in that wind bin")
+        _drop_unbinnable(
+            records, wind, columns | {name: np.full(len(sensor), value) for name, value in fixed.items()}, sensor
+        )
     count = int(records.keep.sum())
     columns = conditions.with_wind({name: values[records.keep] for name, values in columns.items()}, count, wind, fixed)
     states, index = conditions.distinct_conditions(records.table.label, columns, names, count)
@@ -143,6 +139,15 @@ def _steady(
     if records.wind:
         carried = {"t": records.table.time_cells[1][records.row[records.keep]]} | carried
     return states, index, carried
+
+
+def _drop_unbinnable(records: Records, wind: WindSection, columns: Columns, sensor: np.ndarray) -> None:
+    records.drop(columns["speed"] == 0, "a calm has no direction to be binned by")
+    kept = {name: values[records.keep] for name, values in columns.items()}
+    group = distinct([bins(wind, kept), sensor[records.keep]], len(kept["speed"]))[1]
+    rare = np.zeros(len(sensor), bool)
+    rare[records.keep] = np.bincount(group)[group] < wind.min_count
+    records.drop(rare, f"the sensor has fewer than min_count = {wind.min_count} in that wind bin")
 
 
 def _in_time(
@@ -173,10 +178,10 @@ def _carried(quantities: dict[str, Quantity], columns: Columns) -> Columns:
 
 def _account_for_columns(records: Records, section: ReadingsSection, values: bool) -> None:
     """A misspelt optional column must not pass unseen."""
-    for name in section.columns:
-        if not records.has(name) and (values or name != "value"):
+    for name, header_text in section.columns.items():
+        if not records.has(header_text) and (values or name != "value"):
             raise records.table.lacks(name, "[readings] columns")
-    for table, _ in records.tables:
+    for table, _ in records.tables():
         read = table.used | set([] if values else table.matches("value"))
         if unused := [header.text for i, header in enumerate(table.headers) if header.text and i not in read]:
             more = f" and {len(unused) - 20} more" if len(unused) > 20 else ""
@@ -184,10 +189,10 @@ def _account_for_columns(records: Records, section: ReadingsSection, values: boo
 
 
 def _places(
-    records: Records, table: Table, ends: np.ndarray, row: np.ndarray
+    records: Records, table: Table, ends: np.ndarray, row: np.ndarray, spot: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, list[str], np.ndarray, list[str]]:
     """Distinct (p, 2d) places and each kept reading's, the sensors' names and each reading's, and p labels."""
-    first, place = distinct([distinct(ends.T, len(ends))[1][row]], len(row))
+    first, place = distinct([spot], len(row))
     names, sensor = [f"S{i + 1}" for i in range(len(first))], place
     if records.sensor is not None:
         present, sensor = np.unique(records.sensor[records.keep], return_inverse=True)

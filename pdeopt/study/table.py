@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from pdeopt.errors import InputError, suggest
 from pdeopt.study import timestamps
 from pdeopt.study.data_sections import TableFormat
 from pdeopt.study.headers import SYNONYMS, Header, key
-from pdeopt.study.numbers import SAMPLE, factorise, marked, marks_shown, number, numbers
+from pdeopt.study.numbers import AMBIGUOUS, OTHER, SAMPLE, contains, factorise, mark_shown, number, numbers
 
 SUMMARY = r"(?i:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average):?$"  # the label of a row that is not data
 NEEDS_APOSTROPHE = re.compile(rf"[=+\-@']|{SUMMARY}")  # text that is written behind one, to stay text
@@ -42,8 +43,11 @@ class Table:
         return index
 
     def matches(self, name: str) -> list[int]:
-        """The columns that fit a name best: letter for letter, then in any case and unit, then by another name."""
-        name = self.format.columns.get(name, name)
+        """The columns that fit a name best: the one it is given, or else its own."""
+        return self._fitting(self.format.columns.get(name, name)) or self._fitting(name)
+
+    def _fitting(self, name: str) -> list[int]:
+        """Letter for letter, or else in any case and unit, or else by another name."""
         own = [(way, key(name)) for way in ("key", "stem") if key(name)]
         others = [(way, other) for other in SYNONYMS.get(name, ()) for way in ("key", "stem")]
         # Beside a column called time, T is more likely a temperature.
@@ -68,10 +72,10 @@ class Table:
     def lacks(self, name: str, purpose: str = "") -> InputError:
         header = self.format.columns.get(name, name)
         free = [h.text for column, h in enumerate(self.headers[:100]) if h.text and column not in self.used]
-        fix = f'Add the column, or name its header with columns = {{ {name} = "..." }}'
+        fix = f'add the column, or name its header with columns = {{ {name} = "..." }}'
         need = f" for {purpose}" if purpose else ""
-        hint = f"; {suggest(header, free)}".removesuffix("?") + ("?" if "?" in suggest(header, free)[-1] else ".")
-        return InputError(f"{self.label}: there is no column {header!r}{need}{hint if free else '.'} {fix}")
+        hint = f" ({suggest(header, free)})" if free else ""
+        return InputError(f"{self.label}: there is no column {header!r}{need}{hint}; {fix}")
 
     def wrong(self, row: int, column: int, problem: str) -> InputError:
         cell = str(self.cells[column][row])
@@ -89,7 +93,6 @@ class Table:
         values = numbers(cells, mark)
         example = f"1234{mark}5"
         self.refuse(abs(values) > LARGEST, column, f"which is not a usable number; write one like {example}")
-        values[np.isin(values, self.format.missing or [])] = np.nan
         return values
 
     def measurements(self, column: int, cells: np.ndarray | None = None) -> np.ndarray:
@@ -98,7 +101,7 @@ class Table:
         if self.format.missing is None and (coded := np.isin(values, LOGGER_CODES)).any():
             fix = f"set missing = [{values[coded][0]:g}], or missing = [] if it was measured"
             self.refuse(coded, column, f"which loggers write for no reading; {fix}")
-        return values
+        return np.where(np.isin(values, self.format.missing or []), np.nan, values)
 
     def filled(self, column: int) -> np.ndarray:
         values = self.numbers(column)
@@ -106,29 +109,21 @@ class Table:
         return values
 
     def _decimal_mark(self, column: int, cells: np.ndarray) -> str:
+        """The mark that the column proves, or else the table. The other may split thousands only with proof."""
         if self.format.decimal:
             return self.format.decimal
-        where = marked(cells[:SAMPLE])
-        if not (shown := marks_shown(cells[where])):
-            where = marked(cells)
-            shown = marks_shown(cells[where])
-        if len(shown) == 1:
-            return shown.pop()
-        if shown or not len(where):  # if both marks occur, the cells with a comma are refused
-            return "."
-        if len(self._marks_shown) == 1:
-            return next(iter(self._marks_shown))
-        for row in where[:SAMPLE]:
-            cell = str(cells[row])
-            if np.isfinite(number(cell, ",")) and ("," in cell or self.separator == ";" or self._marks_shown):
-                fix = 'set decimal = "." or decimal = "," to give the decimal mark'
-                raise self.wrong(row, column, f"which can be read in two ways; {fix}")
-        return "."
+        mark = mark_shown(cells[:SAMPLE]) or mark_shown(cells) or self._mark_shown
+        if mark is None and self.separator == ";":  # the separator of spreadsheets that write 1.234 for 1234
+            doubtful = contains(cells, ".") | contains(cells, ",")
+        else:
+            doubtful = contains(cells, OTHER[mark or "."])
+        if doubtful.any() and all(map(AMBIGUOUS.fullmatch, cells[doubtful].tolist())):
+            self.refuse(doubtful, column, 'which can be read in two ways; set decimal = "." or decimal = ","')
+        return mark or "."
 
     @cached_property
-    def _marks_shown(self) -> set[str]:
-        tops = [cells[: max(10, 10 * SAMPLE // len(self.cells))] for cells in self.cells]
-        return set().union(*(marks_shown(top[marked(top)]) for top in tops))
+    def _mark_shown(self) -> str | None:
+        return mark_shown(np.concatenate([cells[: 1 + 5 * SAMPLE // len(self.cells)] for cells in self.cells]))
 
     def texts(self, column: int) -> tuple[list[str], np.ndarray]:
         """The distinct texts, in an order that does not depend on the rows', and each row's index among them."""
@@ -181,7 +176,7 @@ def spans(rows: np.ndarray | list[int], most: int = 20) -> str:
     rows = np.flatnonzero(np.bincount(rows))
     starts = np.flatnonzero(np.diff(rows, prepend=-1) > 1)
     bounds = [*starts[: most + 1], len(rows)][: most + 1]
-    runs = [(rows[a], rows[b - 1]) for a, b in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+    runs = [(rows[a], rows[b - 1]) for a, b in pairwise(bounds)]
     text = ", ".join(f"{first}" if first == last else f"{first}-{last}" for first, last in runs)
     rest = len(rows) - bounds[-1]
     return f"row{'s' * (len(rows) > 1)} {text}" + (f" and {rest:,} more, up to {rows[-1]}" if rest else "")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import batched, chain, islice
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from pdeopt.study.sheets import MAX_CELLS, MAX_COLUMNS, Sheet, sheets, within
 from pdeopt.study.table import SUMMARY, Table, spans
 
 MAX_PREAMBLE = 200  # rows above the header
+SEARCHED = 50_000  # cells in which the header is looked for
 _TEXT = np.dtypes.StringDType()
 _NUMERIC = re.compile(r"[-+−<\s.,]*\d(?!/[a-z])")  # the start of a number or a date, but not of the unit 1/s
 
@@ -30,6 +30,7 @@ def read_table(path: Path, expected: Iterable[str], format: TableFormat, notes: 
     rows = sheet.rows()
     *preamble, header = islice(rows, above + 1)
     within(path, len(header), MAX_COLUMNS, "columns")
+    within(path, len(header) * (sheet.height - above), MAX_CELLS, "cells")
     if titles := [i for i, row in enumerate(preamble, 1) if any(map(str.strip, row))]:
         notes.append(f"{label}, {spans(titles)}: skipped, as text above the header")
 
@@ -50,29 +51,35 @@ def read_table(path: Path, expected: Iterable[str], format: TableFormat, notes: 
 
 
 def _best_header(path: Path, ways: list[Sheet], wanted: set[str], expected: list[str]) -> tuple[Sheet, int]:
-    found = []
+    """The sheet, and the number of rows above its header."""
+    found: list[tuple[int, Sheet, int]] = []
+    errors = []
     for sheet in ways:
         if sheet.separator == " " and any(score > 1 for score, _, _ in found):
             continue  # the words of a title must not outvote a real header
-        with suppress(InputError):  # under the wrong separator, a quote may never close
-            for above, row in enumerate(islice(sheet.rows(), MAX_PREAMBLE + 1)):
-                names = [
-                    Header.of(cell)
-                    for cell in row[:MAX_COLUMNS]
-                    if not cell.lstrip(" -").replace(".", "").isdigit() or cell in wanted
-                ]
-                score = len({name.key for name in names if name.key in wanted or name.stem in wanted})
+        try:
+            for above, score in enumerate(_scores(sheet, wanted)):
                 found.append((score, sheet, above))
-                if score > 1 and len(row) > MAX_PREAMBLE:
-                    break  # rows this long are not titles, and they are slow to search
+        except InputError as error:  # under the wrong separator, quotes are out of place
+            errors.append(error)
     score, best, above = max(found, key=lambda entry: entry[0], default=(0, None, 0))
     if best is None or not score:
         problem = "no row near the top is a header" if found else "there is no table in it"
-        names = ", ".join(expected[:6])
-        raise InputError(f"{path}: {problem}; start it with a row of column names, such as {names}")
+        fix = f"start it with a row of column names, such as {', '.join(expected[:4])}"
+        raise errors[0] if len(errors) == len(ways) > 0 else InputError(f"{path}: {problem}; {fix}")
     if len(tied := list(dict.fromkeys(sheet.name for other, sheet, _ in found if other == score))) > 1:
         raise InputError(f'{path}: the sheets {", ".join(map(repr, tied))} all fit; choose one with sheet = "..."')
     return best, above
+
+
+def _scores(sheet: Sheet, wanted: set[str]) -> Iterator[int]:
+    """How many of the wanted names each of the first rows has."""
+    budget = SEARCHED
+    for row in islice(sheet.rows(), MAX_PREAMBLE + 1):
+        headers = map(Header.of, filter(None, row[:budget]))
+        yield len({header.key for header in headers if header.key in wanted or header.stem in wanted})
+        if (budget := budget - len(row)) <= 0:
+            return
 
 
 def _columns(path: Path, rows: Iterator[list[str]], header: list[str], first: int) -> list[np.ndarray]:
@@ -86,7 +93,6 @@ def _columns(path: Path, rows: Iterator[list[str]], header: list[str], first: in
         ]
         blocks.append(np.array(list(map(str.strip, chain.from_iterable(even))), _TEXT).reshape(-1, width))
         count += len(batch)
-        within(path, count * width, MAX_CELLS, "cells or more")
     return list(np.concatenate(blocks or [np.empty((0, width), _TEXT)]).T)
 
 
@@ -115,14 +121,14 @@ def _keep_data(table: Table) -> None:
         table.note(chosen, f"skipped, as {what}")
 
     if len(table.cells) > 1:
-        alone = np.flatnonzero(filled == 1)
+        alone = np.flatnonzero(filled == 1).tolist()
         skip((row for row in alone if not _NUMERIC.match(texts(row)[0])), "a remark or a name with no data")
     repeats = keep.copy()
     for header, cells in islice(zip(table.headers, table.cells, strict=True), 3):
         repeats &= cells == header.text
     skip(np.flatnonzero(repeats), "the header again")
     units = []
-    for row in np.flatnonzero(keep)[:3]:
+    for row in np.flatnonzero(keep)[:3].tolist():
         if any(_NUMERIC.match(text) for text in texts(row)):
             break
         units.append(row)
@@ -131,6 +137,8 @@ def _keep_data(table: Table) -> None:
             Header.of(h.text, cells[units[0]]) for h, cells in zip(table.headers, table.cells, strict=True)
         ]
     skip(units, "units or other text below the header")
-    skip((row for row in np.flatnonzero(keep)[-3:] if re.match(SUMMARY, texts(row)[0])), "a total or an average")
+    skip(
+        (row for row in np.flatnonzero(keep)[-3:].tolist() if re.match(SUMMARY, texts(row)[0])), "a total or an average"
+    )
     if not keep.all():
         table.cells, table.rows = [cells[keep] for cells in table.cells], table.rows[keep]

@@ -7,7 +7,6 @@ from pdeopt.study.numbers import BLANKS, factorise
 from pdeopt.study.records import Records
 from pdeopt.study.table import Table
 
-COLUMNS = ["sigma", "weight", "detected", "detection_limit"]
 NOT_DETECTED = ["nd", "n.d.", "n.d", "bdl", "bld", "lod", "dl", "mdl", "loq"]  # each also behind "<"
 _FLAGS = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", *BLANKS], True),

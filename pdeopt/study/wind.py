@@ -68,9 +68,10 @@ def velocity(wind: WindSection, speed: np.ndarray, direction: np.ndarray) -> Col
 
 
 def bins(wind: WindSection, columns: Columns) -> np.ndarray:
-    """Each row's bin. Sectors start at 0 degrees, and calm is a bin of its own."""
+    """Each row's bin. Sectors are centred on multiples of their width, and calm is a bin of its own."""
     speed, moving = columns["speed"], columns["speed"] > 0
-    sector = np.floor(columns["direction"] / (wind.bin_degrees or 360) + 1e-9)
+    width = wind.bin_degrees or 360
+    sector = (columns["direction"] + width / 2 + 1e-9) % 360 // width
     return distinct([np.where(moving, sector, -1), np.digitize(speed, sorted(wind.bin_speeds))], len(speed))[1]
 
 
