@@ -7,7 +7,6 @@ import numpy as np
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import positions
 from pdeopt.study.data_sections import ReadingsSection
-from pdeopt.study.headers import key
 from pdeopt.study.table import Table
 from pdeopt.study.table_finder import read_table
 
@@ -95,10 +94,10 @@ def _sensor_names(table: Table) -> tuple[list[str], np.ndarray]:
 
 def _look_up(records: Records, known: list[str], where: str) -> np.ndarray:
     """The index of each of the records' names among the known ones, in any letter case if that is clear."""
-    loose = {key(name): i for i, name in enumerate(known)}
+    loose = {name.casefold(): i for i, name in enumerate(known)}
     exact = {name: i for i, name in enumerate(known)}
     loose = loose if len(loose) == len(exact) else {}
-    index = np.array([exact.get(name, loose.get(key(name), -1)) for name in records.names])
+    index = np.array([exact.get(name, loose.get(name.casefold(), -1)) for name in records.names])
     if index.min() < 0:
         unknown = int(index.argmin())
         hint = suggest(records.names[unknown], known[:200])

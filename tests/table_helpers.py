@@ -1,0 +1,61 @@
+"""Tables written and loaded as a study does it."""
+
+import zipfile
+from xml.sax.saxutils import escape
+
+from pdeopt.study import load_readings
+from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
+
+WIND = ("speed", "wind_x", "wind_y")
+
+
+def load(folder, content, *, dim=2, variables=(), wind=None, site=None, timed=False, start=None, values=True, **keys):
+    """Load `content` as the readings, with the keys of [readings], and of [wind] and [site] as dictionaries."""
+    (folder / "r.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_readings(
+        ReadingsSection.model_validate({"file": "r.csv", **keys}, context=folder),
+        dim=dim,
+        variables=dict.fromkeys(variables, "study.toml: physics.decay"),
+        wind=wind and WindSection.model_validate(wind, context=folder),
+        site=site and SiteSection.model_validate(site),
+        timed=timed,
+        start=start,
+        values=values,
+    )
+
+
+def listed(readings):
+    """Each reading's sensor, position, conditions and value."""
+    return [
+        (readings.names[s], *readings.start[p].tolist(), *readings.conditions[c].values(), value)
+        for s, p, c, value in zip(readings.sensor, readings.place, readings.condition, readings.value, strict=True)
+    ]
+
+
+def workbook(path, sheets, dimension="A1"):
+    """The bytes of a small .xlsx file, from the rows of each sheet by name."""
+    relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+
+    def cell(value):
+        return (
+            f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+            if isinstance(value, str)
+            else f"<c><v>{value}</v></c>"
+        )
+
+    def link(name, kind, target):
+        return f'<Relationship Id="{name}" Type="{relations}/{kind}" Target="{target}"/>'
+
+    with zipfile.ZipFile(path, "w") as archive:
+        tabs = links = ""
+        for i, (name, rows) in enumerate(sheets.items(), 1):
+            tabs += f'<sheet name="{name}" sheetId="{i}" r:id="r{i}"/>'
+            links += link(f"r{i}", "worksheet", f"worksheets/sheet{i}.xml")
+            data = "".join(f'<row r="{r}">{"".join(map(cell, row))}</row>' for r, row in enumerate(rows, 1))
+            sheet = f'<worksheet><dimension ref="{dimension}"/><sheetData>{data}</sheetData></worksheet>'
+            archive.writestr(f"xl/worksheets/sheet{i}.xml", sheet)
+        archive.writestr("xl/workbook.xml", f'<workbook xmlns:r="{relations}"><sheets>{tabs}</sheets></workbook>')
+        archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
+        root = link("r1", "officeDocument", "xl/workbook.xml")
+        archive.writestr("_rels/.rels", f"<Relationships>{root}</Relationships>")
+    return path.read_bytes()
