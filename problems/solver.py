@@ -5,6 +5,7 @@ residual. Arrays hold the rows that this rank owns.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,8 @@ from petsc4py import PETSc
 from pdeopt.errors import InputError, SolveFailed
 
 type Options = Mapping[str, Any]
-type Use = Literal["once", "block", "often"]  # one matrix serves: a few solves, many at once, many one after another
+# One matrix serves a few solves, many at once, or many one after another; or it drifts, as Newton's Jacobian does.
+type Use = Literal["once", "block", "often", "drifting"]
 
 RESIDUAL_LIMIT = 1e-6  # relative; sound solves leave 1e-10 or less, singular ones more than 1
 
@@ -34,15 +36,17 @@ MULTIGRID = {
 _REASONS = {code: name.lower() for name, code in vars(PETSc.KSP.ConvergedReason).items() if name.isupper()}
 
 
-def choose(unknowns: int, dim: int, ranks: int, use: Use) -> Options:
+def choose(unknowns: int, dim: int, ranks: int, use: Use, saddle: bool = False) -> Options:
     """PETSc's own LU has the fastest single solve, MUMPS the fastest large factorisation and block solve."""
+    if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
+        return MUMPS | {"mat_mumps_icntl_14": 200}
     if dim == 3:
-        if unknowns > (15_000 if use == "once" else 80_000):
+        if unknowns > (15_000 if use in ("once", "drifting") else 80_000):
             return MULTIGRID
         return NATIVE if ranks == 1 and unknowns < 3_000 else MUMPS
     if unknowns > 2_000_000:
         return MULTIGRID
-    if ranks == 1 and unknowns < (600_000 if use == "often" else 40_000):
+    if ranks == 1 and unknowns < (600_000 if use in ("often", "drifting") else 40_000):
         return NATIVE
     return MUMPS | {"mat_mumps_icntl_7": 2}  # in 2D, nested dissection costs more than it saves
 
@@ -50,20 +54,30 @@ def choose(unknowns: int, dim: int, ranks: int, use: Use) -> Options:
 class LinearSolver:
     """Solves with a matrix or its transpose. The matrix may be assembled anew at any time; its owner destroys it."""
 
-    def __init__(self, A: PETSc.Mat, dim: int, use: Use = "often", options: Options | None = None) -> None:
+    def __init__(
+        self, A: PETSc.Mat, dim: int, use: Use = "often", options: Options | None = None, saddle: bool = False
+    ) -> None:
         self.A, self.solves = A, 0
         self._comm = A.comm.tompi4py()
-        self._given = dict(options or {})
-        chosen = choose(A.size[0], dim, self._comm.size, use)
+        # A failure is always reported, as SolveFailed. PETSc's own error for it works once per process.
+        self._given = {key: value for key, value in (options or {}).items() if key != "ksp_error_if_not_converged"}
+        chosen = choose(A.size[0], dim, self._comm.size, use, saddle)
         self._options = self._given if {"ksp_type", "pc_type"} & self._given.keys() else {**chosen, **self._given}
         self._ksps: dict[bool, PETSc.KSP] = {}  # by whether it works on the transposed copy
         self._transposed, self._transposed_state = PETSc.Mat(), -1
         self._x, self._b = A.createVecs()
+        self._drifts, self._dim, self._factored_state = use == "drifting", dim, -1
+        self._gmres = PETSc.KSP()  # preconditioned by the factors of an earlier matrix
 
-    def solve(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
-        """`b` is (n,) or (n, k). Raises `SolveFailed` on every rank or on none."""
+    def solve(self, b: np.ndarray, transpose: bool = False, tolerance: float = 1e-13) -> np.ndarray:
+        """`b` is (n,) or (n, k). Raises `SolveFailed` on every rank or on none.
+
+        `tolerance` is the relative residual that is good enough where a drifting matrix reuses old factors.
+        """
         B = np.asfortranarray(b[:, None] if b.ndim == 1 else b, dtype=float)
         self.solves += B.shape[1]
+        if self._drifts and b.ndim == 1 and (x := self._with_old_factors(b, transpose, tolerance)) is not None:
+            return x
         try:
             X = self._checked_solve(B, transpose)
         except SolveFailed:
@@ -72,6 +86,7 @@ class LinearSolver:
                 raise
             self._options = MUMPS  # multigrid can fail where the wind dominates
             X = self._checked_solve(B, transpose)
+        self._factored_state = self.A.stateGet()
         return X.reshape(b.shape)
 
     def close(self) -> None:
@@ -79,13 +94,48 @@ class LinearSolver:
         for item in (self._x, self._b, self._transposed):
             item.destroy()
 
+    @property
+    def _package(self) -> str | None:
+        """Who factorises, if the solver is a plain LU."""
+        if self._options.get("pc_type") != "lu":
+            return None
+        return self._options.get("pc_factor_mat_solver_type", "petsc" if self._comm.size == 1 else "mumps")
+
+    def _with_old_factors(self, b: np.ndarray, transpose: bool, tolerance: float) -> np.ndarray | None:
+        """GMRES on the factors of an earlier matrix. None if it would cost over half as much as new factors."""
+        if self._package not in ("petsc", "mumps") or not self._ksps or self._factored_state == self.A.stateGet():
+            return None
+        # A factorisation costs this many triangular solves: about n^(1/2) / 4 in 2D, and n^(2/3) / 8 in 3D.
+        ratio = self.A.size[0] ** (2 / 3) / 8 if self._dim == 3 else self.A.size[0] ** 0.5 / 4
+        limit = int(min(30, ratio / (2 if self._package == "petsc" else 8)))
+        if limit < 3:
+            return None
+        pc = self._ksps[False].getPC()
+        if not self._gmres:
+            self._gmres.create(self.A.comm).setType("gmres")
+            self._gmres.setPC(pc)
+            self._gmres.setPCSide(PETSc.PC.Side.RIGHT)
+        self._gmres.setTolerances(tolerance, 0, max_it=limit)
+        self._b.array[:] = b
+        pc.setReusePreconditioner(True)
+        (self._gmres.solveTranspose if transpose else self._gmres.solve)(self._b, self._x)
+        pc.setReusePreconditioner(False)
+        if self._gmres.getConvergedReason() < 0:
+            return None
+        x = self._x.array_r.copy()
+        with suppress(SolveFailed):
+            self._check_residual(b[:, None], x[:, None], transpose, max(2 * tolerance, 1e-9))
+            return x
+        return None
+
     def _forget(self) -> None:
+        self._gmres.destroy()
         while self._ksps:
             self._ksps.popitem()[1].destroy()
 
     def _checked_solve(self, B: np.ndarray, transpose: bool) -> np.ndarray:
         # Other packages' transposed solves are slow (hypre) or silently wrong (SuperLU_DIST).
-        package = self._options.get("pc_factor_mat_solver_type") if self._options.get("pc_type") == "lu" else None
+        package = self._package
         copy = transpose and package not in ("petsc", "mumps")
         ksp = self._ksp(copy)
         X = np.zeros_like(B)
@@ -108,7 +158,7 @@ class LinearSolver:
         sizes = (self.A.sizes[0], (PETSc.DECIDE, array.shape[1]))
         return PETSc.Mat().createDense(sizes, array=array.ravel("F"), comm=self.A.comm)
 
-    def _check_residual(self, B: np.ndarray, X: np.ndarray, transpose: bool) -> None:
+    def _check_residual(self, B: np.ndarray, X: np.ndarray, transpose: bool, limit: float = RESIDUAL_LIMIT) -> None:
         squares = np.zeros((2, B.shape[1]))
         for j, (b, x) in enumerate(zip(B.T, X.T, strict=True)):
             self._x.array[:] = x
@@ -118,7 +168,7 @@ class LinearSolver:
         left, right = np.sqrt(self._comm.allreduce(squares))
         if not np.isfinite([left, right]).all():
             raise SolveFailed("a linear solve gave values that are not finite")
-        if (bad := left > RESIDUAL_LIMIT * right).any():
+        if (bad := left > limit * right).any():
             worst = np.max(left[bad] / right[bad])
             raise SolveFailed(f"a linear solve left a relative residual of {worst:.1e}: singular, or a loose solver")
 

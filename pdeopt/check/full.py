@@ -151,7 +151,7 @@ class _Centre:
         if abs(first.value - self.centre.value) > 3 * SIGMAS * self.noise + tolerance * max(variation, slope):
             self.faults.append(STALE.format("the value at one point depends on the calls made before"))
 
-        allowed = tolerance * np.abs(self.g * direction).sum()
+        allowed = tolerance / 10 * np.abs(self.g * direction).sum()
         taylor = differences.taylor_remainders(
             line, self.g @ direction, lambda h: 5 * SIGMAS * self.noise + h * allowed, probe.shortest
         )

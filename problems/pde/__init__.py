@@ -1,0 +1,1 @@
+"""`PdeProblem`: an objective and its adjoint gradient, derived from any weak form."""

@@ -1,0 +1,104 @@
+"""The numbers that are optimised, as constants of UFL."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import ufl
+from dolfinx import fem, mesh
+
+from pdeopt.engine.space import Space
+from pdeopt.errors import InputError
+
+
+class Parameter(fem.Constant):
+    """A number or a vector between bounds, for use in any UFL expression. Lists of bounds, or `size`, make a vector.
+
+    Its value is NaN until a problem is solved. Whatever copies that value too early is thereby found out, where it
+    would otherwise silently drop out of the gradient.
+    """
+
+    def __init__(
+        self,
+        msh: mesh.Mesh,
+        name: str,
+        lower: Any,
+        upper: Any,
+        *,
+        size: int | None = None,
+        log: bool = False,
+        start: Any = None,
+    ) -> None:
+        if not isinstance(msh, mesh.Mesh) or not isinstance(name, str) or not name:
+            raise InputError(f"Parameter({msh!r:.40}, {name!r:.40}, ...): write Parameter(msh, 'name', lower, upper)")
+        try:
+            given = [np.asarray(item, float) for item in (lower, upper, lower if start is None else start)]
+            low, high, first, _ = np.broadcast_arrays(*given, np.empty(() if size is None else size))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"parameter {name}: the bounds are {lower!r:.60} and {upper!r:.60}; give two numbers, or two lists of "
+                "one length (which `size` and `start` must have too)"
+            ) from None
+        super().__init__(msh, np.full(low.shape, np.nan))
+        self.name, self.log = name, log
+        self.names = [name + "".join(f"[{i}]" for i in index) for index in np.ndindex(low.shape)]
+        self.bounds = np.column_stack([low.ravel(), high.ravel()])
+        space = Space(self.bounds, self.names, log)
+        self.middle = space.from_unit(np.full(space.dim, 0.5))
+        self.start = None if start is None else space.points(first.ravel(), "start")[0]
+
+    def __float__(self) -> NoReturn:
+        raise InputError(
+            f"the parameter {self.name} was turned into a plain number, which has no derivative; use UFL's functions, "
+            f"such as ufl.exp, in place of those of math and NumPy. To read it after a solve, use {self.name}.value"
+        )
+
+
+class Parameters:
+    """The parameters of one problem as the flat vector x."""
+
+    def __init__(self, listed: Iterable[Parameter] | Parameter | None, constants: Iterable[ufl.Constant]) -> None:
+        """`constants` are all those that the problem uses."""
+        used = sorted({c for c in constants if isinstance(c, Parameter)}, key=lambda parameter: parameter.count())
+        self.items: Sequence[Parameter] = (
+            used if listed is None else [listed] if isinstance(listed, ufl.Constant) else list(listed)
+        )
+        self._validate(used)
+        self.names = [name for parameter in self.items for name in parameter.names]
+        self.bounds = np.vstack([parameter.bounds for parameter in self.items])
+        self.log = [parameter.log for parameter in self.items for _ in parameter.names]
+        self.start = np.concatenate([p.middle if p.start is None else p.start for p in self.items])
+
+    def vector(self, x: Any) -> np.ndarray:
+        try:
+            return np.array(x, float).reshape(len(self.names))
+        except (TypeError, ValueError):
+            raise InputError(f"x is {x!r:.80}; give one number for each of {', '.join(self.names)}") from None
+
+    def assign(self, x: np.ndarray) -> None:
+        ends = np.cumsum([len(parameter.names) for parameter in self.items])
+        for parameter, part in zip(self.items, np.split(x, ends[:-1]), strict=True):
+            parameter.value = part.reshape(parameter.ufl_shape)
+
+    def _validate(self, used: list[Parameter]) -> None:
+        for item in self.items:
+            if not isinstance(item, Parameter):
+                raise InputError(f"parameters holds {item!r:.60}; make each with Parameter(msh, name, lower, upper)")
+        names = [parameter.name for parameter in self.items]
+        counts = {parameter.count() for parameter in self.items}
+        for parameter in self.items:
+            if names.count(parameter.name) > 1:
+                raise InputError(f"parameters has the name {parameter.name!r} twice; give each a name of its own")
+            if not any(parameter is other for other in used):
+                raise InputError(
+                    f"the parameter {parameter.name} stands nowhere in the form, the conditions, the initial data or "
+                    "the objective, so its derivative would be zero; use it there itself (not its .value), or remove it"
+                )
+        for parameter in used:
+            if parameter.count() not in counts and np.isnan(parameter.value).any():
+                raise InputError(
+                    f"the problem uses the parameter {parameter.name}, which is not in parameters; add it there, or "
+                    f"hold it fixed with {parameter.name}.value = ..."
+                )
+        if not self.items:
+            raise InputError("the problem has no parameter; make one with Parameter(msh, name, lower, upper)")
