@@ -24,7 +24,7 @@ from pdeopt.cli.model import digest, parameter_names
 from pdeopt.cli.progress import progress, say
 from pdeopt.driver.evaluate import Outcome, engine_arguments, evaluate, offered
 from pdeopt.driver.journal import Journal
-from pdeopt.driver.loop import Plan, optimise, require_count
+from pdeopt.driver.loop import Plan, evaluate_all, optimise, require_count
 from pdeopt.driver.search import Search
 from pdeopt.driver.workers import Workers
 from pdeopt.engine.optimizer import Optimizer
@@ -158,6 +158,10 @@ class _Sitting:
         """What rank 0 does while the groups serve."""
         folder, plan = self.folder, self.options.plan
         assert folder is not None
+
+        def halted() -> str | None:
+            return "interrupted" if signals else None
+
         if moved := folder.claim(self._describe()):
             say(f"The inputs have changed, so the run starts afresh. The old results were moved aside to {moved}")
         with closing(Journal(folder.journal, folder.run["fingerprint"])) as journal:
@@ -165,13 +169,36 @@ class _Sitting:
                 say(f"Resuming from the {len(journal.records)} evaluations in {journal.path}")
             if workers.count > 1:
                 say(f"Evaluating on {workers.count} groups of {self.groups.size} rank(s)")
+            if self.options.check and not journal.records and "check" not in folder.run:
+                self._check_gradient(workers, folder, halted)
             search = Search(self._new_optimizer, plan.batch or workers.count, journal)
             with progress(search, plan.budget, alone=self.groups.count * self.groups.size == 1) as show:
                 observe = self._observer(folder, search, show)
-                result = optimise(search, workers, plan, observe, lambda: "interrupted" if signals else None)
+                result = optimise(search, workers, plan, observe, halted)
         if signals:
             raise Interrupted(signals[0])
         return result
+
+    def _check_gradient(self, workers: Workers, folder: Folder, halted: Callable[[], str | None]) -> None:
+        if not self.offers["gradients"] or offered(self.problem, "derived_gradient"):
+            return
+        from pdeopt.check.quick import quick_points, quick_verdict
+
+        points = quick_points(self.bounds, self.options.seed, self.offers["log"])
+        outcomes = evaluate_all(workers, points, self.options.plan, halted)
+        if not outcomes or halted():
+            return
+        if fault := quick_verdict([outcome.evaluation for outcome in outcomes]):
+            path = self.job.inputs[0]
+            raise SolveFailed(
+                f"{path}: the gradient does not match the values: {fault}. "
+                f"`pdeopt check {path}` looks for the cause, and --no-check runs all the same"
+            )
+        failures = sum(outcome.evaluation.failure is not None for outcome in outcomes)
+        solves = sum(outcome.solves for outcome in outcomes)
+        folder.update(check={"evaluations": len(outcomes), "failures": failures, "solves": solves})
+        caveat = f"; {failures} of them failed, so it proves little" if failures else ""
+        say(f"A quick check of the gradient found no fault ({len(outcomes)} evaluations, outside the budget{caveat})")
 
     def _observer(self, folder: Folder, search: Search, show: Callable[[], None]) -> Callable[[Outcome], None]:
         first, reasons = search.evaluations + 1, set[str]()

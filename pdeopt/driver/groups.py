@@ -6,44 +6,25 @@ On rank 0 a second thread runs the loop, so that the first group solves like any
 
 from __future__ import annotations
 
-import _thread
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
+from pdeopt.driver.dispatch import TO_LOOP, TO_WORKER, OnGroups, OtherRankFailed, Reply, Stop, Turns
 from pdeopt.driver.evaluate import Evaluator, Outcome, failed
 from pdeopt.driver.waiting import wait_until
 from pdeopt.driver.workers import InProcess, Workers
 from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.errors import InputError
 
-TO_WORKER, TO_LOOP = 1, 2  # message tags
 FAILURE_PATIENCE = 10.0  # seconds, at least, that a rank whose solve failed waits for the rest of its group
-
-
-class OtherRankFailed(RuntimeError):
-    """The run ends because of an exception on another rank, which that rank raises."""
-
-    secondary = True
-
-
-@dataclass(frozen=True)
-class _Stop:
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class _Reply:
-    outcome: Outcome
-    waited: float  # seconds between this group's last reply and this proposal
 
 
 class Groups:
@@ -112,7 +93,7 @@ class Groups:
                 result = loop(InProcess(lambda proposal: self._lead(evaluator, proposal)))
         elif MPI.Query_thread() < MPI.THREAD_MULTIPLE:
             with self._dismissing():
-                result = loop(_OnGroups(self._all, self.size, _Turns(), first=1))
+                result = loop(OnGroups(self._all, self.size, Turns(), first=1))
         else:
             result = self._serve_beside(evaluator, loop)
         return self.share(result)
@@ -125,11 +106,11 @@ class Groups:
     @contextmanager
     def _dismissing(self, first: int = 1) -> Iterator[None]:
         """However the loop ends, tell the ranks."""
-        stop = _Stop()
+        stop = Stop()
         try:
             yield
         except BaseException as error:
-            stop = _Stop(str(error) if isinstance(error, OtherRankFailed) else self._describe(error))
+            stop = Stop(str(error) if isinstance(error, OtherRankFailed) else self._describe(error))
             raise
         finally:
             for rank in range(first, self._all.size):
@@ -144,30 +125,30 @@ class Groups:
             while True:
                 wait_until(lambda: self._all.iprobe(0, TO_WORKER))
                 message = self._all.recv(source=0, tag=TO_WORKER)
-                if isinstance(message, _Stop) and message.error:
+                if isinstance(message, Stop) and message.error:
                     raise OtherRankFailed(message.error)
                 reply.Wait()
-                if isinstance(message, _Stop):
+                if isinstance(message, Stop):
                     return
                 waited = time.monotonic() - replied
                 outcome = evaluator(message)
                 if self._group.rank == 0:
-                    reply = self._all.isend(_Reply(outcome, waited), 0, TO_LOOP)
+                    reply = self._all.isend(Reply(outcome, waited), 0, TO_LOOP)
                 replied = time.monotonic()
         except OtherRankFailed:
             raise
         except BaseException as error:
-            self._all.send(_Stop(self._describe(error)), 0, TO_LOOP)
+            self._all.send(Stop(self._describe(error)), 0, TO_LOOP)
             raise
 
     def _serve_beside[T](self, evaluator: Evaluator, loop: Callable[[Workers], T]) -> T:
         result: Future[T] = Future()
-        turns = _Turns()
+        turns = Turns()
 
         def run_loop() -> None:
             try:
                 with self._dismissing(first=0), turns.loop_first():
-                    result.set_result(loop(_OnGroups(self._all, self.size, turns)))
+                    result.set_result(loop(OnGroups(self._all, self.size, turns)))
             except BaseException as error:
                 result.set_exception(error)
 
@@ -181,109 +162,3 @@ class Groups:
             finally:
                 thread.join()
         return result.result()
-
-
-class _Turns:
-    """Holds rank 0's solve while the loop's thread has work to do.
-
-    Otherwise each of the optimiser's thousands of NumPy calls would hand the interpreter lock to the solve, and wait
-    for it. Python runs signal handlers in the main thread, so a handler that waits is a way to hold that thread.
-    """
-
-    SIGNAL = signal.SIGURG  # ignored by default, and only simulated here: no system call is interrupted
-
-    def __init__(self) -> None:
-        self._loop_is_working = threading.Lock()
-        self._installed = False
-
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        previous = signal.signal(self.SIGNAL, self._hold)
-        self._installed = True
-        try:
-            yield
-        finally:
-            signal.signal(self.SIGNAL, previous or signal.SIG_DFL)
-
-    @contextmanager
-    def loop_first(self) -> Iterator[None]:
-        self._take()
-        try:
-            yield
-        finally:
-            self._loop_is_working.release()
-
-    @contextmanager
-    def solve_first(self) -> Iterator[None]:
-        if not self._loop_is_working.locked():
-            yield
-            return
-        self._loop_is_working.release()
-        try:
-            yield
-        finally:
-            self._take()
-
-    def _take(self) -> None:
-        self._loop_is_working.acquire()
-        if self._installed:
-            _thread.interrupt_main(self.SIGNAL)
-
-    def _hold(self, *_: object) -> None:
-        # Not for ever: the solve may hold a lock that the loop needs, such as that of an import or of stdout.
-        wait_until(lambda: not self._loop_is_working.locked(), patience=1.0)
-
-
-class _OnGroups:
-    """The groups as the loop's workers.
-
-    A long call into PETSc keeps the interpreter lock, and the loop's thread cannot answer until it returns. Once that
-    has cost the other groups more time than the first group has spent solving, the first gets no more points.
-    """
-
-    def __init__(self, comm: MPI.Comm, size: int, turns: _Turns, first: int = 0) -> None:
-        self._comm, self._size, self._turns = comm, size, turns
-        self.count = comm.size // size - first
-        self._free = list(range(first, comm.size // size))
-        self._running: dict[int, int] = {}  # the number of each group's point
-        self._heard: dict[int, float] = {}  # when each group's last reply was read
-        self._answered_in: dict[int, float] = {}  # seconds from then to its next point
-        self._worth = 1.0  # seconds that the first group solved, less those for which it held up others; and a start
-
-    @property
-    def idle(self) -> int:
-        return len(self._free)
-
-    def submit(self, number: int, proposal: Proposal) -> None:
-        group = self._free.pop()
-        self._running[group] = number
-        if group in self._heard:
-            self._answered_in[group] = time.monotonic() - self._heard[group]
-        for rank in range(group * self._size, (group + 1) * self._size):
-            self._comm.send(proposal, rank, TO_WORKER)
-
-    def collect(self) -> list[tuple[int, Outcome]]:
-        with self._turns.solve_first():
-            wait_until(lambda: self._comm.iprobe(tag=TO_LOOP))
-        finished, status = [], MPI.Status()
-        while self._comm.iprobe(tag=TO_LOOP, status=status):
-            message = self._comm.recv(source=status.source, tag=TO_LOOP)
-            if isinstance(message, _Stop):
-                raise OtherRankFailed(message.error)
-            finished.append(self._accept(status.source // self._size, message))
-        return finished
-
-    def _accept(self, group: int, reply: _Reply) -> tuple[int, Outcome]:
-        self._heard[group] = time.monotonic()
-        if group == 0:
-            self._worth += reply.outcome.seconds
-        elif group in self._answered_in:
-            self._worth -= reply.waited - self._answered_in[group]
-        if group != 0:
-            self._free.append(group)
-        elif self._worth > 0:
-            self._free.insert(0, group)  # last in line, so that it rests whenever there are too few points
-        return self._running.pop(group), replace(reply.outcome, worker=group)

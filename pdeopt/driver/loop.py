@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 from pdeopt.driver.evaluate import Outcome
 from pdeopt.driver.search import Search
 from pdeopt.driver.workers import Workers
+from pdeopt.engine.records import Proposal
 from pdeopt.errors import InputError
 
 BUDGET_SPENT = "the budget is spent"
@@ -35,6 +36,10 @@ class Plan:
         if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
             raise InputError(f"the time limit is {time_limit!r}; give a positive number of seconds")
         return Plan(budget, stop_early, batch, since + (time_limit or math.inf))
+
+    def has_time_for(self, seconds: float) -> bool:
+        """Whether to start one more evaluation, when the longest so far took this long."""
+        return time.monotonic() + TIME_MARGIN * seconds < self.deadline
 
 
 def require_count(name: str, count: object) -> None:
@@ -81,12 +86,29 @@ def optimise(
                 observe(outcome)
 
 
+def evaluate_all(
+    workers: Workers, proposals: list[Proposal], plan: Plan, halted: Callable[[], str | None]
+) -> list[Outcome] | None:
+    """The outcomes of given points, in their order, apart from any search. None if the run has to stop first."""
+    outcomes: dict[int, Outcome] = {}
+    submitted = 0
+    while len(outcomes) < len(proposals):
+        longest = max((outcome.seconds for outcome in outcomes.values()), default=0.0)
+        while submitted < len(proposals) and workers.idle and not halted() and plan.has_time_for(longest):
+            workers.submit(submitted, proposals[submitted])
+            submitted += 1
+        if submitted == len(outcomes):
+            return None
+        outcomes.update(workers.collect())
+    return [outcomes[number] for number in range(len(proposals))]
+
+
 def _reason_to_stop(search: Search, plan: Plan, up_to_date: bool) -> str | None:
     if plan.budget is not None and search.evaluations >= plan.budget:
         return BUDGET_SPENT
     if up_to_date and (plan.budget is None or plan.stop_early) and search.optimizer.converged:
         return search.optimizer.converged
-    if search.evaluations and time.monotonic() + TIME_MARGIN * search.longest > plan.deadline:
+    if search.evaluations and not plan.has_time_for(search.longest):
         return TIME_IS_UP
     return None
 

@@ -17,7 +17,7 @@ from scipy.special import logsumexp, ndtri
 from pdeopt.engine.acquisition import Acquisition, log_expected_improvement, log_probability_of_improvement
 from pdeopt.engine.ssei_subspaces import scatter, score_all
 
-SAMPLES = 32
+SAMPLES = 64
 POOL = 8  # random points for each candidate
 
 

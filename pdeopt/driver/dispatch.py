@@ -1,0 +1,165 @@
+"""Rank 0's side of evaluating on groups: handing out points from a thread, beside a solve of its own."""
+
+import _thread
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from mpi4py import MPI
+
+from pdeopt.driver.evaluate import Outcome
+from pdeopt.driver.waiting import wait_until
+from pdeopt.engine.records import Proposal
+
+TO_WORKER, TO_LOOP = 1, 2  # message tags
+
+
+class OtherRankFailed(RuntimeError):
+    """The run ends because of an exception on another rank, which that rank raises."""
+
+    secondary = True
+
+
+@dataclass(frozen=True)
+class Stop:
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    outcome: Outcome
+    waited: float  # seconds between this group's last reply and this proposal
+
+
+class Turns:
+    """Holds rank 0's solve while the loop's thread has work to do.
+
+    Otherwise each of the optimiser's thousands of NumPy calls would hand the interpreter lock to the solve, and wait
+    for it. Python runs signal handlers in the main thread, so a handler that waits is a way to hold that thread.
+    """
+
+    SIGNAL = signal.SIGURG  # ignored by default, and only simulated here: no system call is interrupted
+
+    def __init__(self) -> None:
+        self._loop_is_working = threading.Lock()
+        self._installed = False
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = signal.signal(self.SIGNAL, self._hold)
+        self._installed = True
+        try:
+            yield
+        finally:
+            signal.signal(self.SIGNAL, previous or signal.SIG_DFL)
+
+    @contextmanager
+    def loop_first(self) -> Iterator[None]:
+        self._take()
+        try:
+            yield
+        finally:
+            self._loop_is_working.release()
+
+    @contextmanager
+    def solve_first(self) -> Iterator[None]:
+        if not self._loop_is_working.locked():
+            yield
+            return
+        self._loop_is_working.release()
+        try:
+            yield
+        finally:
+            self._take()
+
+    def _take(self) -> None:
+        self._loop_is_working.acquire()
+        if self._installed:
+            _thread.interrupt_main(self.SIGNAL)
+
+    def _hold(self, *_: object) -> None:
+        # Not for ever: the solve may hold a lock that the loop needs, such as that of an import or of stdout.
+        wait_until(lambda: not self._loop_is_working.locked(), patience=1.0)
+
+
+class OnGroups:
+    """The groups as the loop's workers.
+
+    A long call into PETSc keeps the interpreter lock, and the loop's thread stalls until it returns. So the first group
+    starts a solve only after any replies that are about to come; and once its stalls have cost the other groups more
+    time than it has spent solving, it gets no more points.
+    """
+
+    def __init__(self, comm: MPI.Comm, size: int, turns: Turns, first: int = 0) -> None:
+        self._comm, self._size, self._turns = comm, size, turns
+        self.count = comm.size // size - first
+        self._free = list(range(first, comm.size // size))
+        self._running: dict[int, int] = {}  # the number of each group's point
+        self._sent: dict[int, float] = {}  # when each group was sent its last point
+        self._heard: dict[int, float] = {}  # when each group's last reply was read
+        self._held: tuple[Proposal, float] | None = None  # the first group's point, and until when it may wait
+        self._stall = 0.0  # seconds: the longest in the first group's last solve
+        self._polled = 0.0
+        self._typical = 0.0  # seconds for a solve
+        self._worth = 1.0  # seconds that the first group solved, less those for which it held up others; and a start
+
+    @property
+    def idle(self) -> int:
+        return len(self._free)
+
+    def submit(self, number: int, proposal: Proposal) -> None:
+        group = self._free.pop()
+        self._running[group] = number
+        if group == 0:
+            self._held = proposal, time.monotonic() + self._stall / 3
+        else:
+            self._send(group, proposal)
+
+    def collect(self) -> list[tuple[int, Outcome]]:
+        self._polled = time.monotonic()
+        with self._turns.solve_first():
+            wait_until(self._poll)
+        finished, status = [], MPI.Status()
+        while self._comm.iprobe(tag=TO_LOOP, status=status):
+            message = self._comm.recv(source=status.source, tag=TO_LOOP)
+            if isinstance(message, Stop):
+                raise OtherRankFailed(message.error)
+            finished.append(self._accept(status.source // self._size, message))
+        return finished
+
+    def _poll(self) -> bool:
+        """Whether a reply has come. Sends the first group its point when the time is right."""
+        now, arrived = time.monotonic(), self._comm.iprobe(tag=TO_LOOP)
+        self._stall, self._polled = max(self._stall, now - self._polled), now
+        if self._held:
+            proposal, latest = self._held
+            due = (self._sent[group] + self._typical for group in self._running if group)
+            if now > latest or not (arrived or any(abs(moment - now) < self._stall / 3 for moment in due)):
+                self._send(0, proposal)
+                self._held, self._stall = None, 0.0
+        return arrived
+
+    def _send(self, group: int, proposal: Proposal) -> None:
+        self._sent[group] = time.monotonic()
+        for rank in range(group * self._size, (group + 1) * self._size):
+            self._comm.send(proposal, rank, TO_WORKER)
+
+    def _accept(self, group: int, reply: Reply) -> tuple[int, Outcome]:
+        seconds = reply.outcome.seconds
+        self._typical = (3 * (self._typical or seconds) + seconds) / 4
+        if group == 0:
+            self._worth += seconds
+            if self._worth > 0:
+                self._free.insert(0, group)  # last in line, so that it rests whenever there are too few points
+        else:
+            if group in self._heard:  # what it waited beyond the time that the loop took to answer
+                self._worth -= reply.waited - (self._sent[group] - self._heard[group])
+            self._free.append(group)
+        self._heard[group] = time.monotonic()
+        return self._running.pop(group), replace(reply.outcome, worker=group)

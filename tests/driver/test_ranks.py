@@ -1,0 +1,108 @@
+"""`pdeopt run` under mpirun."""
+
+import json
+import signal
+
+import pytest
+from helpers import python
+
+
+def test_every_group_solves_and_another_rank_count_resumes(model):
+    bowl = model()
+    bowl.run("--budget 20", ranks=4, SLEEP=0.05)
+    checked = bowl.result()["check"]["evaluations"]
+    for calls in bowl.calls()[:checked], bowl.calls()[checked:]:
+        assert {call["rank"] for call in calls} == {0, 1, 2, 3}
+    bowl.run("--budget 50 --ranks-per-solve 2", ranks=4)
+    assert sorted(call["x"] for call in bowl.calls()[checked:]) == sorted(bowl.points())
+    assert len(set(map(tuple, bowl.points()))) == 50
+    assert bowl.result()["x"] == pytest.approx([0.5, 1.5], abs=1e-3)
+
+
+@pytest.mark.parametrize(("flags", "settings"), [("--method ssei --batch 5", {}), ("", {"CHEAP": 1})])
+def test_rounds_and_cheap_problems_pass_through_the_same_points_as_on_one_rank(model, flags, settings):
+    alone, together = model(), model()
+    alone.run(f"--budget 18 --no-check {flags}", **settings)
+    together.run(f"--budget 18 --no-check {flags}", ranks=3, **settings)
+    assert alone.points() == together.points()
+    assert ({call["rank"] for call in together.calls()} == {0}) == bool(settings)
+
+
+@pytest.mark.parametrize(
+    ("fault", "ranks", "size", "named"),
+    [
+        ("raise", [0], 1, "ZeroDivisionError: planted"),
+        ("raise", [3], 2, "ZeroDivisionError: planted"),
+        ("raise", [1, 2, 3], 4, "ZeroDivisionError: planted"),
+        ("exit", [2], 2, "SystemExit"),
+    ],
+)
+def test_a_bug_on_any_rank_gives_one_error_and_keeps_the_journal(model, fault, ranks, size, named):
+    bowl = model()
+    flags = f"--budget 500 --no-check --ranks-per-solve {size}"
+    error = bowl.run(flags, ranks=4, status=1, FAULT=fault, FAULTY_RANKS=ranks, SLEEP=0.02).stderr
+    assert error.count("Traceback") == error.count(named) == 1 and "bowl.py" in error
+    assert len(bowl.records()) >= 2
+
+
+@pytest.mark.parametrize("ranks", [[1], [0, 1]])
+def test_bad_input_on_any_ranks_is_one_line(model, ranks):
+    bowl = model()
+    assert (
+        bowl.run("--ranks-per-solve 2", ranks=2, status=2, FAULT="input", FAULTY_RANKS=ranks).stderr
+        == "error: planted\n"
+    )
+    assert not bowl.out.exists()
+
+
+def test_a_solve_that_fails_on_one_rank_of_a_group_is_a_failed_point(model):
+    bowl = model()
+    bowl.run("--budget 6 --no-check --ranks-per-solve 2", ranks=2, FAULT="fail", FAULTY_RANKS=[1])
+    assert [record["failure"] for record in bowl.records()] == [None, None, "planted", None, None, None]
+
+
+def test_signals_to_mpirun_lose_at_most_one_evaluation_a_worker(model):
+    bowl, flags = model(), "--budget 60 --no-check"
+    for number, ranks, lost in (signal.SIGTERM, 3, 0), (signal.SIGKILL, 2, 2), (signal.SIGINT, 2, 0):
+        calls, records = len(bowl.calls()), bowl.records()
+        process = bowl.start(flags, ranks=ranks, SLEEP=0.2)
+        bowl.wait_for(lambda enough=calls + 6: len(bowl.calls()) >= enough)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode
+        assert bowl.records()[: len(records)] == records
+        assert (len(bowl.calls()) - calls) - (len(bowl.records()) - len(records)) <= lost
+    bowl.run(flags, ranks=3)
+    assert len(set(map(tuple, bowl.points()))) == len(bowl.points()) == 60
+
+
+def test_waiting_ranks_do_not_spin():
+    script = """if True:
+        import json, time
+        import pdeopt
+        from mpi4py import MPI
+
+        pdeopt.minimize(sum, [(0, 1)], budget=1, comm=MPI.COMM_WORLD)
+        start = time.process_time()
+        pdeopt.minimize(lambda x: time.sleep(2) or x[0], [(0, 1)], budget=1, comm=MPI.COMM_WORLD)
+        used = MPI.COMM_WORLD.gather(time.process_time() - start)
+        print(json.dumps(used) if used else "", end="")
+    """
+    assert max(json.loads(python("-c", script, ranks=3).stdout)) < 0.1 * 2
+
+
+def test_the_first_group_rests_if_its_solves_hold_up_the_others():
+    script = """if True:
+        import ctypes, time
+        import pdeopt
+        from mpi4py import MPI
+
+        comm, calls = MPI.COMM_WORLD, []
+
+        def fun(x):  # a call through PyDLL keeps the interpreter lock, as PETSc's do
+            calls.append(ctypes.PyDLL(None).usleep(500_000) if comm.rank == 0 else time.sleep(0.02))
+            return (x[0] - 0.3) ** 2, 2 * (x - 0.3)
+
+        pdeopt.minimize(fun, [(0, 1)], jac=True, budget=150, comm=comm)
+        print(len(calls) if comm.rank == 0 else "", end="")
+    """
+    assert 1 <= int(python("-c", script, ranks=4).stdout) <= 5
