@@ -32,7 +32,7 @@ def listed(readings):
     ]
 
 
-def workbook(path, sheets, dimension="A1"):
+def workbook(path, sheets):
     """The bytes of a small .xlsx file, from the rows of each sheet by name."""
     relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
@@ -52,7 +52,7 @@ def workbook(path, sheets, dimension="A1"):
             tabs += f'<sheet name="{name}" sheetId="{i}" r:id="r{i}"/>'
             links += link(f"r{i}", "worksheet", f"worksheets/sheet{i}.xml")
             data = "".join(f'<row r="{r}">{"".join(map(cell, row))}</row>' for r, row in enumerate(rows, 1))
-            sheet = f'<worksheet><dimension ref="{dimension}"/><sheetData>{data}</sheetData></worksheet>'
+            sheet = f"<worksheet><sheetData>{data}</sheetData></worksheet>"
             archive.writestr(f"xl/worksheets/sheet{i}.xml", sheet)
         archive.writestr("xl/workbook.xml", f'<workbook xmlns:r="{relations}"><sheets>{tabs}</sheets></workbook>')
         archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")

@@ -31,7 +31,7 @@ _UNIT = (
 )
 _SUFFIX = re.compile(rf"(.+?)_(?:in_)?({_UNIT}(?:_(?:per_)?{_UNIT}){{0,2}})")
 _BRACKETS = re.compile(r"(.+?)[(\[](.*)[)\]]")
-_SAME_UNIT = {"m": ["meter", "meters", "metre", "metres"], "ft": ["foot", "feet"], "deg": ["degree", "degrees"]}
+_SAME_UNIT = dict.fromkeys(["meter", "meters", "metre", "metres"], "m") | {"foot": "ft", "feet": "ft"}
 MAX_HEADER = 200  # characters that count
 
 
@@ -45,10 +45,11 @@ class Header:
     @classmethod
     def of(cls, cell: str, unit: str = "") -> "Header":
         text = cell.strip()[:MAX_HEADER]
-        match = _BRACKETS.fullmatch(text) or _SUFFIX.fullmatch(key(text))
+        plain = key(text)
+        match = _BRACKETS.fullmatch(text) or _SUFFIX.fullmatch(plain)
         stem, unit = match.groups() if match else (text, unit)
-        unit = next((usual for usual, others in _SAME_UNIT.items() if key(unit) in others), key(unit))
-        return cls(text, key(text), key(stem), unit)
+        unit = key(unit)
+        return cls(text, plain, key(stem), _SAME_UNIT.get(unit, unit))
 
 
 def key(text: str) -> str:

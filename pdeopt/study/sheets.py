@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,9 @@ from pdeopt.errors import InputError, suggest
 from pdeopt.study.numbers import spell
 
 MAX_BYTES = 250_000_000
+MAX_UNPACKED = 500_000_000
 MAX_ROWS = 3_000_000
+MAX_ROW_BYTES = 1_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 40_000_000
 
@@ -57,6 +58,8 @@ def _text(path: Path, content: bytes) -> list[Sheet]:
 
     height = max(content.count(b"\n"), content.count(b"\r"))
     within(path, height, MAX_ROWS, "rows")
+    within(path, len(content) // (height + 1), MAX_ROW_BYTES, "bytes a row")
+    within(path, max(map(content.count, b",;\t")), MAX_CELLS, "cells or more")
     # A table is not prose. With more than a few bytes to judge by, symbols such as µg/m³ count against UTF-8.
     match = from_bytes(content, steps=1, chunk_size=4, threshold=10, cp_isolation=ENCODINGS).best()
     if match is None:
@@ -81,12 +84,17 @@ def _workbook(path: Path, content: bytes, name: str | None, decimal: str) -> lis
 
     try:
         if content.startswith(ZIP):
-            _check_archive(path, content)
+            members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+            within(path, sum(member.file_size for member in members), MAX_UNPACKED, "bytes when unpacked")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [title for title in book.sheet_names if name is None or title.casefold() == name.casefold()]
         if name is not None and not names:
             raise InputError(f"{path}: has no sheet {name!r}; {suggest(name, book.sheet_names)}")
-        grids = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in names}
+        loaded = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in names}
+        for title, sheet in loaded.items():
+            row, column = sheet.end or (0, 0)
+            within(path, (row + 1) * (column + 1), MAX_CELLS, f"cells in sheet {title!r}, down to row {row + 1}")
+        grids = {title: sheet.to_python(skip_empty_area=False) for title, sheet in loaded.items()}
     except (InputError, KeyboardInterrupt):
         raise
     except BaseException as error:  # a panic in the reader is not an Exception
@@ -96,15 +104,3 @@ def _workbook(path: Path, content: bytes, name: str | None, decimal: str) -> lis
         return ([spell(cell, decimal) if isinstance(cell, float) else str(cell) for cell in row] for row in grid)
 
     return [Sheet(partial(rows, grid), len(grid), title if len(grids) > 1 else "") for title, grid in grids.items()]
-
-
-def _check_archive(path: Path, content: bytes) -> None:
-    """A small archive can hold a huge sheet, and one stray cell far away makes the reader allocate all between."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        within(path, sum(member.file_size for member in archive.infolist()), MAX_BYTES, "bytes when unpacked")
-        for member in archive.namelist():
-            with archive.open(member) as stream:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', stream.read(4096))
-            if corner:
-                width = sum((letter - ord("@")) * 26**i for i, letter in enumerate(reversed(corner[1])))
-                within(path, width * int(corner[2]), MAX_CELLS, f"cells, up to {(corner[1] + corner[2]).decode()}")

@@ -60,7 +60,7 @@ def load_readings(
         time, schedule = None, []
         owner = spot if records.sensor is None else records.sensor
         states, condition, carried = _steady(records, quantities, sorted(variables), wind, owner)
-    _account_for_columns(records, section, values)
+    _account_for_columns(records, (wind.columns if wind and not wind.profile else {}) | section.columns, values)
 
     keep = records.keep
     places, place, names, sensor, labels = _places(records, placed, ends, row[keep], spot[keep])
@@ -176,11 +176,11 @@ def _carried(quantities: dict[str, Quantity], columns: Columns) -> Columns:
     return {quantity.table.headers[quantity.column].text: columns[name] for name, quantity in quantities.items()}
 
 
-def _account_for_columns(records: Records, section: ReadingsSection, values: bool) -> None:
+def _account_for_columns(records: Records, renamed: dict[str, str], values: bool) -> None:
     """A misspelt optional column must not pass unseen."""
-    for name, header_text in section.columns.items():
+    for name, header_text in renamed.items():
         if not records.has(header_text) and (values or name != "value"):
-            raise records.table.lacks(name, "[readings] columns")
+            raise records.table.lacks(header_text, f"columns.{name}")
     for table, _ in records.tables():
         read = table.used | set([] if values else table.matches("value"))
         if unused := [header.text for i, header in enumerate(table.headers) if header.text and i not in read]:

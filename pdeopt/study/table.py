@@ -72,7 +72,11 @@ class Table:
     def lacks(self, name: str, purpose: str = "") -> InputError:
         header = self.format.columns.get(name, name)
         free = [h.text for column, h in enumerate(self.headers[:100]) if h.text and column not in self.used]
-        fix = f'add the column, or name its header with columns = {{ {name} = "..." }}'
+        fix = "add the column, or " + (
+            "correct the name"
+            if header in self.format.columns.values()
+            else f'name its header with columns = {{ {name} = "..." }}'
+        )
         need = f" for {purpose}" if purpose else ""
         hint = f" ({suggest(header, free)})" if free else ""
         return InputError(f"{self.label}: there is no column {header!r}{need}{hint}; {fix}")

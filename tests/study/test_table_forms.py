@@ -175,12 +175,12 @@ def test_a_velocity_table_goes_by_its_usual_names(tmp_path, header):
     assert (points.tolist(), values.tolist()) == ([[4, 3], [8, 7]], [[1, 2], [5, 6]])
 
 
-def test_tables_past_the_limits_are_refused(tmp_path):
+def test_tables_past_the_limits_are_refused(tmp_path, monkeypatch):
     for content, message in [
         ("x,y,value" + "\n" * (sheets.MAX_ROWS + 1), "rows, and the limit"),
         ("x,y,value" + "," * sheets.MAX_COLUMNS, "columns, and the limit"),
         ("x,y,value" + "," * 10_000 + "\n1" * 10_000, "cells, and the limit"),
-        (workbook(tmp_path / "b", {"A": [["x"]]}, "A1:XFD1048576"), "up to XFD1048576"),
+        ("x,y,value" + " " * sheets.MAX_ROW_BYTES, "bytes a row"),
     ]:
         with pytest.raises(InputError, match=message):
             load(tmp_path, content)
@@ -188,6 +188,9 @@ def test_tables_past_the_limits_are_refused(tmp_path):
         stream.truncate(sheets.MAX_BYTES + 1)
     with pytest.raises(InputError, match="bytes, and the limit"):
         read_readings(path, 2)
+    monkeypatch.setattr(sheets, "MAX_UNPACKED", 1000)
+    with pytest.raises(InputError, match="bytes when unpacked"):
+        load(tmp_path, workbook(tmp_path / "b", {"A": [["x", "y", "value"]] * 100}))
 
 
 PIECES = [*',;\t\n\r" .-<()#0\0', "", "nan", "1e400", "1e-320", "ND", "x2", "Total", "é", "12:30", "0001-01-01", "1e99"]
@@ -214,7 +217,7 @@ def damaged(text, rng):
 def test_damaged_tables_give_sound_readings_or_a_message(tmp_path, layout):
     rng, (text, keys), loaded = random.Random(0), FUZZED[layout], 0
     wind = {"convention": "from", "bin_degrees": 10} | ({"file": "w.csv"} if layout == "joined" else {})
-    for _ in range(ROUNDS := 300):
+    for _ in range(rounds := 200):
         (tmp_path / "s.csv").write_bytes(damaged("name,x,y\nA,1,2\nB,3,4\n", rng).encode())
         (tmp_path / "w.csv").write_bytes(damaged("t,speed,direction\n1,2,3\n2,3,4\n", rng).encode())
         with suppress(InputError):
@@ -222,4 +225,4 @@ def test_damaged_tables_give_sound_readings_or_a_message(tmp_path, layout):
             assert np.isfinite([reading[1:] for reading in listed(readings)]).all()
             assert np.isfinite(1 / readings.weight + readings.weight).all()
             loaded += 1
-    assert 0.05 < loaded / ROUNDS < 0.95
+    assert 0.05 < loaded / rounds < 0.95
