@@ -29,9 +29,10 @@ def box_domain(comm: MPI.Comm, axes: Sequence[np.ndarray]) -> Domain:
 
 def graded_axis(low: float, high: float, cells: int, ratio: float = 1.0, focus: float | None = None) -> np.ndarray:
     """Coordinates whose spacing grows in step with the distance from `focus`, to `ratio` times its smallest."""
-    if ratio == 1:
+    if ratio == 1 or cells == 1:
         return np.linspace(low, high, cells + 1)
     focus = low if focus is None else focus
+    ratio **= cells / (cells - 1)  # from between the end cells' middles to between the ends
     length = max(high - focus, focus - low) / (ratio - 1)  # the spacing is proportional to length + distance
     even = np.linspace(-np.log1p((focus - low) / length), np.log1p((high - focus) / length), cells + 1)
     return np.r_[low, (focus + length * np.sign(even) * np.expm1(np.abs(even)))[1:-1], high]

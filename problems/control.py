@@ -109,5 +109,5 @@ def _target(transport: Transport, values: Values) -> tuple[Any, ufl.Measure, np.
     if not domain.mesh.comm.allreduce(len(cells)):
         raise InputError("[target] covers the middle of no cell; widen its region or its table, or refine the mesh")
     tags = mesh.meshtags(domain.mesh, transport.dim, cells.astype(np.int32), 1)
-    dx = ufl.dx(1, domain.mesh, {"quadrature_degree": 2 * transport.degree + 2}, subdomain_data=tags)
+    dx = ufl.dx(1, domain=domain.mesh, degree=2 * transport.degree + 2, subdomain_data=tags)
     return target, dx, np.where(np.isin(np.arange(len(wanted)), transport.V.dofmap.list[cells]), wanted, np.nan)

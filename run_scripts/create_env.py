@@ -67,7 +67,8 @@ def install_libraries(prefix: Path, stamp: Path, lock: int) -> None:
     before = set(prefix.glob(pattern))
     ready.mkdir(exist_ok=True)
     ready.rename(held)
-    status = pip_install(python, project["dependencies"] + project["optional-dependencies"]["dev"], lock)
+    quiet = ["--quiet"] if any(held.iterdir()) else []  # an update mostly finds everything there
+    status = pip_install(python, quiet + project["dependencies"] + project["optional-dependencies"]["dev"], lock)
     after = set(prefix.glob(pattern))
     if not before <= after:
         for other in held.iterdir():

@@ -25,9 +25,9 @@ import ufl
 from dolfinx import fem, la, mesh
 
 from pdeopt.meshes import Domain
+from pdeopt.problems.dofs import Dofs
 from pdeopt.problems.transport.boundaries import assign_facets
 from pdeopt.problems.transport.coefficients import Coefficients, Values
-from pdeopt.problems.dofs import Dofs
 from pdeopt.study.formula import Formula
 from pdeopt.study.schema import Study
 

@@ -67,7 +67,10 @@ class Interpolated(Footprint):
 
     def __init__(self, transport: Transport, width: float, cells: np.ndarray) -> None:
         super().__init__(transport, width, cells)
-        self.spread = transport.mass[self.reach].T
+        mass = transport.mass
+        if transport.degree == 1:  # the full and the lumped matrix err by h² g'' / 12, in opposite directions
+            mass = (mass + sp.diags_array(mass.sum(axis=1))) / 2
+        self.spread = mass[self.reach].T
         self._x = np.ascontiguousarray(transport.nodes[self.reach].T)
 
     def at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from dolfinx import fem
 
 from pdeopt.errors import InputError
-from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.solver import LinearSolver, Use
+from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 
 SINGULAR = (
