@@ -65,7 +65,7 @@ class SourceControl(SourceSearch):
     def gradient(self, x: np.ndarray) -> np.ndarray:
         self.ensure(x)
         adjoint = self._operator.adjoint(self._excess[:, None])
-        slopes = self._footprint.products(self.sites, self._footprint.spread.T @ adjoint)[:, 1:]
+        slopes = self._footprint.products(self.sites, self._footprint.gather(adjoint))[:, 1:]
         return (self._chain @ slopes * self.strengths[:, None, None]).ravel()
 
     def conclude(self, x: np.ndarray, folder: Path) -> dict[str, Any]:
@@ -80,6 +80,7 @@ class SourceControl(SourceSearch):
             "job": "source control",
             "sources": [{"position": self.sites[i], "strength": self.strengths[i]} for i in order],
             "relative_mismatch": np.sqrt(max(mismatch, 0) / self.unmatched) if self.unmatched else None,
+            "notes": self.transport.notes,
             "warnings": self.bound_warnings(self.sites[order], self.strengths[order]),
         }
 
@@ -95,7 +96,9 @@ def _target(transport: Transport, values: Values) -> tuple[Any, ufl.Measure, np.
     middles = (domain.cells.lower[cells] + domain.cells.upper[cells]) / 2
     cells = cells[((box[0] <= middles) & (middles <= box[1])).all(axis=1)]
     if section.file is not None:
-        target, spanned = tabulated_function(domain, section.file, ["value"], whole=False)
+        target, spanned = tabulated_function(
+            domain, section.file, ["value"], False, transport.study.site, transport.notes
+        )
         cells, nodal = np.intersect1d(cells, spanned), fem.Function(transport.V)
         nodal.interpolate(target)
         wanted = nodal.x.array

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
 
+import gc
 import os
 import shlex
 import sys
@@ -148,4 +149,9 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    app(prog_name="pdeopt")
+    # Importing makes half a million objects that live to the end. Collecting among them takes a tenth of a short run.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="pdeopt")
+    finally:
+        gc.freeze()

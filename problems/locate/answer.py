@@ -50,7 +50,7 @@ class Answer:
             "route": "stored" if problem.cheap else "solved",
             "discretisation": self.inquiry.resolution.method,
             "counts": self._counts(),
-            "notes": readings.notes,
+            "notes": readings.notes + problem.transport.notes,
         }
         entries |= self._write_maps(folder) | {"alternatives": self._alternatives()}
         entries["warnings"] = self._warnings(sources, entries)

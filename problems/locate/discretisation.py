@@ -15,7 +15,7 @@ LARGEST = 1_500_000  # unknowns of the comparison, for a mesh file
 
 
 class Discretisation:
-    """A box is halved or, if small, doubled, with Richardson's factor. A mesh file gets elements of the next degree."""
+    """A box gets fewer cells or, if small, more, with Richardson's factor. A mesh file gets elements of the next degree."""
 
     def __init__(self, survey: Survey) -> None:
         self._survey, study, transport = survey, survey.study, survey.experiment.transport
@@ -23,6 +23,7 @@ class Discretisation:
         mesh, degree = study.mesh, study.mesh.degree
         if mesh.cells:
             ratio = 0.5 if unknowns * len(survey.readings.conditions) < SMALL or min(mesh.cells) < 8 else 2.0
+            ratio *= 2 if min(mesh.cells) >= 256 else 1
             mesh = mesh.model_copy(update={"cells": [round(n / ratio) for n in mesh.cells]})
             self._factor = 1 / (ratio ** (degree + 1) - 1)
             self.method: str | None = f"a mesh of {' × '.join(map(str, mesh.cells or []))} cells"

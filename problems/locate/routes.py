@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-import scipy.sparse as sp
 from mpi4py import MPI
 
 from pdeopt.errors import InputError
@@ -50,11 +49,11 @@ class Solved:
 
     def pull_back(self, sites: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(k, d, 1): the derivatives of a weighted sum of the readings."""
-        return self.footprint.products(sites, self.footprint.spread.T @ self.experiment.adjoint(weights))[:, 1:]
+        return self.footprint.products(sites, self.footprint.gather(self.experiment.adjoint(weights)))[:, 1:]
 
 
 class Lattice:
-    """Evenly spaced places for a source, and the matrix that samples a field at those that are allowed."""
+    """Evenly spaced places for a source. `points` are those that are allowed."""
 
     def __init__(self, experiment: Experiment, placement: Placement) -> None:
         transport, (low, high) = experiment.transport, placement.box
@@ -67,7 +66,13 @@ class Lattice:
         points = np.stack(np.meshgrid(*self.axes, indexing="ij"), -1).reshape(-1, len(low))
         found, sampler = point_matrix(transport.V, transport.domain.cells, points)
         self.allowed = found & placement.allows(points)
-        self.points, self.sampler = points[self.allowed], sampler[np.flatnonzero(self.allowed)]
+        self.points, sampler = points[self.allowed], sampler[np.flatnonzero(self.allowed)]
+        self._used = np.unique(sampler.indices)
+        self._sampler = sampler[:, self._used]
+
+    def sample(self, fields: np.ndarray) -> np.ndarray:
+        """This rank's part of the fields at `points`."""
+        return self._sampler @ fields[self._used]
 
 
 class Stored:
@@ -78,11 +83,15 @@ class Stored:
         transport, columns = experiment.transport, np.arange(experiment.columns)
         if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
             peers = None
-        gather = sp.vstack([footprint.spread.T, lattice.sampler], format="csr")
-        stored = experiment.store(gather, np.array_split(columns, peers.size)[peers.rank] if peers else columns)
+        stored = np.zeros((footprint.size + len(lattice.points), experiment.probes))
+        experiment.store(
+            stored,
+            lambda fields: np.vstack([footprint.gather(fields), lattice.sample(fields)]),
+            np.array_split(columns, peers.size)[peers.rank] if peers else columns,
+        )
         if peers:
             peers.Allreduce(MPI.IN_PLACE, stored)
-        self._fields, on_lattice = np.split(stored, [len(footprint.reach)])
+        self._fields, on_lattice = np.split(stored, [footprint.size])
         self._on_lattice = transport.dofs.total(on_lattice)
         self.base = experiment.driven()
 
@@ -108,7 +117,7 @@ def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> b
     """Whether to take the stored route: as the study says, or else by cost and memory."""
     transport = experiment.transport
     wish, needed = transport.study.solver.route, experiment.last_time is not None
-    size = 8 * experiment.probes * max(transport.dofs.comm.allgather(len(footprint.reach)))
+    size = 8 * experiment.probes * max(transport.dofs.comm.allgather(footprint.size))
     if needed and wish == "solved":
         raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
     if size > STORE_MEMORY and needed:

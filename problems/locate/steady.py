@@ -3,6 +3,8 @@
 A *probe* is a distinct pair of place and condition. Its adjoint field G gives its reading of any load b as G·b.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -12,7 +14,7 @@ from pdeopt.problems.transport.operator import Operator
 from pdeopt.study.readings import Readings
 
 FACTOR_MEMORY = 2e9  # bytes, for the factorisations that one rank keeps
-BLOCK_ENTRIES = 8e6  # of one block of right-hand sides
+BLOCK_ENTRIES = 2.2e6  # of one block of right-hand sides
 
 
 class Steady:
@@ -67,15 +69,13 @@ class Steady:
             field += self._operator(condition).adjoint(self.sensors[self._place[probes]].T @ weights[probes, None])
         return field
 
-    def store(self, gather: sp.csr_array, columns: np.ndarray) -> np.ndarray:
-        """`gather` times each probe's adjoint field: (rows, probes), filled in for the given columns."""
-        stored = np.zeros((gather.shape[0], self.probes))
-        width = max(4, BLOCK_ENTRIES // self.transport.V.dofmap.index_map.size_global)
+    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> None:
+        """Do some of the adjoint runs, and put what `gather` keeps of each probe's field in its column of `stored`."""
+        width = max(8, BLOCK_ENTRIES // self.transport.V.dofmap.index_map.size_global)
         for condition, probes in self._groups(columns):
             for block in np.array_split(probes, np.ceil(len(probes) / width)):
                 loads = self.sensors[self._place[block]].toarray().T
-                stored[:, block[0] : block[-1] + 1] = gather @ self._operator(condition).adjoint(loads)
-        return stored
+                stored[:, block[0] : block[-1] + 1] = gather(self._operator(condition).adjoint(loads))
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
         """From one source's (n, probes) products with stored fields to (n, m)."""

@@ -12,7 +12,7 @@ The adjoint scheme gives a field Λₙ for each step, and a reading is Σ aₙ �
 run for each place serves all its readings, shifted in time. Otherwise each reading has a run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -71,21 +71,19 @@ class Transient:
         seeds = sp.csc_array(weights[:, None])
         return sum(amplitude[n] * field for n, field in self._march_back(self._when, self.readings.place, seeds))
 
-    def store(self, gather: sp.csr_array, columns: np.ndarray) -> np.ndarray:
+    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> None:
         runs = self.columns
         if self._constant:
             when = sp.csc_array((np.ones(runs), (np.arange(runs), np.full(runs, self._steps))))
             marching = self._march_back(when, np.arange(runs), sp.eye_array(runs, format="csc")[:, columns])
         else:
             marching = self._march_back(self._when, self.readings.place, sp.eye_array(runs, format="csc")[:, columns])
-        stored = np.zeros((gather.shape[0], self.probes))
         mixing = None if self._switching else self._mixing(self._amplitudes(ALWAYS)[0]).tocsc()
         for n, fields in marching if len(columns) else ():
             if mixing is None:
-                stored[:, n * runs + columns] = gather @ fields
+                stored[:, n * runs + columns] = gather(fields)
             else:
-                stored += (gather @ fields) @ mixing[:, n * runs + columns].toarray().T
-        return stored
+                stored += gather(fields) @ mixing[:, n * runs + columns].toarray().T
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
         """With switching, two more rows follow: the derivatives of the first by the times on and off."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +13,6 @@ from ufl.conditional import Condition
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
 from pdeopt.problems.sensors import format_point
-from pdeopt.problems.transport.tabulated import tabulated_function
 from pdeopt.study.formula import ARITY, KNOWN_NUMBERS, SPACE, Formula
 from pdeopt.study.physics_sections import ByRegion
 
@@ -82,9 +80,7 @@ class Coefficients:
         ]
         return [self._piecewise(key, pieces, sign) for pieces in parts]
 
-    def velocity(self, given: ByRegion | Path) -> Any:
-        if isinstance(given, Path):
-            return tabulated_function(self.domain, given, ["vx", "vy", "vz"][: self.dim], whole=True)[0]
+    def velocity(self, given: ByRegion) -> Any:
         for formulas in given.values():
             if len(formulas) != self.dim:
                 raise InputError(f"physics.velocity = {list(formulas)} must have {self.dim} entries, one for each axis")

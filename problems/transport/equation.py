@@ -16,6 +16,7 @@ load ∫ f w, so one load serves every wind, and it stays continuous as a point 
 """
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import basix
@@ -28,6 +29,7 @@ from pdeopt.meshes import Domain
 from pdeopt.problems.dofs import Dofs
 from pdeopt.problems.transport.boundaries import assign_facets
 from pdeopt.problems.transport.coefficients import Coefficients, Values
+from pdeopt.problems.transport.tabulated import tabulated_function
 from pdeopt.study.formula import Formula
 from pdeopt.study.schema import Study
 
@@ -46,7 +48,13 @@ class Transport:
         self.rate = fem.Constant(domain.mesh, 0.0)
         physics = study.physics
         self._K = make.by_region("physics.diffusivity", physics.diffusivity, "positive", self.dim)
-        self._v = None if physics.velocity is None else make.velocity(physics.velocity)
+        self.notes: list[str] = []  # on rows of tables that were left out
+        self._v: Any = None
+        if isinstance(physics.velocity, Path):
+            columns = ["vx", "vy", "vz"][: self.dim]
+            self._v = tabulated_function(domain, physics.velocity, columns, True, study.site, self.notes)[0]
+        elif physics.velocity is not None:
+            self._v = make.velocity(physics.velocity)
         self._k = make.by_region("physics.decay", physics.decay or {"default": (Formula(0),)}, "zero or more", 1)[0]
         self._u, self._w = ufl.TrialFunction(self.V), ufl.TestFunction(self.V)
         smooth = any(formula.spatial for key, formula in study.formulas() if not key.startswith("target"))
@@ -138,7 +146,7 @@ class Transport:
 
     def _streamline_term(self) -> Any:
         """τ v·grad w, with τ = h / (2 p |v|) · max(0, 1 - 1/Pe), and h, K and Pe taken along the wind."""
-        v: Any = self._v
+        v = self._v
         X = ufl.JacobianInverse(self.domain.mesh) * v  # the wind in the reference cell
         if self.domain.cells.simplex:
             crossing = (sum(abs(part) for part in X) + abs(sum(X))) / 2

@@ -11,16 +11,17 @@ from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
 from pdeopt.problems.sensors import format_point
 from pdeopt.study import read_field
+from pdeopt.study.data_sections import SiteSection
 
 
 def tabulated_function(
-    domain: Domain, path: Path, columns: Sequence[str], whole: bool
+    domain: Domain, path: Path, columns: Sequence[str], whole: bool, site: SiteSection | None, notes: list[str]
 ) -> tuple[fem.Function, np.ndarray]:
     """The table, interpolated linearly, and the cells that it spans. With `whole`, it must reach across the mesh."""
     from scipy.interpolate import LinearNDInterpolator  # slow to import, and rarely needed
 
     cells = domain.cells
-    points, values = read_field(path, cells.dim, columns)
+    points, values = read_field(path, cells.dim, columns, site=site, notes=notes)
     low, size = points.min(axis=0), np.ptp(points, axis=0)
     try:
         linear = LinearNDInterpolator(points - low, values, rescale=True)
