@@ -100,7 +100,7 @@ def minimize(
         return Optimizer(method=method, seed=seed, workers=count, **offers, **settings)
 
     limits = new_optimizer(1).space.bounds  # refuses bad input on every rank, before a file is made
-    identity = (limits.tolist(), method, repr(seed), residuals)
+    identity = (limits.tolist(), method, str(seed), residuals, _numbers_in(args))
 
     def loop(place: Workers) -> OptimizeResult:
         with nullcontext() if journal is None else closing(_open_journal(Path(journal), identity)) as opened:
@@ -146,6 +146,14 @@ def _spread(bounds: Any, x0: Any) -> Any:
     if isinstance(bounds, Bounds) and np.size(bounds.lb) == 1 and np.ndim(x0) > 0:
         return [(np.ravel(bounds.lb)[0], np.ravel(bounds.ub)[0])] * np.shape(x0)[-1]
     return bounds
+
+
+def _numbers_in(item: Any) -> list:
+    """The numbers among a function's arguments, which decide its values as much as x does."""
+    if isinstance(item, tuple | list):
+        return [number for part in item for number in _numbers_in(part)]
+    is_numeric = isinstance(item, int | float | np.number | np.ndarray) and np.asarray(item).dtype.kind in "fiu"
+    return np.ravel(item).astype(float).tolist() if is_numeric else []
 
 
 def _open_journal(path: Path, identity: tuple) -> Journal:

@@ -169,6 +169,8 @@ class _Sitting:
                 say(f"Resuming from the {len(journal.records)} evaluations in {journal.path}")
             if workers.count > 1:
                 say(f"Evaluating on {workers.count} groups of {self.groups.size} rank(s)")
+            if plan.batch and workers.count > plan.batch:
+                say(f"Rounds of {plan.batch} leave groups idle; raise --batch or --ranks-per-solve")
             if self.options.check and not journal.records and "check" not in folder.run:
                 self._check_gradient(workers, folder, halted)
             search = Search(self._new_optimizer, plan.batch or workers.count, journal)

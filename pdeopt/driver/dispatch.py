@@ -45,7 +45,7 @@ class Turns:
 
     def __init__(self) -> None:
         self._loop_is_working = threading.Lock()
-        self._installed = False
+        self._installed = self._holding = False
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -84,8 +84,13 @@ class Turns:
             _thread.interrupt_main(self.SIGNAL)
 
     def _hold(self, *_: object) -> None:
-        # Not for ever: the solve may hold a lock that the loop needs, such as that of an import or of stdout.
-        wait_until(lambda: not self._loop_is_working.locked(), patience=1.0)
+        if self._holding:  # a handler can interrupt itself
+            return
+        self._holding = True
+        try:  # not for ever: the solve may have a lock that the loop needs, such as that of an import or of stdout
+            wait_until(lambda: not self._loop_is_working.locked(), patience=1.0)
+        finally:
+            self._holding = False
 
 
 class OnGroups:
@@ -106,6 +111,7 @@ class OnGroups:
         self._held: tuple[Proposal, float] | None = None  # the first group's point, and until when it may wait
         self._stall = 0.0  # seconds: the longest in the first group's last solve
         self._polled = 0.0
+        self._error: str | None = None
         self._typical = 0.0  # seconds for a solve
         self._worth = 1.0  # seconds that the first group solved, less those for which it held up others; and a start
 
@@ -114,6 +120,8 @@ class OnGroups:
         return len(self._free)
 
     def submit(self, number: int, proposal: Proposal) -> None:
+        if self._error:
+            raise OtherRankFailed(self._error)
         group = self._free.pop()
         self._running[group] = number
         if group == 0:
@@ -124,13 +132,16 @@ class OnGroups:
     def collect(self) -> list[tuple[int, Outcome]]:
         self._polled = time.monotonic()
         with self._turns.solve_first():
-            wait_until(self._poll)
+            wait_until(lambda: self._error or self._poll())
         finished, status = [], MPI.Status()
         while self._comm.iprobe(tag=TO_LOOP, status=status):
             message = self._comm.recv(source=status.source, tag=TO_LOOP)
             if isinstance(message, Stop):
-                raise OtherRankFailed(message.error)
-            finished.append(self._accept(status.source // self._size, message))
+                self._error = self._error or message.error
+            else:
+                finished.append(self._accept(status.source // self._size, message))
+        if not finished:  # an error waits for the next call, so that what came with it is journalled first
+            raise OtherRankFailed(self._error)
         return finished
 
     def _poll(self) -> bool:

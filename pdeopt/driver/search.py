@@ -23,6 +23,7 @@ from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.errors import InputError
 
 MOST_WORKERS = 100_000  # a journal that asks for more points at once is damaged
+LONGEST_REPLAY = 5000  # records. Each costs the optimiser's time again, while every worker waits
 
 
 class Search:
@@ -107,6 +108,8 @@ class Search:
         """Repeat the calls since the last start. False if they do not lead to the recorded points."""
         starts = [row for row, record in enumerate(records) if record.steps and record.steps[0][0] == "start"]
         if not starts or not 0 < (workers := records[starts[-1]].steps[0][1]) <= MOST_WORKERS:
+            return False
+        if len(records) - starts[-1] > LONGEST_REPLAY:
             return False
         self._start(records[: starts[-1]], workers)
         for record in records[starts[-1] :]:

@@ -14,11 +14,11 @@ def sitting(journal, budget, **options):
     """The points that one call evaluates, and its result."""
     points = []
 
-    def fun(x):
+    def fun(x, *_):
         points.append(tuple(x))
         return np.nan if x[0] < -1.5 else rosen(x)
 
-    return points, pdeopt.minimize(fun, BOX, jac=rosen_der, budget=budget, journal=journal, **options)
+    return points, pdeopt.minimize(fun, BOX, jac=lambda x, *_: rosen_der(x), budget=budget, journal=journal, **options)
 
 
 def journalled(journal):
@@ -84,7 +84,7 @@ def test_records_that_the_optimiser_would_not_propose_are_kept(tmp_path):
     assert len({*first, *second, *third}) == len(first + second + third) == result.nfev == 14
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"method": "ssei"}], ids=str)
+@pytest.mark.parametrize("change", [{"seed": 1}, {"method": "ssei"}, {"args": np.ones(2)}], ids=str)
 def test_another_runs_journal_is_refused_and_left_alone(change, tmp_path):
     sitting(tmp_path / "j", 3)
     before = (tmp_path / "j").read_bytes()

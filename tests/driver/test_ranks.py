@@ -1,10 +1,12 @@
 """`pdeopt run` under mpirun."""
 
 import json
+import os
 import signal
+import subprocess
 
 import pytest
-from helpers import python
+from helpers import CHECKOUT, python
 
 
 def test_every_group_solves_and_another_rank_count_resumes(model):
@@ -73,6 +75,24 @@ def test_signals_to_mpirun_lose_at_most_one_evaluation_a_worker(model):
         assert (len(bowl.calls()) - calls) - (len(bowl.records()) - len(records)) <= lost
     bowl.run(flags, ranks=3)
     assert len(set(map(tuple, bowl.points()))) == len(bowl.points()) == 60
+
+
+def test_without_threads_in_mpi_the_first_group_only_hands_out_points(model):
+    bowl = model()
+    bowl.run("--budget 8", ranks=3, MPI4PY_RC_THREAD_LEVEL="funneled")
+    assert {call["rank"] for call in bowl.calls()} == {1, 2}
+
+
+def test_a_launcher_of_another_mpi_library_is_noticed(model):
+    assert "another MPI library" in model().run(status=2, OMPI_COMM_WORLD_SIZE=2).stderr
+
+
+def test_the_slurm_template_runs_as_a_plain_script(model):
+    bowl = model()
+    environment = os.environ | {"SLURM_NTASKS": "2", "PDEOPT": str(CHECKOUT)}
+    line = ["bash", CHECKOUT / "run_scripts" / "slurm.sbatch", bowl.path, "--out", bowl.out, "--budget", "6"]
+    subprocess.run(line, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=60)
+    assert (bowl.result()["ranks"], bowl.result()["evaluations"]) == (2, 6)
 
 
 def test_waiting_ranks_do_not_spin():

@@ -29,7 +29,10 @@ def broken_run(folder: Path, parallel: bool, rng: np.random.Generator) -> tuple[
     while True:
         records, begun, ranks = lines(journal), len(lines(calls)), int(rng.integers(2, 5)) if parallel else 1
         process = sitting(folder, ranks)
-        time.sleep(rng.uniform(0, 1.6 + 0.5 * (ranks - 1)))
+        if rng.random() < 0.8:  # the other kills fall in the start-up
+            while len(lines(calls)) == begun and process.poll() is None:
+                time.sleep(0.01)
+        time.sleep(rng.uniform(0, 0.7))
         alive = process.poll() is None
         process.send_signal(rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
         process.communicate(timeout=60)  # the pipes close when the last rank has gone
