@@ -13,7 +13,8 @@ from scipy.special import chdtri
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.routes import Stored
 
-THRESHOLD = 18.0  # of the evidence, for each source added
+THRESHOLD = 22.0  # of the evidence, for each source added
+FEWEST = 20  # readings that count as independent, however alike: so a misfit cut to a third always convinces
 PATIENCE = 2  # counts tried past the best
 SAMPLE = 1000  # readings that the correlation of residuals is measured on
 
@@ -41,7 +42,8 @@ def evidence(fewer: Rung, more: Rung) -> float:
     floor = 4 * fewer.mesh_squares
     if more.plausible:
         return (fewer.squares - more.squares) / (1 + floor / THRESHOLD)
-    independent = more.freedom * fewer.evenness * (1 - more.correlation) / (1 + more.correlation)
+    share = max(fewer.evenness, more.evenness) * (1 - more.correlation) / (1 + more.correlation)
+    independent = max(share * more.freedom, min(FEWEST, more.freedom))
     return independent * np.log((fewer.squares + floor + 1e-300) / (more.squares + floor + 1e-300))
 
 

@@ -9,6 +9,7 @@ The prediction is p = base + q·A + background, for unit responses A (k, m). The
 A reading below its detection limit counts only where p is above that limit. `slope` is dr/dp.
 """
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,6 +88,13 @@ class Misfit:
             level = self._known if self._group is None else max(self.readings.value.min(), 0)
             return slope / np.maximum(self.scale * field + level + self._floor, self._floor)
         return np.full(field.shape, slope)
+
+    def without(self, rows: np.ndarray) -> "Misfit":
+        """The same, with some readings left out."""
+        fewer = copy(self)
+        fewer._root = self._root.copy()
+        fewer._root[rows] = 0
+        return fewer
 
     def adapt(self, predicted: np.ndarray) -> None:
         """Set the robust misfit's δ to twice the deviation that most residuals have, unless `sigma` gives that."""
