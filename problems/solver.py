@@ -21,6 +21,7 @@ RESIDUAL_LIMIT = 1e-6  # relative; sound solves leave 1e-10 or less, singular on
 
 _DIRECT = {"ksp_type": "preonly", "pc_type": "lu"}
 NATIVE = _DIRECT | {"pc_factor_mat_solver_type": "petsc", "pc_factor_zeropivot": 1e-200}  # the default depends on units
+UMFPACK = _DIRECT | {"pc_factor_mat_solver_type": "umfpack"}
 MUMPS = _DIRECT | {"pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": 60}
 MULTIGRID = {
     "ksp_type": "gmres",
@@ -33,20 +34,24 @@ MULTIGRID = {
     "pc_hypre_boomeramg_interp_type": "ext+i",
     "pc_hypre_boomeramg_P_max": 4,
 }
+# The LU packages whose transposed solves are sound, and what a factorisation costs in 2D, as measured from 64² to 256².
+SOLVES_PER_FACTOR = {"petsc": 17, "umfpack": 12, "mumps": 8}
 _REASONS = {code: name.lower() for name, code in vars(PETSc.KSP.ConvergedReason).items() if name.isupper()}
 
 
 def choose(unknowns: int, dim: int, ranks: int, use: Use, saddle: bool = False) -> Options:
     """PETSc's own LU has the fastest single solve, MUMPS the fastest large factorisation and block solve."""
     if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
-        return MUMPS | {"mat_mumps_icntl_14": 200}
+        return MUMPS | {"mat_mumps_icntl_14": 200} | ({} if dim == 3 else {"mat_mumps_icntl_7": 2})
     if dim == 3:
         if unknowns > (15_000 if use in ("once", "drifting") else 80_000):
             return MULTIGRID
         return NATIVE if ranks == 1 and unknowns < 3_000 else MUMPS
     if unknowns > 2_000_000:
         return MULTIGRID
-    if ranks == 1 and unknowns < (600_000 if use in ("often", "drifting") else 40_000):
+    if ranks == 1 and use == "drifting" and 5_000 < unknowns < 300_000 and PETSc.Sys.hasExternalPackage("umfpack"):
+        return UMFPACK  # between the two
+    if ranks == 1 and unknowns < (600_000 if use == "often" else 40_000):
         return NATIVE
     return MUMPS | {"mat_mumps_icntl_7": 2}  # in 2D, nested dissection costs more than it saves
 
@@ -103,19 +108,25 @@ class LinearSolver:
 
     def _with_old_factors(self, b: np.ndarray, transpose: bool, tolerance: float) -> np.ndarray | None:
         """GMRES on the factors of an earlier matrix. None if it would cost over half as much as new factors."""
-        if self._package not in ("petsc", "mumps") or not self._ksps or self._factored_state == self.A.stateGet():
+        if self._package not in SOLVES_PER_FACTOR or not self._ksps or self._factored_state == self.A.stateGet():
             return None
-        # A factorisation costs this many triangular solves: about n^(1/2) / 4 in 2D, and n^(2/3) / 8 in 3D.
-        ratio = self.A.size[0] ** (2 / 3) / 8 if self._dim == 3 else self.A.size[0] ** 0.5 / 4
-        limit = int(min(30, ratio / (2 if self._package == "petsc" else 8)))
-        if limit < 3:
-            return None
+        growth = max(1, (self.A.size[0] / 1000) ** 0.5) if self._dim == 3 else 1
+        limit = int(min(30, growth * SOLVES_PER_FACTOR[self._package] / 2))
+
+        def judge(_: PETSc.KSP, iteration: int, residual: float) -> int:
+            """Give up as soon as the rate so far would not reach the tolerance in time."""
+            norms.append(residual)
+            if residual <= tolerance * norms[0]:
+                return PETSc.KSP.ConvergedReason.CONVERGED_RTOL
+            on_course = iteration < limit and residual <= norms[0] * tolerance ** ((iteration - 0.5) / limit)
+            return 0 if on_course else PETSc.KSP.ConvergedReason.DIVERGED_DTOL
+
+        norms: list[float] = []
         pc = self._ksps[False].getPC()
         if not self._gmres:
-            self._gmres.create(self.A.comm).setType("gmres")
+            self._gmres.create(self.A.comm).setType("fgmres")  # which saves a solve at the end
             self._gmres.setPC(pc)
-            self._gmres.setPCSide(PETSc.PC.Side.RIGHT)
-        self._gmres.setTolerances(tolerance, 0, max_it=limit)
+        self._gmres.setConvergenceTest(judge)
         self._b.array[:] = b
         pc.setReusePreconditioner(True)
         (self._gmres.solveTranspose if transpose else self._gmres.solve)(self._b, self._x)
@@ -136,7 +147,7 @@ class LinearSolver:
     def _checked_solve(self, B: np.ndarray, transpose: bool) -> np.ndarray:
         # Other packages' transposed solves are slow (hypre) or silently wrong (SuperLU_DIST).
         package = self._package
-        copy = transpose and package not in ("petsc", "mumps")
+        copy = transpose and package not in SOLVES_PER_FACTOR
         ksp = self._ksp(copy)
         X = np.zeros_like(B)
         if package == "mumps" and B.shape[1] > 1:

@@ -17,6 +17,9 @@ from ufl.classes import Expr, Zero
 from pdeopt.problems.dofs import Dofs
 from pdeopt.problems.pde.symbolic import Symbolic, contents, depends, partials
 
+# Unless it may forget errno, the compiler calls exp and pow again for every use.
+JIT = {"cffi_extra_compile_args": ["-O3", "-g0", "-fno-math-errno"]}
+
 
 class Watch:
     """Sees a change in the constants and functions of some forms, be it the problem's doing or its user's."""
@@ -47,7 +50,7 @@ def compile_form(form: ufl.Form) -> fem.Form | None:
     integrals = [
         i.reconstruct(subdomain_data=tags[i.integral_type()]) if i in untagged else i for i in form.integrals()
     ]
-    return fem.form(ufl.Form(integrals))
+    return fem.form(ufl.Form(integrals), jit_options=JIT)
 
 
 class Vector:

@@ -10,11 +10,12 @@ from dolfinx import fem, mesh
 from ufl.classes import ConstantValue, Expr, MultiIndex, Terminal, Zero
 
 from pdeopt.errors import InputError
+from pdeopt.meshes.domain import exterior_facets
 from pdeopt.problems.dofs import Dofs
 from pdeopt.problems.pde.assembly import Watch
 from pdeopt.problems.pde.symbolic import contents, partials
 
-type Values = Expr | Callable[[np.ndarray], np.ndarray]
+type Values = Expr | Callable[[np.ndarray], np.ndarray] | fem.DirichletBC
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +47,13 @@ def boundary_pieces(conditions: Any, V: fem.FunctionSpace) -> list[Piece]:
     listed = conditions if isinstance(conditions, list | tuple) else [] if conditions is None else [conditions]
     for n, condition in enumerate(listed):
         where = f"Dirichlet condition {n + 1}"
+        if isinstance(condition, fem.DirichletBC) and V._cpp_object.contains(condition.function_space):
+            pieces.append(Piece(where, condition, V, condition.dof_indices()[0]))
+            continue
         if not isinstance(condition, Dirichlet):
             raise InputError(
-                f"{where} is {condition!r:.60}; write Dirichlet(value, facets), or Dirichlet(value, facets, W.sub(0)). "
-                "A dolfinx.fem.dirichletbc hides how its values depend on the parameters"
+                f"{where} is {condition!r:.60}; write Dirichlet(value, facets) or Dirichlet(value, facets, W.sub(0)), "
+                "or give a dolfinx.fem.dirichletbc on the state's space"
             )
         space = _part(V, condition.space, where)
         values = _as_values(condition.value, space, where)
@@ -121,6 +125,12 @@ def _rows_on(condition: Dirichlet, space: fem.FunctionSpace, where: str) -> np.n
             f"{where}: facets is {condition.facets!r:.60}; give an array of facet numbers, such as tags.find(1), or a "
             "function of x that marks them"
         )
+    inner = condition.dim is None and np.setdiff1d(facets[facets < index_map.size_local], exterior_facets(msh)).size
+    if msh.comm.allreduce(inner):
+        raise InputError(
+            f"{where}: some of its facets are not on the boundary. Give facet numbers, and not degrees of freedom; "
+            f"for inner facets, add dim={dim}"
+        )
     nodes, block = fem.locate_dofs_topological(space, dim, facets), space.dofmap.bs
     if not msh.comm.allreduce(len(nodes)):
         raise InputError(
@@ -189,7 +199,12 @@ class _Interpolant:
             self._source = fem.Expression(values, space.element.interpolation_points, space.mesh.comm)
 
     def __call__(self) -> np.ndarray:
-        if self._watch.changed() and len(self.target.cells):
-            self.target.function.interpolate(self._source, self.target.cells)
-            self._values = self.target.function.x.array[self.target.places]
+        function = self.target.function
+        if isinstance(self._source, fem.DirichletBC):
+            self._source.set(function.x.array)
+        elif self._watch.changed() and len(self.target.cells):
+            function.interpolate(self._source, self.target.cells)
+        else:
+            return self._values
+        self._values = function.x.array[self.target.places]
         return self._values

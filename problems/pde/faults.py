@@ -1,6 +1,6 @@
 """What would give a wrong answer without any error, and is refused before anything is compiled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from ufl import classes
 from ufl.corealg.traversal import unique_pre_traversal
 
 from pdeopt.errors import InputError
+from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.pde.data import Piece
 from pdeopt.problems.pde.symbolic import Symbolic, contents, depends
 
 _FIELDS = (classes.Terminal, classes.Grad, classes.Div, classes.Curl, classes.NablaGrad, classes.Restricted)
@@ -23,6 +25,38 @@ def refuse_faults(item: Symbolic, where: str, varying: Sequence[classes.Expr], m
         _refuse_absent_tags(item, where, msh)
     _refuse_jumps(item, where, varying)
     _refuse_copies(item, where, varying, msh)
+
+
+def refuse_opaque_data(piece: Piece, constants: Sequence[fem.Constant], states: Sequence[fem.Function]) -> None:
+    """Only a UFL expression can be differentiated, so any other data must stay the same whatever the `constants`."""
+    source, msh = piece.values, piece.space.mesh
+    if isinstance(source, classes.Expr):
+        if depends(source, states):
+            raise InputError(f"{piece.where} depends on the state; use a copy of it, or put the condition in the form")
+        return
+    if isinstance(source, fem.DirichletBC):
+        source.set(values := np.zeros(Dofs(piece.space).local))
+        varies = np.isnan(values).any() or any(source.g is item._cpp_object for item in (*constants, *states))
+    else:
+        one, other = (_with_values(source, msh.geometry.x.T, constants, number) for number in (np.nan, 0.37))
+        varies = not np.array_equal(one, other, equal_nan=True)
+    if msh.comm.allreduce(bool(varies)):
+        raise InputError(
+            f"{piece.where} takes its values from a parameter or the time in a way that cannot be followed; give a UFL "
+            "expression, as in Dirichlet(k * x[0], facets) with x = ufl.SpatialCoordinate(msh)"
+        )
+
+
+def _with_values(source: Callable, x: np.ndarray, constants: Sequence[fem.Constant], number: float) -> np.ndarray:
+    kept = [constant.value.copy() for constant in constants]
+    try:
+        for constant in constants:
+            constant.value = number
+        with np.errstate(all="ignore"):
+            return np.array(source(x), float)
+    finally:
+        for constant, value in zip(constants, kept, strict=True):
+            constant.value = value
 
 
 def _refuse_absent_tags(form: ufl.Form, where: str, msh: mesh.Mesh) -> None:

@@ -78,7 +78,7 @@ class Sensors:
         V = u.function_space
         self._readings = readings = misfit.readings(V.mesh.geometry.dim, time is not None)
         for note in readings.notes if dofs.comm.rank == 0 else ():
-            warnings.warn(f"{readings.path}: {note}", stacklevel=4)
+            warnings.warn(note, stacklevel=4)
         space, rows = standalone(_component_space(V, _component(misfit.field, u)))
         S = sensor_matrix(space, Cells(V.mesh), readings.start, readings.end, readings.labels)
         self._S = sp.csr_array((S.data, rows[S.indices], S.indptr), shape=(S.shape[0], dofs.local))

@@ -10,7 +10,7 @@ from pdeopt.errors import InputError, SolveFailed, suggest
 from pdeopt.problems.pde.equation import Equation
 from pdeopt.problems.solver import Options
 
-FORCING = 1e-4  # the relative residual of a linear solve: about what one step gains anyway
+LOOSEST, TIGHTEST = 0.1, 1e-5  # relative residuals of the linear solves
 ROUNDING = 1e-7  # a relative step this short that gains nothing has met the rounding of the residual
 HALVINGS = 12
 
@@ -43,6 +43,7 @@ class Newton:
         norm, boundary = equation.state.norm, equation.boundary
         g, residual, size = boundary.values(), equation.residual(u), norm(u)
         enough = max(self.atol, self.rtol * norm(residual))
+        gain = 1.0  # the factor by which the last step lowered the residual
         for iteration in range(int(self.max_it)):
             gap = np.where(boundary.covered, g - u, 0)
             before = np.inf if norm(gap) else norm(residual)  # a residual counts once the Dirichlet data are met
@@ -50,7 +51,8 @@ class Newton:
                 print(f"Newton iteration {iteration}: residual {before:.3e}", flush=True)
             if before <= enough:
                 return u
-            d = equation.correction(residual, gap, FORCING)
+            # As exact as the step can make use of (Eisenstat and Walker's second choice).
+            d = equation.correction(residual, gap, np.clip(gain**2, TIGHTEST, LOOSEST))
             step = norm(d) / max(size, norm(u + d), np.finfo(float).tiny)
             for fraction in 0.5 ** np.arange(HALVINGS):
                 trial = np.where(boundary.covered, g - (1 - fraction) * gap, u + fraction * d)

@@ -3,7 +3,7 @@
 The gradient holds the partial derivatives by the parameters, in their own units. equation.py has the adjoint of a step.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +19,7 @@ from pdeopt.problems.output import write_fields
 from pdeopt.problems.pde.assembly import Watch
 from pdeopt.problems.pde.data import Data, Dirichlet, Piece, boundary_pieces, initial_pieces
 from pdeopt.problems.pde.equation import Equation
-from pdeopt.problems.pde.faults import refuse_faults
+from pdeopt.problems.pde.faults import refuse_faults, refuse_opaque_data
 from pdeopt.problems.pde.newton import EarlierStates, Newton
 from pdeopt.problems.pde.objective import Objective, forms_in, objective_parts
 from pdeopt.problems.pde.parameters import Parameter, Parameters
@@ -40,12 +40,13 @@ class PdeProblem:
     """
 
     derived_gradient = True
+    _closed = False
 
     def __init__(
         self,
         F: ufl.Form | ufl.equation.Equation,
         u: fem.Function,
-        bcs: Iterable[Dirichlet] | Dirichlet | None = (),
+        bcs: Sequence[Dirichlet | fem.DirichletBC] | Dirichlet | None = (),
         objective: Any = (),
         parameters: Iterable[Parameter] | Parameter | None = None,
         *,
@@ -65,8 +66,8 @@ class PdeProblem:
         self.u, self._state = u, (state := State(u, time, self._parameters.items))
         for where, item in written:
             refuse_faults(item, where, [*state.parameters, *state.functions], msh)
-            if not isinstance(item, ufl.Form) and depends(item, state.functions):
-                raise InputError(f"{where} depends on the state; use a copy of it, or impose the condition in the form")
+        for piece in boundary + initial:
+            refuse_opaque_data(piece, [*state.parameters, *state.clock], state.functions)
 
         rows = max(msh.comm.allgather(state.dofs.owned))
         self._checkpoints = count_checkpoints(time, rows) if time else None
@@ -132,7 +133,7 @@ class PdeProblem:
 
     def close(self) -> None:
         """Free the matrices and solvers. Collective."""
-        self._x = self._history = None
+        self._x, self._history, self._closed = None, None, True
         self._equation.close()
 
     def __enter__(self) -> Self:
@@ -144,6 +145,8 @@ class PdeProblem:
 
     def _begin(self, x: np.ndarray) -> States:
         """Set the parameters and the initial state, and return the levels of the first step."""
+        if self._closed:
+            raise InputError("the problem has been closed; build it again")
         state = self._state
         self._parameters.assign(x)
         state.enter(0, ())
@@ -220,10 +223,12 @@ class _Stepper:
 
 
 def _as_residual(F: Any, u: Any) -> ufl.Form:
-    if isinstance(F, list | tuple):
+    if any(isinstance(item, list | tuple) for item in (F, u)):
         raise InputError("blocked forms are not supported; write one form on a space of basix.ufl.mixed_element")
-    if not isinstance(u, fem.Function) or u.function_space.component():
+    if not isinstance(u, fem.Function):
         raise InputError(f"u is {u!r:.60}; give the fem.Function that is to hold the state, even for a linear form")
+    if u.function_space.component():
+        raise InputError("u is a part of another Function; give the whole one")
     if u.dtype != np.float64:
         raise InputError(f"u holds {u.dtype}; PdeProblem needs real numbers in double precision")
     if isinstance(F, ufl.equation.Equation):

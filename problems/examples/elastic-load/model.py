@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import ufl
 from dolfinx import fem, mesh
+from mpi4py import MPI
 
 from pdeopt.problems import Dirichlet, Misfit, Parameter, PdeProblem
 
@@ -18,13 +19,13 @@ YOUNG, POISSON = 210e9, 0.3
 WIDTH = 0.04  # m, of the patch that carries the load
 
 
-def stress(u):
+def stress(u: fem.Function) -> ufl.classes.Expr:
     strain = ufl.sym(ufl.grad(u))
     return YOUNG / (1 - POISSON**2) * ((1 - POISSON) * strain + POISSON * ufl.tr(strain) * ufl.Identity(2))
 
 
-def build(comm, cells=(40, 8)):
-    msh = mesh.create_rectangle(comm, [(0, 0), (1, 0.2)], cells)
+def build(comm: MPI.Comm) -> PdeProblem:
+    msh = mesh.create_rectangle(comm, [(0, 0), (1, 0.2)], (40, 8))
     V = fem.functionspace(msh, ("Lagrange", 2, (2,)))
     u, v, x = fem.Function(V, name="displacement"), ufl.TestFunction(V), ufl.SpatialCoordinate(msh)
     top = mesh.locate_entities_boundary(msh, 1, lambda x: np.isclose(x[1], 0.2))

@@ -12,6 +12,7 @@ import numpy as np
 import ufl
 from dolfinx import fem, mesh
 from dolfinx.fem.petsc import LinearProblem
+from mpi4py import MPI
 
 WIDTH = 0.08
 LU = {"ksp_type": "preonly", "pc_type": "lu", "ksp_error_if_not_converged": True}
@@ -21,7 +22,7 @@ class Source:
     names = ("x", "y")
     bounds = ((0.1, 0.9), (0.1, 0.9))
 
-    def __init__(self, comm):
+    def __init__(self, comm: MPI.Comm) -> None:
         msh = mesh.create_unit_square(comm, 32, 32)
         V = fem.functionspace(msh, ("Lagrange", 1))
         w, v, x = ufl.TrialFunction(V), ufl.TestFunction(V), ufl.SpatialCoordinate(msh)
@@ -40,16 +41,16 @@ class Source:
         self.partials = [fem.form(z * f * (x[i] - self.centre[i]) / WIDTH**2 * dx) for i in range(2)]
         target.x.array[:] = self.state.solve().x.array
 
-    def value(self, x):
+    def value(self, x: np.ndarray) -> float:
         self.centre.value = x
         self.state.solve()
         return self.comm.allreduce(fem.assemble_scalar(self.objective))
 
-    def gradient(self, x):
+    def gradient(self, x: np.ndarray) -> np.ndarray:
         """Always follows `value` at the same x, so the state is in place."""
         self.adjoint.solve()
         return self.comm.allreduce(np.array([fem.assemble_scalar(form) for form in self.partials]))
 
 
-def build(comm):
+def build(comm: MPI.Comm) -> Source:
     return Source(comm)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ufl
 from dolfinx import fem
+from mpi4py import MPI
 
 from pdeopt.meshes import read_domain
 from pdeopt.problems import Dirichlet, OverTime, Parameter, PdeProblem, TimeSteps
@@ -20,7 +21,7 @@ COOLING = 20.0  # W / (m² K), to the air on both faces
 WIDTH = 0.008  # m, of a heater
 
 
-def build(comm):
+def build(comm: MPI.Comm) -> PdeProblem:
     part = read_domain(comm, Path(__file__).parent / "bracket.geo")
     msh = part.mesh
     V = fem.functionspace(msh, ("Lagrange", 1))
@@ -31,7 +32,7 @@ def build(comm):
     right = Parameter(msh, "right", [0.13, 0.02], [0.18, 0.08])
     watts = Parameter(msh, "watts", 0, 100, size=2)
 
-    def heater(centre):
+    def heater(centre: Parameter) -> ufl.classes.Expr:
         return ufl.exp(-ufl.dot(x - centre, x - centre) / (2 * WIDTH**2)) / (2 * ufl.pi * WIDTH**2)
 
     source = watts[0] * heater(left) + watts[1] * heater(right)

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import ufl
 from dolfinx import fem, mesh
+from mpi4py import MPI
 
 from pdeopt.problems import Dirichlet, Misfit, Parameter, PdeProblem
 
 INPUTS = ["readings.csv"]
 
 
-def build(comm):
+def build(comm: MPI.Comm) -> PdeProblem:
     msh = mesh.create_unit_square(comm, 16, 16)
     V = fem.functionspace(msh, ("Lagrange", 2))
     u, v, x = fem.Function(V, name="temperature"), ufl.TestFunction(V), ufl.SpatialCoordinate(msh)

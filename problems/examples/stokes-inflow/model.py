@@ -8,11 +8,12 @@ import basix.ufl
 import numpy as np
 import ufl
 from dolfinx import fem, mesh
+from mpi4py import MPI
 
 from pdeopt.problems import Dirichlet, Parameter, PdeProblem
 
 
-def build(comm):
+def build(comm: MPI.Comm) -> PdeProblem:
     msh = mesh.create_rectangle(comm, [(0, 0), (2, 1)], (24, 12))
     velocity = basix.ufl.element("Lagrange", msh.basix_cell(), 2, shape=(2,))
     pressure = basix.ufl.element("Lagrange", msh.basix_cell(), 1)

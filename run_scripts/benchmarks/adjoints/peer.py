@@ -1,0 +1,58 @@
+"""PdeProblem beside dolfinx-adjoint (pip install dolfinx-adjoint): the gradients' difference, and the CPU time.
+
+The two take turns at the same random points. dolfinx-adjoint is timed with each of several LU packages, and its
+fastest counts. Under mpirun, or with --agreement, only the gradients are compared, on a small mesh.
+"""
+
+import argparse
+import time
+from typing import Any
+
+import numpy as np
+from cases import BOUNDS, CASES, Case, WithPeer, with_pdeopt
+from mpi4py import MPI
+
+WORLD = MPI.COMM_WORLD
+
+
+def evaluate(problem: Any, x: np.ndarray) -> tuple[float, np.ndarray]:
+    start = time.process_time()
+    problem.value(x)
+    gradient = problem.gradient(x)
+    return time.process_time() - start, gradient
+
+
+def compare(case: Case, n: int, packages: list[str], points: np.ndarray) -> str:
+    with with_pdeopt(case, n) as ours:
+        problems = [ours, *(WithPeer(case, n, package) for package in packages)]
+        results = [[evaluate(problem, x) for problem in problems] for x in points]
+    seconds = np.mean([[result[0] for result in row] for row in results[1:]], axis=0)  # the first point sets up
+    difference = max(np.abs(row[0][1] / row[1][1] - 1).max() for row in results)
+    best = seconds[1:].argmin()
+    return (
+        f"{n}² | {1e3 * seconds[0]:.0f} | {1e3 * seconds[1 + best]:.0f} ({packages[best]}) | "
+        f"{seconds[1 + best] / seconds[0]:.1f} | {difference:.0e}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--points", type=int, default=5)
+    parser.add_argument("--only", default="", help="the cases whose names start with this")
+    parser.add_argument("--agreement", action="store_true", default=WORLD.size > 1)
+    options = parser.parse_args()
+    points = np.random.default_rng(options.seed).uniform(*BOUNDS.T, (options.points + 1, len(BOUNDS)))
+    packages = ["mumps"] if options.agreement else ["petsc", "umfpack", "mumps"]
+    if WORLD.rank == 0:
+        print("problem | cells | pdeopt, ms | dolfinx-adjoint, ms | ratio | largest relative difference")
+    for name, case in CASES.items():
+        for n in (16,) if options.agreement else case.sizes:
+            if name.startswith(options.only):
+                row = compare(case, n, packages, points)
+                if WORLD.rank == 0:
+                    print(f"{name} | {row}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

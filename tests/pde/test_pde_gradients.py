@@ -1,0 +1,204 @@
+"""Values against plain DOLFINx and closed forms; gradients against finite differences."""
+
+import json
+import os
+import tracemalloc
+from xml.etree import ElementTree
+
+import numpy as np
+import pde_cases
+import pytest
+import ufl
+from dolfinx import fem, mesh
+from dolfinx.fem.petsc import NonlinearProblem
+from helpers import python
+from mpi4py import MPI
+from pde_cases import CASES, bottom, contract, heat, left, numbers, reaction, somewhere, square, unsymmetric
+from petsc4py import PETSc
+
+from pdeopt import SolveFailed, check_gradient
+from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
+
+WORLD = MPI.COMM_WORLD
+# MPICH's ranks otherwise spin while they wait, which takes minutes on fewer cores than ranks.
+YIELDING = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "8"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_taylor_order_two(name):
+    with CASES[name](WORLD) as problem:
+        result = check_gradient(problem, points=2, tolerance=1e-6)
+        assert result.passed, str(result)
+        assert result.orders == pytest.approx([2, 2], abs=0.15)
+        assert problem.linear == (name in ("unsymmetric", "heat"))
+
+
+def test_an_overwritten_condition_has_no_derivative():
+    with unsymmetric(WORLD) as problem:
+        gradient = dict(zip(problem.names, problem.gradient(somewhere(problem)), strict=True))
+    assert gradient.pop("hidden") == 0 and all(gradient.values())
+    assert list(gradient) == ["k", "centre[0]", "centre[1]", "side", "floor"]
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_the_same_on_several_ranks(ranks):
+    serial = {name: numbers(build(WORLD)) for name, build in CASES.items()}
+    if ranks == 2:
+        serial["long"] = numbers(heat(WORLD, steps=1500))
+    parallel = json.loads(python(pde_cases.__file__, ranks=ranks, env=os.environ | YIELDING).stdout)
+    for name, expected in serial.items():
+        assert parallel[name] == pytest.approx(expected, rel=1e-9), name
+
+
+def test_the_value_is_that_of_a_plain_script():
+    msh, u, v, x = square(n=48)  # large enough for Newton's method to reuse old factors
+    k, g = fem.Constant(msh, 2.0), fem.Function(u.function_space)
+    g.interpolate(lambda x: 2 * x[0])
+    F = ((1 + k * u**2) * ufl.dot(ufl.grad(u), ufl.grad(v)) - v) * ufl.dx
+    bc = fem.dirichletbc(g, fem.locate_dofs_geometrical(u.function_space, bottom))
+    options = {"snes_rtol": 1e-13, "snes_error_if_not_converged": True, "ksp_type": "preonly", "pc_type": "lu"}
+    NonlinearProblem(F, u, bcs=[bc], petsc_options=options, petsc_options_prefix="plain_").solve()
+    with contract(WORLD, n=48) as problem:
+        for x in 9.0, 2.5, 2.0:
+            value = problem.value([x])
+        assert value == pytest.approx(fem.assemble_scalar(fem.form((u - 1) ** 2 * ufl.dx)), rel=1e-10)
+        assert check_gradient(problem, [2.0], tolerance=1e-7).passed
+
+
+def test_a_condition_of_dolfinx_is_taken_as_it_is():
+    msh, u, v, _ = square()
+    V, q, g = u.function_space, Parameter(msh, "q", 0, 2), fem.Constant(msh, 3.0)
+    F = (fem.Constant(msh, 1.0) * ufl.dot(ufl.grad(u), ufl.grad(v)) - q * v) * ufl.dx
+    bc = fem.dirichletbc(g, fem.locate_dofs_geometrical(V, left), V)
+    with PdeProblem(F, u, [bc], (u - fem.Function(V)) ** 2 * ufl.dx) as problem:
+        assert problem.value([0]) == pytest.approx(9)
+        g.value = 2
+        assert problem.value([0]) == pytest.approx(4) and problem.gradient([0]) == pytest.approx(4 / 3, rel=0.02)
+
+
+def test_decay_in_closed_form(tmp_path):
+    """Implicit Euler for u' = -k u gives u_n = c / (1 + k dt)^n."""
+    msh, u, v, _ = square(n=2)
+    old, t, k = fem.Function(u.function_space), fem.Constant(msh, 5.0), Parameter(msh, "k", 0, 9)
+    (tmp_path / "r.csv").write_text("x,y,t,value,sigma\n0.2,0.3,5.25,1,0.5\n")
+    objective = OverTime(t * u * ufl.dx) + 3 * (u * ufl.dx) + Misfit(u, tmp_path / "r.csv")
+    problem = PdeProblem((u - old + 0.1 * k * u) * v * ufl.dx, u, [], objective, time=TimeSteps(old, 0.1, 4, t=t))
+
+    def exact(k, c):
+        n = np.arange(1, 5)
+        states = c / (1 + 0.1 * k) ** n
+        return 0.1 * (5 + 0.1 * n) @ states + 3 * states[-1] + 2 * (states[1:3].mean() - 1) ** 2
+
+    for c in 2, 3:  # the initial state is read anew, even between `value` and `gradient`
+        old.x.array[:] = c
+        assert problem.gradient([4]) == pytest.approx([exact(4 + 1e-20j, c).imag * 1e20], rel=1e-12)
+        assert problem.value([4]) == pytest.approx(exact(4, c), rel=1e-12)
+        assert float(t) == 5 and (old.x.array == c).all() and u.x.array == pytest.approx(c / 1.4**4)
+
+
+def test_changed_data_is_seen_and_an_unchanged_operator_is_factorised_once():
+    msh, u, v, _ = square()
+    q, k, target = Parameter(msh, "q", 0, 2), fem.Constant(msh, 1.0), fem.Function(u.function_space)
+    F = (k * ufl.dot(ufl.grad(u), ufl.grad(v)) - q * v) * ufl.dx
+    bcs = [Dirichlet(lambda x: 0 * x[0], left)]
+    PETSc.Log.begin()
+    factorisations = PETSc.Log.Event("MatLUFactorNum")
+    before = factorisations.getPerfInfo()["count"]
+    with PdeProblem(F, u, bcs, (u - target) ** 2 * ufl.dx) as problem:
+        assert problem.gradient([1]) == pytest.approx(2 * problem.value([1]))
+        target.x.array[:] = u.x.array
+        assert problem.gradient([1]) == pytest.approx(0, abs=1e-15) and problem.value([2]) > 0.1
+        assert factorisations.getPerfInfo()["count"] == before + 1 and problem.solves == 6
+        k.value = 2
+        assert problem.value([2]) == pytest.approx(0, abs=1e-25)
+
+
+@pytest.mark.parametrize(("build", "memory"), [(heat, 1500), (heat, 3000), (reaction, 5000)])
+def test_checkpoints_change_the_cost_alone(build, memory):
+    whole, short = build(WORLD), build(WORLD, memory=memory)
+    assert numbers(short) == pytest.approx(numbers(whole), rel=1e-10)
+    assert short.solves > whole.solves
+
+
+def test_the_history_stays_within_its_budget():
+    def peak(steps, memory=1e9):
+        with heat(WORLD, n=24, steps=steps, memory=memory) as problem:
+            problem.value(problem.bounds[:, 0])
+            tracemalloc.start()
+            problem.gradient(somewhere(problem))
+            most = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            return most
+
+    without_history = peak(4)
+    assert peak(200, memory=2e5) - without_history < 2e5 < (peak(200) - without_history) / 4
+
+
+def test_newton_starts_from_the_nearest_state():
+    with contract(WORLD) as problem:
+        costs = []
+        for k in 1, 9, 1:
+            before = problem.solves
+            problem.value([k])
+            costs.append(problem.solves - before)
+    assert costs[2] == 1 and min(costs[:2]) >= 4
+
+
+def test_a_failed_solve_is_an_outcome():
+    """Bratu's problem has no solution above 3.51 here."""
+    msh, u, v, _ = square()
+    load = Parameter(msh, "load", 0, 10)
+    F = (ufl.dot(ufl.grad(u), ufl.grad(v)) - load * ufl.exp(u) * v) * ufl.dx
+    with PdeProblem(F, u, Dirichlet(0, lambda x: left(x) | np.isclose(x[0], 1)), u * ufl.dx) as problem:
+        first = problem.value([1]), *problem.gradient([1])
+        for x in 9, 5, np.nan:
+            with pytest.raises(SolveFailed):
+                problem.gradient([x])
+        assert (problem.value([1]), *problem.gradient([1])) == pytest.approx(first, rel=1e-10)
+
+
+def test_petsc_options_pass_through():
+    expected = numbers(unsymmetric(WORLD))
+    gmres = {"ksp_type": "gmres", "pc_type": "ilu", "ksp_rtol": 1e-13, "ksp_error_if_not_converged": True}
+    for options in gmres, {"pc_type": "lu", "pc_factor_mat_solver_type": "superlu_dist"}:
+        assert numbers(unsymmetric(WORLD, petsc_options=options)) == pytest.approx(expected, rel=1e-8)
+    with pytest.raises(SolveFailed, match="2 iterations"):
+        numbers(unsymmetric(WORLD, petsc_options=gmres | {"ksp_max_it": 2}))
+    with pytest.raises(SolveFailed, match="did not converge in 2"):
+        numbers(contract(WORLD, petsc_options={"snes_max_it": 2, "snes_type": "newtonls"}))
+
+
+def test_stored_energy_on_hexahedra():
+    """A form made by ufl.derivative, a condition on one component, and a conditional whose branches meet."""
+    msh = mesh.create_unit_cube(WORLD, 2, 2, 2, mesh.CellType.hexahedron)
+    V = fem.functionspace(msh, ("Lagrange", 1, (3,)))
+    u, pull, bulk = fem.Function(V), Parameter(msh, "pull", 0.05, 0.3), Parameter(msh, "bulk", 1, 5)
+    swelling = ufl.div(u)
+    energy = ufl.inner(ufl.grad(u), ufl.grad(u)) + bulk * ufl.conditional(ufl.gt(swelling, 0), swelling**4, 0)
+    F = ufl.derivative(energy * ufl.dx(degree=2), u, ufl.TestFunction(V))
+    bcs = [Dirichlet(0, left), Dirichlet(pull, lambda x: np.isclose(x[0], 1), V.sub(0))]
+    with PdeProblem(F, u, bcs, Misfit(u[1], points=[(1, 1, 1)], values=0.01)) as problem:
+        result = check_gradient(problem, points=1, tolerance=1e-6)
+        assert result.passed and not result.notes, str(result)
+        assert u.x.array.reshape(-1, 3).max(axis=0)[0] == pytest.approx(float(pull.value))
+
+
+@pytest.mark.filterwarnings("ignore:.*detection limit")
+def test_a_reading_under_the_detection_limit(tmp_path):
+    (tmp_path / "r.csv").write_text("x,y,value\n0.2,0.3,<1\n")
+    msh, u, v, _ = square(n=2)
+    level = Parameter(msh, "level", 0, 3)
+    with PdeProblem((u - level) * v * ufl.dx, u, objective=Misfit(u, tmp_path / "r.csv")) as problem:
+        assert [problem.value([0.5]), problem.value([3]), *problem.gradient([3])] == pytest.approx([0, 2, 2])
+
+
+def test_a_transient_is_written_frame_by_frame(tmp_path):
+    with reaction(WORLD) as problem:
+        x = somewhere(problem)
+        gradient = problem.gradient(x)
+        problem.value(x)
+        problem.write(tmp_path)
+        assert problem.gradient(x) == pytest.approx(gradient)
+    tree = ElementTree.parse(tmp_path / "state.xdmf")
+    assert {attribute.get("Name") for attribute in tree.iter("Attribute")} == {"u_0", "u_1"}
+    assert sorted({float(time.get("Value")) for time in tree.iter("Time")}) == pytest.approx(0.05 * np.arange(10))

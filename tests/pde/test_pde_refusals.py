@@ -1,0 +1,96 @@
+"""Whatever would give a silent zero, or cannot be understood, is refused with its cause."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+import ufl
+from dolfinx import fem, mesh
+from pde_cases import left, square
+
+from pdeopt import InputError
+from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
+
+
+@pytest.fixture
+def s():
+    msh, u, v, x = square(n=32)
+    k = Parameter(msh, "k", 0.1, 1)
+    F = (ufl.dot(ufl.grad(u), ufl.grad(v)) - k * (x[0] - 0.5) * v) * ufl.dx
+    return SimpleNamespace(msh=msh, V=u.function_space, u=u, v=v, x=x, k=k, F=F, old=fem.Function(u.function_space))
+
+
+def source(s, f, measure=ufl.dx):
+    return {"F": s.F - f * s.v * measure}
+
+
+def copied(s):
+    f = fem.Function(s.V)
+    f.x.array[:] = s.k.value
+    return f
+
+
+def tagged(s):
+    tags = mesh.meshtags(s.msh, 1, mesh.locate_entities_boundary(s.msh, 1, left), 7)
+    return ufl.Measure("ds", s.msh, subdomain_data=tags)
+
+
+def transient(s, **options):
+    return source(s, s.old - s.u) | {"time": TimeSteps(s.old, 0.1, 10, **options)}
+
+
+REFUSED = {
+    "the parameter k in the test": lambda s: source(s, ufl.conditional(ufl.lt(s.x[0], s.k), 1, 0)),
+    "parameter k in the test of a conditional .or in ufl.sign": lambda s: source(s, ufl.sign(s.x[0] - s.k)),
+    "the state in the test": lambda s: source(s, ufl.conditional(ufl.gt(s.u, 0.5), s.u, 2 * s.u)),
+    "condition 1 has the parameter": lambda s: {"bcs": [Dirichlet(ufl.conditional(s.x[1] < s.k, 1, 0), left)]},
+    "plain number": lambda s: source(s, math.exp(s.k)),
+    "form holds NaN": lambda s: source(s, float(s.k.value)),
+    "objective holds NaN": lambda s: {"objective": copied(s) * s.u * ufl.dx},
+    "1 takes its values from a parameter": lambda s: {
+        "bcs": [fem.dirichletbc(s.k, fem.locate_dofs_geometrical(s.V, left), s.V)]
+    },
+    "give a UFL expression": lambda s: {"bcs": [Dirichlet(lambda x: 1.0 * (x[1] < s.k.value), left)]},
+    "not degrees of freedom": lambda s: {"bcs": [Dirichlet(0, fem.locate_dofs_geometrical(s.V, left))]},
+    "idle stands nowhere": lambda s: {"parameters": [s.k, Parameter(s.msh, "idle", 0, 1)]},
+    "q, which is not in parameters": lambda s: source(s, Parameter(s.msh, "q", 0, 1)) | {"parameters": [s.k]},
+    "'k' twice": lambda s: source(s, Parameter(s.msh, "k", 0, 1)),
+    "make each with Parameter": lambda s: {"parameters": [fem.Constant(s.msh, 1.0)]},
+    r"c\[1\] are \(2, 1\)": lambda s: Parameter(s.msh, "c", [0, 2], 1),
+    "two lists of one length": lambda s: Parameter(s.msh, "c", [0, 0], [1, 1, 1]),
+    r"tag 99.*present are \[7\]": lambda s: source(s, 1, tagged(s)(99)),
+    "subdomain_data": lambda s: source(s, 1, ufl.ds(1)),
+    "no degree of freedom": lambda s: {"bcs": [Dirichlet(0, lambda x: x[0] > 2)]},
+    "array of facet numbers": lambda s: {"bcs": [Dirichlet(0, [10**6])]},
+    r"shape \(2,\)": lambda s: {"bcs": [Dirichlet((0, 0), left)]},
+    "depends on the state": lambda s: {"bcs": [Dirichlet(s.u**2, left)]},
+    "ufl.dx' missing": lambda s: {"objective": s.u**2},
+    "objective is empty": lambda s: {"objective": []},
+    "test or trial": lambda s: {"objective": s.v * ufl.dx},
+    "is steady": lambda s: {"objective": OverTime(s.u * ufl.dx)},
+    "point 2 is outside": lambda s: {"objective": Misfit(s.u, points=[(0, 0), (2, 0)], values=[1, 1])},
+    "one component": lambda s: {"objective": Misfit(s.u**2, points=[(0, 0)], values=[1])},
+    "time 2 is outside": lambda s: transient(s) | {"objective": Misfit(s.u, points=[(0, 0)], values=1, times=2)},
+    "no times": lambda s: transient(s) | {"objective": Misfit(s.u, points=[(0, 0)], values=1)},
+    "two checkpoints": lambda s: transient(s, memory=100),
+    "does not depend on previous": lambda s: {"time": TimeSteps(s.old, 0.1, 10)},
+    "does not depend on the state": lambda s: {"u": s.old},
+    "blocked forms": lambda s: {"F": [s.F, s.F]},
+    "another mesh": lambda s: {"objective": square()[1] * ufl.dx},
+    "did you mean 'snes_max_it'": lambda s: {"petsc_options": {"snes_maxit": 3}},
+    "singular: any constant": lambda s: {"bcs": []},
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refused(s, message):
+    arguments = {"F": s.F, "u": s.u, "bcs": [Dirichlet(0, left)], "objective": s.u**2 * ufl.dx}
+    with pytest.raises(InputError, match=message):
+        PdeProblem(**arguments | REFUSED[message](s))
+
+
+def test_a_view_of_the_state_is_refused():
+    msh, u, v, _ = square(element=("Lagrange", 1, (2,)))
+    F = (ufl.dot(u, v) - Parameter(msh, "k", 0, 1) * v[0]) * ufl.dx
+    with pytest.raises(InputError, match=r"ufl\.split"):
+        PdeProblem(F, u, objective=u.sub(0) ** 2 * ufl.dx)
