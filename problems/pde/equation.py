@@ -106,9 +106,9 @@ class Equation:
             constant, rough = (self.state.norm(free * self._K.times(probe)) for probe in probes)
             if constant < 1e-14 * rough:
                 raise InputError(
-                    f"the problem is singular: any constant can be added to {f'u[{n}]' if parts[1:] else 'the state'}. "
-                    "Add a Dirichlet, Robin or reaction term, or fix the value at one vertex with "
-                    "Dirichlet(0, marker, space, dim=0)"
+                    f"the problem is singular: any constant can be added to {f'component {n} of ' if parts[1:] else ''}"
+                    "the state. Add a Dirichlet, Robin or reaction term, or fix the value at one vertex with "
+                    f"Dirichlet(0, marker, {'W.sub(i), ' if parts[1:] else ''}dim=0)"
                 )
 
     def close(self) -> None:

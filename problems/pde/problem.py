@@ -245,7 +245,7 @@ def _validate_time(time: TimeSteps | None, F: ufl.Form, u: fem.Function) -> None
         return
     if not isinstance(time, TimeSteps):
         raise InputError(f"time is {time!r:.60}; give TimeSteps(previous, dt, steps)")
-    if any(function is u or function.function_space != u.function_space for function in time.previous):
+    if any(level is u or level.function_space != u.function_space for level in time.previous):
         raise InputError("previous must be another Function than u, in the same space")
     if not depends(F, time.previous) and time.t is None:
         raise InputError("the form does not depend on previous; pass the Function that stands for the step before")

@@ -36,7 +36,7 @@ class TimeSteps:
         initial: Any = None,
         memory: float = 1e9,
     ) -> None:
-        self.previous = list(previous) if isinstance(previous, list | tuple) else [previous]
+        self.previous: list[fem.Function] = list(previous) if isinstance(previous, list | tuple) else [previous]
         if not self.previous or not all(isinstance(function, fem.Function) for function in self.previous):
             raise InputError(f"previous is {previous!r:.60}; give the Function that holds the state of the step before")
         if not isinstance(steps, int | np.integer) or steps < 1:

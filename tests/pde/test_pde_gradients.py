@@ -122,7 +122,7 @@ def test_checkpoints_change_the_cost_alone(build, memory):
 
 def test_the_history_stays_within_its_budget():
     def peak(steps, memory=1e9):
-        with heat(WORLD, n=24, steps=steps, memory=memory) as problem:
+        with heat(WORLD, n=80, steps=steps, memory=memory) as problem:
             problem.value(problem.bounds[:, 0])
             tracemalloc.start()
             problem.gradient(somewhere(problem))
@@ -131,7 +131,8 @@ def test_the_history_stays_within_its_budget():
             return most
 
     without_history = peak(4)
-    assert peak(200, memory=2e5) - without_history < 2e5 < (peak(200) - without_history) / 4
+    garbage = 1e5  # DOLFINx's interpolate leaves reference cycles, until Python collects them
+    assert peak(100, memory=1e6) - without_history < 1e6 + garbage < (peak(100) - without_history) / 4
 
 
 def test_newton_starts_from_the_nearest_state():
