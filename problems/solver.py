@@ -14,8 +14,9 @@ from petsc4py import PETSc
 from pdeopt.errors import InputError, SolveFailed
 
 type Options = Mapping[str, Any]
-# One matrix serves a few solves, many at once, or many one after another; or it drifts, as Newton's Jacobian does.
-type Use = Literal["once", "block", "often", "drifting"]
+# One matrix serves a few solves, many at once, or many one after another. Or it is assembled anew, and its old factors
+# are worth a try: sometimes, as when it is "changing" with the parameters, or mostly, as Newton's "drifting" Jacobian.
+type Use = Literal["once", "block", "often", "changing", "drifting"]
 
 RESIDUAL_LIMIT = 1e-6  # relative; sound solves leave 1e-10 or less, singular ones more than 1
 
@@ -44,14 +45,14 @@ def choose(unknowns: int, dim: int, ranks: int, use: Use, saddle: bool = False) 
     if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
         return MUMPS | {"mat_mumps_icntl_14": 200} | ({} if dim == 3 else {"mat_mumps_icntl_7": 2})
     if dim == 3:
-        if unknowns > (15_000 if use in ("once", "drifting") else 80_000):
+        if unknowns > (15_000 if use in ("once", "changing", "drifting") else 80_000):
             return MULTIGRID
         return NATIVE if ranks == 1 and unknowns < 3_000 else MUMPS
     if unknowns > 2_000_000:
         return MULTIGRID
     if ranks == 1 and use == "drifting" and 5_000 < unknowns < 300_000 and PETSc.Sys.hasExternalPackage("umfpack"):
         return UMFPACK  # between the two
-    if ranks == 1 and unknowns < (600_000 if use == "often" else 40_000):
+    if ranks == 1 and unknowns < {"often": 600_000, "changing": 10_000}.get(use, 40_000):
         return NATIVE
     return MUMPS | {"mat_mumps_icntl_7": 2}  # in 2D, nested dissection costs more than it saves
 
@@ -71,13 +72,13 @@ class LinearSolver:
         self._ksps: dict[bool, PETSc.KSP] = {}  # by whether it works on the transposed copy
         self._transposed, self._transposed_state = PETSc.Mat(), -1
         self._x, self._b = A.createVecs()
-        self._drifts, self._dim, self._factored_state = use == "drifting", dim, -1
+        self._drifts, self._dim, self._factored_state = use in ("changing", "drifting"), dim, -1
         self._gmres = PETSc.KSP()  # preconditioned by the factors of an earlier matrix
 
     def solve(self, b: np.ndarray, transpose: bool = False, tolerance: float = 1e-13) -> np.ndarray:
         """`b` is (n,) or (n, k). Raises `SolveFailed` on every rank or on none.
 
-        `tolerance` is the relative residual that is good enough where a drifting matrix reuses old factors.
+        `tolerance` is the relative residual that is good enough where old factors are reused.
         """
         B = np.asfortranarray(b[:, None] if b.ndim == 1 else b, dtype=float)
         self.solves += B.shape[1]

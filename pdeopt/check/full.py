@@ -169,7 +169,16 @@ class _Centre:
         def agrees(slope: float) -> bool:
             return abs(slope - self.g[i]) <= self.tolerance * abs(slope)
 
-        return differences.measure_slope(line, self.u[i], step, self.probe.shortest, self.noise, agrees)
+        shortest, position = self.probe.shortest, self.u[i]
+        slope = differences.measure_slope(line, position, step, shortest, self.noise, agrees)
+        if agrees(slope.value) or not abs(slope.value - self.g[i]) > slope.uncertainty:
+            return slope
+        # Before blaming the gradient: the value may be rougher along this axis than along the random direction.
+        inwards = 1 if position < 0.5 else -1
+        noise, _ = differences.measure_noise(lambda t: line(inwards * t), self.centre.value, shortest)
+        if noise <= 3 * self.noise:
+            return slope
+        return differences.measure_slope(line, position, step, shortest, noise, agrees)
 
     def _differ(self, g: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return np.abs(g - reference) > self.uncertainty + self.tolerance * np.abs(reference)

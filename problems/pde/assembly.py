@@ -15,7 +15,7 @@ from petsc4py import PETSc
 from ufl.classes import Expr, Zero
 
 from pdeopt.problems.dofs import Dofs
-from pdeopt.problems.pde.symbolic import Symbolic, contents, depends, partials
+from pdeopt.problems.pde.symbolic import Symbolic, contents, partials, separate
 
 # Unless it may forget errno, the compiler calls exp and pow again for every use.
 JIT = {"cffi_extra_compile_args": ["-O3", "-g0", "-fno-math-errno"]}
@@ -42,15 +42,7 @@ class Watch:
 
 
 def compile_form(form: ufl.Form) -> fem.Form | None:
-    if form.empty():
-        return None
-    # DOLFINx takes the tags of each kind of integral from the first, which may be a plain dx or ds.
-    tags = {i.integral_type(): i.subdomain_data() for i in form.integrals() if i.subdomain_data() is not None}
-    untagged = [i for i in form.integrals() if i.subdomain_data() is None and i.integral_type() in tags]
-    integrals = [
-        i.reconstruct(subdomain_data=tags[i.integral_type()]) if i in untagged else i for i in form.integrals()
-    ]
-    return fem.form(ufl.Form(integrals), jit_options=JIT)
+    return None if form.empty() else fem.form(form, jit_options=JIT)
 
 
 class Vector:
@@ -98,14 +90,13 @@ class Partials:
     def __init__(
         self, form: ufl.Form, parameters: Sequence[fem.Constant], R: fem.FunctionSpace, varying: Sequence[Expr] = ()
     ) -> None:
-        q, groups = ufl.TestFunction(R), {True: [], False: []}  # type: ignore[var-annotated]
+        q, integrals = ufl.TestFunction(R), []
         self._size = q.ufl_shape[0]
         for integral in form.integrals():
             side = q("+") if integral.integral_type() == "interior_facet" else q
-            for i, partial in enumerate(partials(integral.integrand(), parameters)):
-                if not isinstance(partial, Zero):
-                    groups[depends(partial, varying)].append(integral.reconstruct(partial * side[i]))
-        self._now, self._fixed = (compile_form(ufl.Form(groups[varies])) for varies in (True, False))
+            slopes = enumerate(partials(integral.integrand(), parameters))
+            integrals += [integral.reconstruct(slope * side[i]) for i, slope in slopes if not isinstance(slope, Zero)]
+        self._now, self._fixed = map(compile_form, separate(ufl.Form(integrals), varying))
 
     def now(self) -> np.ndarray:
         return self._assemble(self._now)

@@ -6,6 +6,8 @@ K^T z = -b on the free ones. What is left of b + K^T z on the Dirichlet rows is 
     dJ/dp += z · dF/dp + (b + K^T z) · dg/dp,        dJ/d(level) += (dF/d(level))^T z.
 """
 
+from typing import Any
+
 import numpy as np
 import ufl
 from dolfinx import fem
@@ -16,7 +18,7 @@ from pdeopt.problems.pde.assembly import Matrix, Partials, Vector
 from pdeopt.problems.pde.data import Data, standalone
 from pdeopt.problems.pde.misfit import scalar_spaces
 from pdeopt.problems.pde.state import State
-from pdeopt.problems.pde.symbolic import at_zero, depends, derivative, map_integrands, with_fixed_quadrature
+from pdeopt.problems.pde.symbolic import at_zero, depends, derivative, map_integrands, prepare, separate
 from pdeopt.problems.solver import LinearSolver, Options, Use
 
 
@@ -25,17 +27,15 @@ class Equation:
 
     def __init__(self, F: ufl.Form, state: State, boundary: Data, options: Options) -> None:
         self.state, self.boundary, self._options = state, boundary, options
-        F, V, dofs = with_fixed_quadrature(F), state.V, state.dofs
+        F, V, dofs = prepare(F), state.V, state.dofs
         (v,), trial, varying = F.arguments(), ufl.TrialFunction(V), [*state.functions, *state.clock]
         K, *couplings = (derivative(F, function, trial) for function in state.functions)
         if K.empty():
             raise InputError("the form does not depend on the state u; pass the Function that it is written in")
         self.linear = not depends(K, [state.u])
-        self._use: Use = "often"
-        if not self.linear or (state.time and depends(K, varying)):
-            self._use = "drifting"
-        elif not state.time and depends(K, state.parameters):
-            self._use = "once"
+        # A transient's matrix is worth new factors for each x, if they then serve all its steps.
+        drifts = depends(K, varying if state.time else [state.u, *state.parameters])
+        self._use: Use = "often" if not drifts else "changing" if self.linear and not state.time else "drifting"
         self._K = Matrix(K, dofs.comm)
         self._A = PETSc.Mat()  # K, with the identity in its Dirichlet rows and columns
         self._solver: LinearSolver | None = None
@@ -44,10 +44,11 @@ class Equation:
         self._z, self._z_sum = fem.Function(V), np.zeros(dofs.owned)
         tested = map_integrands(F, lambda integrand: ufl.replace(integrand, {v: self._z}))
         # Where each level enters through a matrix that stays the same, a product takes the place of an assembly.
-        steady = self.linear and not any(B.empty() or depends(B, varying) for B in couplings)
-        self._B = [Matrix(B, dofs.comm) for B in couplings] if steady else []
-        self._B_z = [] if steady else [Vector(derivative(tested, level, v), dofs) for level in state.previous]
-        self._rest = Vector(at_zero(F, state.functions if steady else [state.u]) if self.linear else F, dofs)
+        by_product = self.linear and not any(B.empty() or depends(B, varying) for B in couplings)
+        self._B = [Matrix(B, dofs.comm) for B in couplings] if by_product else []
+        self._B_z = [] if by_product else [Vector(derivative(tested, level, v), dofs) for level in state.previous]
+        rest = at_zero(F, state.functions if by_product else [state.u]) if self.linear else F
+        self._rest, self._load = (Vector(part, dofs) for part in separate(rest, varying))
         self._by_parameters = Partials(tested, state.parameters, state.R, varying if state.time else ())
 
     @property
@@ -57,19 +58,20 @@ class Equation:
     def residual(self, u: np.ndarray) -> np.ndarray:
         """Of a nonlinear form, on the free rows. Leaves u in the state."""
         self.state.put(self.state.u, u)
-        return np.where(self.boundary.covered, 0, self._rest())
+        return np.where(self.boundary.covered, 0, self._rest() + self._load())
 
     def solve_linear(self, levels: tuple[np.ndarray, ...]) -> np.ndarray:
-        residual = self._rest()
+        residual = self._rest() + self._load()
         for B, level in zip(self._B, levels, strict=False):
             B.update()
             residual = residual + B.times(level)
+        self.linearise()
         return self.correction(residual, self.boundary.values())
 
     def correction(self, residual: np.ndarray, gap: np.ndarray, tolerance: float = 1e-13) -> np.ndarray:
-        """The d with K d = -residual on the free rows, and d = gap on the others."""
-        solver, fixed = self._updated_solver(), self.boundary.covered
-        d = solver.solve(np.where(fixed, 0, -residual - self._K.times(gap)), tolerance=tolerance)
+        """The d with K d = -residual on the free rows, and d = gap on the others. K is as `linearise` left it."""
+        fixed = self.boundary.covered
+        d = self._solve(np.where(fixed, 0, -residual - self._K.times(gap)), tolerance=tolerance)
         return np.where(fixed, gap, d)
 
     def start_adjoint(self) -> None:
@@ -77,8 +79,9 @@ class Equation:
 
     def adjoint(self, load: np.ndarray, earlier: list[np.ndarray]) -> np.ndarray:
         """This step's share of the gradient. Adds to the loads of the `earlier` levels."""
+        self.linearise()
         fixed = self.boundary.covered
-        z = np.where(fixed, 0, self._updated_solver().solve(np.where(fixed, 0, -load), transpose=True))
+        z = np.where(fixed, 0, self._solve(np.where(fixed, 0, -load), transpose=True))
         self.state.put(self._z, z)
         self._z_sum += z
         for level, B in zip(earlier, self._B, strict=False):
@@ -97,7 +100,7 @@ class Equation:
 
     def refuse_singular(self) -> None:
         """A direct solver returns one of the many solutions without complaint if the load happens to be balanced."""
-        self._update_matrix()
+        self.linearise()
         dofs, free, rng = self.state.dofs, ~self.boundary.covered, np.random.default_rng(0)
         parts = scalar_spaces(self.state.V)
         for n, part in enumerate(parts):
@@ -118,7 +121,8 @@ class Equation:
             matrix.close()
         self._A.destroy()
 
-    def _update_matrix(self) -> None:
+    def linearise(self) -> None:
+        """Bring K up to date with the state."""
         if not self._K.update():
             return
         K = self._K.A
@@ -130,12 +134,11 @@ class Equation:
         rows = K.owner_range[0] + np.flatnonzero(self.boundary.covered)
         self._A.zeroRowsColumns(rows.astype(PETSc.IntType))
 
-    def _updated_solver(self) -> LinearSolver:
-        self._update_matrix()
+    def _solve(self, b: np.ndarray, **options: Any) -> np.ndarray:
         if not self._finite:
             raise SolveFailed("the matrix has entries that are not finite")
         if self._solver is None:
             V = self.state.V
             saddle = V.ufl_element().is_mixed or V.ufl_element().family_name != "P"
             self._solver = LinearSolver(self._A, V.mesh.topology.dim, self._use, self._options, saddle)
-        return self._solver
+        return self._solver.solve(b, **options)

@@ -12,7 +12,10 @@ from pdeopt.problems.solver import Options
 
 LOOSEST, TIGHTEST = 0.1, 1e-5  # relative residuals of the linear solves
 ROUNDING = 1e-7  # a relative step this short that gains nothing has met the rounding of the residual
+SETTLED = 1e-4  # after a relative step this short, the Jacobian has hardly changed
 HALVINGS = 12
+# Common in scripts, and accepted: a failure is always reported, and the line search does not change the solution.
+_IMPLIED = ("snes_error_if_not_converged", "snes_linesearch_type")
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Newton:
         norm, boundary = equation.state.norm, equation.boundary
         g, residual, size = boundary.values(), equation.residual(u), norm(u)
         enough = max(self.atol, self.rtol * norm(residual))
-        gain = 1.0  # the factor by which the last step lowered the residual
+        step = gain = 1.0  # of the last step: its relative length, and the factor by which it lowered the residual
         for iteration in range(int(self.max_it)):
             gap = np.where(boundary.covered, g - u, 0)
             before = np.inf if norm(gap) else norm(residual)  # a residual counts once the Dirichlet data are met
@@ -51,8 +54,11 @@ class Newton:
                 print(f"Newton iteration {iteration}: residual {before:.3e}", flush=True)
             if before <= enough:
                 return u
+            if step > SETTLED or gain > LOOSEST:
+                equation.linearise()
             # As exact as the step can make use of (Eisenstat and Walker's second choice).
-            d = equation.correction(residual, gap, np.clip(gain**2, TIGHTEST, LOOSEST))
+            useful = max(gain**2, 0.1 * self.stol / (step * gain))
+            d = equation.correction(residual, gap, np.clip(useful, TIGHTEST, LOOSEST))
             step = norm(d) / max(size, norm(u + d), np.finfo(float).tiny)
             for fraction in 0.5 ** np.arange(HALVINGS):
                 trial = np.where(boundary.covered, g - (1 - fraction) * gap, u + fraction * d)
@@ -67,12 +73,6 @@ class Newton:
             if step * gain <= self.stol or after <= enough:
                 return u
         raise SolveFailed(f"Newton's method did not converge in {int(self.max_it)} iterations")
-
-
-_IMPLIED = (
-    "snes_error_if_not_converged",
-    "snes_linesearch_type",
-)  # common in scripts, and without effect on a solution
 
 
 def _number(key: str, value: Any) -> float:

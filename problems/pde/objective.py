@@ -11,7 +11,7 @@ from pdeopt.errors import InputError
 from pdeopt.problems.pde.assembly import Partials, Vector, compile_form
 from pdeopt.problems.pde.misfit import Misfit, Sensors
 from pdeopt.problems.pde.state import State
-from pdeopt.problems.pde.symbolic import contents, derivative, with_fixed_quadrature
+from pdeopt.problems.pde.symbolic import contents, derivative, prepare
 from pdeopt.problems.pde.terms import OverTime, flatten
 
 type Part = tuple[float, ufl.Form | OverTime | Misfit]
@@ -47,7 +47,7 @@ def _as_part(part: Any, msh: mesh.Mesh) -> ufl.Form | OverTime | Misfit:
 
 class _Integral:
     def __init__(self, form: ufl.Form, weight: float, first_step: int, state: State) -> None:
-        form, v = with_fixed_quadrature(form), ufl.TestFunction(state.V)
+        form, v = prepare(form), ufl.TestFunction(state.V)
         self.weight, self.first_step, self.form = weight, first_step, compile_form(form)
         self.by_state = [Vector(derivative(form, function, v), state.dofs) for function in state.functions]
         self.by_parameters = Partials(form, state.parameters, state.R)

@@ -25,13 +25,25 @@ def map_integrands(form: ufl.Form, change: Callable[[Expr], Expr]) -> ufl.Form:
     return ufl.Form([integral for integral in integrals if not isinstance(integral.integrand(), Zero)])
 
 
-def with_fixed_quadrature(form: ufl.Form) -> ufl.Form:
-    """Give each integral the degree that UFL would choose for it.
+def separate(form: ufl.Form, terminals: Sequence[Expr]) -> tuple[ufl.Form, ufl.Form]:
+    """The integrals that depend on any of the terminals, and the others."""
+    groups: dict[bool, list[ufl.Integral]] = {True: [], False: []}
+    for integral in form.integrals():
+        groups[depends(integral.integrand(), terminals)].append(integral)
+    return ufl.Form(groups[True]), ufl.Form(groups[False])
+
+
+def prepare(form: ufl.Form) -> ufl.Form:
+    """Expand the derivatives, and give each integral the quadrature degree that UFL would choose for it.
 
     Left alone, UFL chooses another for its derivatives, which are then not those of the sum that is computed.
     """
     integrals = []
+    # DOLFINx takes the tags for each kind of integral from the first, so any that may become the first needs them.
+    tags = {i.integral_type(): i.subdomain_data() for i in form.integrals() if i.subdomain_data() is not None}
     for integral in map_integrands(form, expand_derivatives).integrals():
+        if integral.subdomain_data() is None:
+            integral = integral.reconstruct(subdomain_data=tags.get(integral.integral_type()))
         metadata = integral.metadata()
         if metadata.get("quadrature_degree", -1) < 0 and metadata.get("quadrature_rule") not in ("vertex", "custom"):
             degrees = estimate_total_polynomial_degree(integral), compute_integrand_scaling_factor(integral)[1]

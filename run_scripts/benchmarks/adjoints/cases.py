@@ -23,10 +23,13 @@ class Case:
     steps: int
     sizes: tuple[int, int]
     moving_boundary: bool = False
+    wind: float = 1.0
 
     def residual(self, u: Any, old: Any, v: Any, p: list[Any], x: Any) -> ufl.Form:
         source = 20 * p[2] * ufl.exp(-50 * ((x[0] - p[0]) ** 2 + (x[1] - p[1]) ** 2))
-        F = (self.flux(u, p[2]) * ufl.dot(ufl.grad(u), ufl.grad(v)) + u.dx(0) * v) * ufl.dx - source * v * dx
+        F = (
+            self.flux(u, p[2]) * ufl.dot(ufl.grad(u), ufl.grad(v)) + self.wind * u.dx(0) * v
+        ) * ufl.dx - source * v * dx
         return F + (u - old) / DT * v * ufl.dx if self.steps else F
 
     def edge(self, p: list[Any], x: Any) -> Any:
@@ -35,7 +38,8 @@ class Case:
 
 CASES = {
     "linear, fixed operator": Case(lambda u, k: 0.2, True, 0, (64, 256)),
-    "linear, parameter in the operator": Case(lambda u, k: k, True, 0, (64, 256), moving_boundary=True),
+    "linear, parameter scales the operator": Case(lambda u, k: k**2, True, 0, (64, 256), wind=0),
+    "linear, parameter changes the operator": Case(lambda u, k: k, True, 0, (64, 256), moving_boundary=True),
     "nonlinear": Case(lambda u, k: 0.2 + k * u**2, False, 0, (64, 192), moving_boundary=True),
     "transient, linear": Case(lambda u, k: k, True, 20, (32, 96)),
     "transient, nonlinear": Case(lambda u, k: 0.2 + k * u**2, False, 10, (32, 96)),

@@ -1,4 +1,4 @@
-"""PdeProblem beside dolfinx-adjoint (pip install dolfinx-adjoint): the gradients' difference, and the CPU time.
+"""PdeProblem beside dolfinx-adjoint (which needs scifem too): the gradients' difference, and the CPU time.
 
 The two take turns at the same random points. dolfinx-adjoint is timed with each of several LU packages, and its
 fastest counts. Under mpirun, or with --agreement, only the gradients are compared, on a small mesh.
@@ -37,7 +37,7 @@ def compare(case: Case, n: int, packages: list[str], points: np.ndarray) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--points", type=int, default=5)
     parser.add_argument("--only", default="", help="the cases whose names start with this")
     parser.add_argument("--agreement", action="store_true", default=WORLD.size > 1)
