@@ -27,6 +27,8 @@ from pdeopt.problems.transport.tabulated import tabulated_function
 
 
 class SourceControl(SourceSearch):
+    starts: np.ndarray | None = None
+
     def __init__(self, transport: Transport, values: Values, count: int) -> None:
         study = transport.study
         assert study.target is not None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import Readings, load_readings, wind_constants
+from pdeopt.study.capacity import require_memory
 from pdeopt.study.load import load_study, read_document, table_variables
 
 if TYPE_CHECKING:
@@ -51,14 +51,11 @@ class StudyJob:
         return total.hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
-        mesh = self.study.mesh
-        if mesh.cells:
-            unknowns, dim = math.prod(mesh.cells) * mesh.degree ** len(mesh.cells), len(mesh.cells)
-        else:  # a mesh file takes about 200 bytes for each node
-            unknowns, dim = sum(file.stat().st_size for file in mesh.files) // 200 * mesh.degree**3, 3
+        unknowns, dim = self.study.mesh.size
         return next((n for n in range(1, ranks) if ranks % n == 0 and unknowns <= n * UNKNOWNS_PER_RANK[dim]), ranks)
 
     def domain(self, comm: MPI.Comm) -> Domain:
+        require_memory(self.study.mesh, comm.size)
         from pdeopt.problems.transport.site import make_domain
 
         domain = make_domain(comm, self.study.mesh)
@@ -68,31 +65,17 @@ class StudyJob:
 
     def build(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Any:
         with self.named():
-            domain, study = self.domain(comm), self.study
-            count = study.sources.count if isinstance(study.sources.count, int) else 2
-            if self.readings is None:
-                from pdeopt.problems.control import SourceControl
-                from pdeopt.problems.transport.equation import Transport
-
-                return SourceControl(Transport(domain, study), self.values, count)
-            from pdeopt.problems.locate.inquiry import Inquiry
-            from pdeopt.problems.locate.survey import Survey
+            domain = self.domain(comm)
+            from pdeopt.api import minimize
+            from pdeopt.problems.posing import PosedStudy, problem_to_check
 
             if self._purpose == "check":
-                # A stored adjoint gives both value and gradient, so a fault in it would cancel. Solve where affordable.
-                return Survey(domain, study, self.readings, prefer_solved=not study.time).problem(count)
-            self._inquiry = Inquiry(Survey(domain, study, self.readings), peers)
-            return self._inquiry.problem
+                return problem_to_check(domain, self.study, self.readings, self.values)
+            self._posed = PosedStudy(domain, self.study, self.readings, self.values, minimize, peers, store)
+            return self._posed.problem
 
     def conclude(self, problem: Any, result: OptimizeResult, folder: Path) -> dict[str, Any]:
-        if self.readings is None:
-            return problem.conclude(result.x, folder)
-        from pdeopt.problems.locate.answer import Answer
-
-        self._inquiry.settle(result.x, [minimum.x for minimum in result.minima])
-        entries = Answer(self._inquiry).write(folder)
-        self._inquiry.resolution.close()
-        return entries
+        return self._posed.conclude(result, folder)
 
     @contextmanager
     def named(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """The tables of a study that state its PDE: [mesh], [physics], [boundary], [constants] and [time]."""
 
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -53,6 +54,13 @@ class MeshSection(Section):
         if self.focus and not all(a <= f <= b for a, f, b in zip(low, self.focus, high, strict=True)):
             raise ValueError(f"focus = {self.focus} is outside the box; move it inside")
         return self
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """About how many unknowns there are, and the dimension. A file is taken as 3D, at 200 bytes a node."""
+        if self.cells:
+            return math.prod(self.degree * count + 1 for count in self.cells), len(self.cells)
+        return sum(file.stat().st_size for file in self.files) // 200 * self.degree**3, 3
 
     @property
     def files(self) -> list[Path]:

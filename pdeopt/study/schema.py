@@ -168,6 +168,12 @@ class Study(Section):
         velocity = {"default": tuple(map(Formula, self.wind.velocity(dim)))}
         return self.model_copy(update={"physics": self.physics.model_copy(update={"velocity": velocity})})
 
+    def coarser(self, ratio: float, in_time: float) -> Self:
+        """With a box's cells `ratio` times as long, and the time steps `in_time` times."""
+        cells = self.mesh.cells and [max(1, round(count / ratio)) for count in self.mesh.cells]
+        time = self.time and self.time.model_copy(update={"steps": max(2, round(self.time.steps / in_time))})
+        return self.model_copy(update={"mesh": self.mesh.model_copy(update={"cells": cells}), "time": time})
+
     def formulas(self) -> Iterator[tuple[str, Formula]]:
         """Every formula of the PDE and the target, with its key."""
         for key, coefficient in self.physics:

@@ -7,6 +7,7 @@ constants alone, and the value at each is that of the best layout there.
 import numpy as np
 
 from pdeopt.errors import InputError, SolveFailed
+from pdeopt.problems.locate.descent import condensed_jacobian, condensed_residuals
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.routes import Solved
 from pdeopt.problems.locate.survey import Survey
@@ -18,6 +19,7 @@ class Calibration:
     """After `value`, `inner` is the localisation problem at those constants, left at the first of its `minima`."""
 
     derived_gradient = True
+    scouted = False
 
     def __init__(self, survey: Survey, count: int) -> None:
         self.survey, self.count, fitted = survey, count, survey.study.fitted
@@ -45,7 +47,7 @@ class Calibration:
     def residuals(self, x: np.ndarray) -> np.ndarray:
         if self._state != (self.count, list(x)):
             self.value(x)
-        return self.inner.fit.residuals
+        return condensed_residuals(self.inner.fit.residuals, len(x))
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
         return self.residuals(x) @ self.jacobian(x)
@@ -54,9 +56,11 @@ class Calibration:
         """The constants' effects, less what the sites that are off their bounds, and the strengths, can take up."""
         self.residuals(x)
         best, (low, high) = self.minima[0][1], self.inner.bounds.T
-        by_site = (self.inner.linearise(best) * (high - low))[:, (low < best) & (best < high)]
+        by_site = (self.inner.full_jacobian(best) * (high - low))[:, (low < best) & (best < high)]
         left = self.inner.unexplained(self.effects(x, self.inner)).T
-        return left - by_site @ np.linalg.lstsq(by_site, left, rcond=1e-8)[0]
+        return condensed_jacobian(
+            left - by_site @ np.linalg.lstsq(by_site, left, rcond=1e-8)[0], self.inner.fit.residuals
+        )
 
     jacobian = linearise
 
@@ -64,7 +68,7 @@ class Calibration:
         """(constants, m): how r changes with each constant while the sources stay, by a forward difference."""
         low, high = self.bounds.T
         here = inner.route.base + inner.fit.strengths @ inner.responses[:, 0]
-        steps = STEP * np.where(self.log, x, high - low) * np.where(x < self.starts[0], 1, -1)
+        steps = STEP * np.where(self.log, x, high - low) * np.where(x < (low + high) / 2, 1, -1)
         changes = []
         for step, moved in zip(steps, x + np.diag(steps), strict=True):
             self._set(moved)

@@ -68,7 +68,7 @@ class Ladder:
             if count > 1 and problem.with_count(count).freedom < 1:
                 break
             trial = problem.with_count(count)
-            trial.known = [trial.with_one_more(self.rungs[-1].x)] if count > 1 else []
+            trial.known += [trial.with_one_more(self.rungs[-1].x)] if count > 1 else []
             self.rungs.append(self._rung(trial, trial.search()[0][1]))
             if count >= chosen(self.rungs).count + PATIENCE:
                 break
@@ -79,7 +79,8 @@ class Ladder:
         self.rungs[count] = min(rung, self.rungs[count], key=lambda rung: rung.squares)
 
     def _rung(self, problem: Localisation, x: np.ndarray) -> Rung:
-        r, (a, b) = problem.residuals(x), self._pairs
+        problem.ensure(x)
+        r, (a, b) = problem.fit.residuals, self._pairs
         squares, error = float(r @ r), self._mesh_error(problem)
         unit = r / (np.abs(r).max() or 1.0)
         counted = np.count_nonzero(problem.fit.slope)

@@ -1,9 +1,11 @@
-"""A local least-squares fit from a good start, for the hundreds of refits that judge an answer."""
+"""Local least squares: a fit from a good start, for the hundreds of refits that judge an answer."""
 
 from typing import Protocol
 
 import numpy as np
 from scipy.optimize import least_squares
+
+LONG = 2000  # residuals
 
 
 class Residual(Protocol):
@@ -41,3 +43,16 @@ def descend(problem: Residual, x: np.ndarray, tolerance: float) -> np.ndarray:
     )
     problem.residuals(best := point(answer.x))
     return best
+
+
+def condensed_residuals(r: np.ndarray, parameters: int) -> np.ndarray:
+    """Long residuals, turned so that they have one entry more than there are parameters, and all but the first zero."""
+    return r if len(r) <= LONG else np.linalg.norm(r) * np.eye(parameters + 1)[0]
+
+
+def condensed_jacobian(J: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """J, turned likewise. Jᵀr and JᵀJ stay as they are, so every step does, and the journal stays small."""
+    if len(r) <= LONG:
+        return J
+    R = np.linalg.qr(np.column_stack([r, J]), "r")
+    return (R * np.where(np.diag(R) < 0, -1, 1)[:, None])[:, 1:]

@@ -11,27 +11,27 @@ from pdeopt.problems.transport.footprints import make_footprint
 from pdeopt.problems.transport.site import make_domain
 
 SMALL = 20_000  # unknowns, over all conditions, for which a finer mesh costs next to nothing
+LARGE = 500_000  # the same, past which even half the cells cost too much
 LARGEST = 1_500_000  # unknowns of the comparison, for a mesh file
 
 
 class Discretisation:
-    """A box gets fewer cells or, if small, more, with Richardson's factor. A mesh file gets elements of the next degree."""
+    """A box gets fewer cells or, if small, more, with Richardson's factor. A mesh file gets the next degree."""
 
     def __init__(self, survey: Survey) -> None:
         self._survey, study, transport = survey, survey.study, survey.experiment.transport
-        unknowns = transport.V.dofmap.index_map.size_global * 2**transport.dim
-        mesh, degree = study.mesh, study.mesh.degree
-        if mesh.cells:
-            ratio = 0.5 if unknowns * len(survey.readings.conditions) < SMALL or min(mesh.cells) < 8 else 2.0
-            ratio *= 2 if min(mesh.cells) >= 256 else 1
-            mesh = mesh.model_copy(update={"cells": [round(n / ratio) for n in mesh.cells]})
-            self._factor = 1 / (ratio ** (degree + 1) - 1)
-            self.method: str | None = f"a mesh of {' × '.join(map(str, mesh.cells or []))} cells"
+        finer = transport.V.dofmap.index_map.size_global * 2**transport.dim
+        work, degree = finer * survey.experiment.runs, study.mesh.degree
+        self.method: str | None
+        if cells := study.mesh.cells:
+            ratio = 0.5 if work < SMALL or min(cells) < 8 else 4 if work > LARGE and min(cells) >= 64 else 2
+            order = 2 if study.time else degree + 1
+            self._study, self._factor = study.coarser(ratio, ratio), 1 / (ratio**order - 1)
+            self.method = f"a mesh of {' × '.join(map(str, self._study.mesh.cells or []))} cells"
         else:
-            ratio, mesh, self._factor = 0.5, mesh.model_copy(update={"degree": degree + 1}), -1.0
-            self.method = f"elements of degree {degree + 1}" if unknowns < LARGEST else None
-        time = study.time and study.time.model_copy(update={"steps": max(2, round(study.time.steps / ratio))})
-        self._study = study.model_copy(update={"mesh": mesh, "time": time})
+            mesh = study.mesh.model_copy(update={"degree": degree + 1})
+            self._study, self._factor = study.model_copy(update={"mesh": mesh}).coarser(1, 0.5), -1.0
+            self.method = f"elements of degree {degree + 1}" if finer < LARGEST else None
 
     def error(self, problem: Localisation) -> np.ndarray:
         """The part of the residuals that is due to the resolution, for the layout last evaluated."""
@@ -43,9 +43,8 @@ class Discretisation:
         before = experiment.transport.solves
         other = Solved(experiment, footprint).predict(problem.sites, strengths)
         problem.transport.solves += experiment.transport.solves - before
-        return problem.effect(self._factor * (other - problem.route.base - strengths @ problem.responses[:, 0])[None])[
-            0
-        ]
+        here = problem.route.base + strengths @ problem.responses[:, 0]
+        return problem.effect(self._factor * (other - here)[None])[0]
 
     def close(self) -> None:
         if "_other" in vars(self):

@@ -1,6 +1,7 @@
 """The steps of a localisation study around the driver's search: choose the count before it, and confirm it after."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from mpi4py import MPI
@@ -19,20 +20,31 @@ RECOUNTS = 2  # how often the constants are fitted again because the count has c
 class Inquiry:
     """`problem` is for the driver. After `settle`, `fitted` is left at the answer `x`, and `rivals` are other minima."""
 
-    def __init__(self, survey: Survey, peers: MPI.Comm | None) -> None:
+    def __init__(
+        self, survey: Survey, peers: MPI.Comm | None = None, store: Path | None = None, lead: "Inquiry | None" = None
+    ) -> None:
+        """`lead` is the same inquiry, settled, on a coarser mesh."""
         self.survey, self.resolution, study = survey, Discretisation(survey), survey.study
         self.ladder: Ladder | None = None
+        self.problem: Localisation | Calibration
         self._auto = study.sources.count == "auto"
         count = study.sources.count if isinstance(study.sources.count, int) else 1
-        if study.fitted and not self._auto and survey.misfit.kind != "robust":
-            self.problem: Localisation | Calibration = Calibration(survey, count)
-            return
-        trial = self._counted(survey.problem(count, peers))
-        for _ in range(2 if survey.misfit.kind == "robust" and not survey.readings.absolute else 0):
-            trial.search()
-            survey.misfit.adapt(trial.fit.predicted)
-            trial = self._counted(trial)
-        self.problem = Calibration(survey, trial.count) if study.fitted else trial
+        if lead is not None:
+            survey.leads |= {rung.count: [rung.x] for rung in (lead.ladder.rungs if lead.ladder else [])}
+            survey.leads[lead.fitted.count] = [lead.x, *lead.rivals]
+            survey.misfit.corner, count = lead.survey.misfit.corner, max(lead.fitted.count, 1)
+        adapt = survey.misfit.kind == "robust" and not survey.readings.absolute and lead is None
+        if not study.fitted or adapt or (self._auto and lead is None):
+            self.problem = trial = self._counted(survey.problem(count, peers, None if study.fitted else store))
+            for _ in range(2 * adapt):
+                trial.search()
+                survey.misfit.adapt(trial.fit.predicted)
+                self.problem = trial = self._counted(trial)
+            count = trial.count
+        if study.fitted:
+            self.problem = Calibration(survey, count)
+            if lead is not None:
+                self.problem.starts, self.problem.scouted = lead.values[None], True
 
     def settle(self, x: np.ndarray, minima: Sequence[np.ndarray]) -> None:
         """Take the driver's best point and its other minima."""
@@ -61,7 +73,7 @@ class Inquiry:
         self.ladder = Ladder(problem, self.survey.study.sources.max_count, self.resolution.error)
         rung = chosen(self.ladder.rungs)
         counted = problem.with_count(max(rung.count, 1))
-        counted.known = [self.ladder.rungs[counted.count].x]
+        counted.known.insert(0, self.ladder.rungs[counted.count].x)
         return counted
 
     def _settle_constants(self, problem: Calibration, x: np.ndarray) -> None:

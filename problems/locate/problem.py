@@ -5,12 +5,12 @@ gradient is that at fixed strengths. The Jacobian is the one at fixed strengths,
 backgrounds can take up (Kaufman's form): it gives the exact gradient, and is exact where the residuals vanish.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from pdeopt.problems.locate.descent import descend
+from pdeopt.problems.locate.descent import condensed_jacobian, condensed_residuals, descend
 from pdeopt.problems.locate.misfit import Misfit
 from pdeopt.problems.locate.routes import Solved, Stored
 from pdeopt.problems.locate.starts import promising_layouts
@@ -20,19 +20,22 @@ from pdeopt.problems.transport.search import SourceSearch
 TRIES = 24  # of the scan for starting layouts
 STARTS = 8
 
+type Leads = Mapping[int, Sequence[np.ndarray]]
+
 
 class Localisation(SourceSearch):
     """After `value`, `sites` and `fit` describe the layout."""
 
-    def __init__(self, route: Stored | Solved, misfit: Misfit, placement: Placement, count: int) -> None:
+    def __init__(self, route: Stored | Solved, misfit: Misfit, placement: Placement, count: int, leads: Leads) -> None:
         super().__init__(route.experiment.transport, placement, count, route.experiment.last_time)
-        self.route, self.misfit = route, misfit
+        self.route, self.misfit, self._leads = route, misfit, leads
         self.cheap = isinstance(route, Stored)
         self.shift: np.ndarray | float = 0.0  # of the residuals, to refit as if the readings were others
-        self.known: list[np.ndarray] = []  # good layouts, to start from first
+        self.known = list(leads.get(count, []))  # good layouts, to start from first
+        self.scouted = bool(self.known) and not self.cheap
 
     def with_count(self, count: int) -> "Localisation":
-        return Localisation(self.route, self.misfit, self.placement, count)
+        return Localisation(self.route, self.misfit, self.placement, count, self._leads)
 
     def value(self, x: np.ndarray) -> float:
         self.sites, self._chain = self.place(x)
@@ -43,20 +46,23 @@ class Localisation(SourceSearch):
     def gradient(self, x: np.ndarray) -> np.ndarray:
         self.ensure(x)
         if isinstance(self.route, Stored):
-            return self.fit.residuals @ self.linearise(x)
+            return self.fit.residuals @ self.full_jacobian(x)
         slopes = self.route.pull_back(self.sites, self.misfit.scale * self.fit.slope * self.fit.residuals)
         return (self._chain @ slopes * self.fit.strengths[:, None, None]).ravel()
 
     def residuals(self, x: np.ndarray) -> np.ndarray:
         self.ensure(x)
-        return self.fit.residuals
+        return condensed_residuals(self.fit.residuals, len(x))
 
     @property
     def jacobian(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """Offered where it is free. By the solved route it costs k d solves, and the gradient one."""
-        return self.linearise if self.cheap else None
+        """Offered where it is free, or for a finish. By the solved route it costs k d solves, and the gradient one."""
+        return self.linearise if self.cheap or self.scouted else None
 
     def linearise(self, x: np.ndarray) -> np.ndarray:
+        return condensed_jacobian(self.full_jacobian(x), self.fit.residuals)
+
+    def full_jacobian(self, x: np.ndarray) -> np.ndarray:
         self.ensure(x)
         slopes = self._chain @ self.slopes()[:, :-1]
         return self.unexplained(slopes.reshape(len(self.bounds), slopes.shape[2])).T
@@ -89,7 +95,7 @@ class Localisation(SourceSearch):
     @cached_property
     def starts(self) -> np.ndarray | None:
         if not isinstance(self.route, Stored) or not 0 < self.count < len(self.route.lattice.points):
-            return None
+            return np.array(self.known) if self.known else None
         sites, responses = self.route.catalogue
         D, b = self.misfit.linearised(responses, self.route.base)
         layouts = promising_layouts(D, b, self.count, self.strength_range, TRIES)
@@ -100,7 +106,7 @@ class Localisation(SourceSearch):
         if not isinstance(self.route, Stored):
             return np.r_[x, self.site_bounds.mean(axis=1)]
         fewer, (sites, responses) = self.with_count(self.count - 1), self.route.catalogue
-        basis = np.linalg.qr(fewer.linearise(x))[0]
+        basis = np.linalg.qr(fewer.full_jacobian(x))[0]
         D = fewer.unexplained(fewer.effect(responses))
         best = promising_layouts(D - (D @ basis) @ basis.T, -fewer.fit.residuals, 1, self.strength_range, 1)
         return np.r_[x, sites[best[0, 0]]]
@@ -111,7 +117,8 @@ class Localisation(SourceSearch):
         It is for the fits that are only steps to an answer: with other counts, or at other constants.
         """
         drawn = np.random.default_rng(0).uniform(*self.bounds.T, (STARTS if self.count else 1, len(self.bounds)))
-        ends = [descend(self, x, 1e-4) for x in ([*self.known, *drawn] if self.starts is None else self.starts)]
+        starts = [*self.known, *drawn] if self.starts is None or not (self.cheap or self.scouted) else self.starts
+        ends = [descend(self, x, 1e-4) for x in starts]
         minima = sorted(((self.value(x), x) for x in ends), key=lambda minimum: minimum[0])
         best = descend(self, minima[0][1], 1e-11)
         return [(self.fit.value, best), *minima[1:]]

@@ -19,7 +19,8 @@ from pdeopt.problems.transport.placement import Placement
 type Experiment = Steady | Transient
 
 STORE_MEMORY = 2.5e9  # bytes on one rank
-TYPICAL_EVALUATIONS = 150  # of a search by the solved route, for each source
+SEARCH, FINISH = 150, 8  # typical evaluations by the solved route: of a whole search, per source; and of its finish
+QUICK = 4e8  # unknowns over all adjoint solves, some 20 s: up to this, storing is worth the refits that it allows
 LATTICE_POINTS = 4096
 LATTICE_ENTRIES = 2e7
 
@@ -78,22 +79,12 @@ class Lattice:
 class Stored:
     """One adjoint run for each probe, once. After that a response touches only the stored rows under its source."""
 
-    def __init__(self, experiment: Experiment, footprint: Footprint, lattice: Lattice, peers: MPI.Comm | None) -> None:
-        self.experiment, self.footprint, self.lattice = experiment, footprint, lattice
-        transport, columns = experiment.transport, np.arange(experiment.columns)
-        if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
-            peers = None
-        stored = np.zeros((footprint.size + len(lattice.points), experiment.probes))
-        experiment.store(
-            stored,
-            lambda fields: np.vstack([footprint.gather(fields), lattice.sample(fields)]),
-            np.array_split(columns, peers.size)[peers.rank] if peers else columns,
-        )
-        if peers:
-            peers.Allreduce(MPI.IN_PLACE, stored)
+    def __init__(
+        self, experiment: Experiment, footprint: Footprint, lattice: Lattice, stored: np.ndarray, base: np.ndarray
+    ) -> None:
+        self.experiment, self.footprint, self.lattice, self.base = experiment, footprint, lattice, base
         self._fields, on_lattice = np.split(stored, [footprint.size])
-        self._on_lattice = transport.dofs.total(on_lattice)
-        self.base = experiment.driven()
+        self._on_lattice = experiment.transport.dofs.total(on_lattice)
 
     def respond(self, sites: np.ndarray, slopes: bool) -> np.ndarray:
         """The derivatives cost next to nothing, and always come along."""
@@ -113,20 +104,43 @@ class Stored:
         return sites, np.vstack([self.experiment.read(self._on_lattice, window)[: len(points)] for window in windows])
 
 
+def solve_adjoints(
+    experiment: Experiment, footprint: Footprint, lattice: Lattice, peers: MPI.Comm | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The arrays that `Stored` needs. Groups of ranks that are `peers` share the work."""
+    transport, columns = experiment.transport, np.arange(experiment.columns)
+    if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
+        peers = None
+    stored = np.zeros((footprint.size + len(lattice.points), experiment.probes))
+    experiment.store(
+        stored,
+        lambda fields: np.vstack([footprint.gather(fields), lattice.sample(fields)]),
+        np.array_split(columns, peers.size)[peers.rank] if peers else columns,
+    )
+    if peers:
+        peers.Allreduce(MPI.IN_PLACE, stored)
+    return stored, experiment.driven()
+
+
 def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> bool:
     """Whether to take the stored route: as the study says, or else by cost and memory."""
-    transport = experiment.transport
-    wish, needed = transport.study.solver.route, experiment.last_time is not None
+    transport, study = experiment.transport, experiment.transport.study
+    steps = study.time.steps if study.time else 1
     size = 8 * experiment.probes * max(transport.dofs.comm.allgather(footprint.size))
-    if needed and wish == "solved":
+    size += 100 * len(experiment.readings.value) * steps
+    if study.sources.switching and study.solver.route == "solved":
         raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
-    if size > STORE_MEMORY and needed:
+    if study.sources.switching and size > STORE_MEMORY:
         raise InputError(
             f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is {STORE_MEMORY / 1e9:g}; "
             "use fewer time.steps, a smaller sources.region, a coarser mesh, or more ranks per solve"
         )
-    cheaper = experiment.columns <= TYPICAL_EVALUATIONS * count * (count + 1) * experiment.runs
-    return needed or wish == "stored" or (wish == "auto" and cheaper and size <= STORE_MEMORY)
+    if study.sources.switching or study.solver.route != "auto":
+        return study.solver.route != "solved"
+    # A box can be searched on a coarse mesh first, which leaves the solved route only the finish.
+    solves = count * (FINISH * (1 + transport.dim) if study.mesh.box else SEARCH * (count + 1))
+    quick = experiment.columns * steps * transport.V.dofmap.index_map.size_global <= QUICK
+    return size <= STORE_MEMORY and (quick or experiment.columns <= solves * experiment.runs)
 
 
 def _same_partition(nodes: np.ndarray, comm: MPI.Comm, peers: MPI.Comm) -> bool:

@@ -19,6 +19,7 @@ SAMPLES = 200
 CURVED = 0.25  # departure from the linear model at two deviations, over the linear model's own change
 OPEN = 0.7  # a deviation over this share of the prior's means that the readings say next to nothing
 MAX_CLUSTERS = 200
+MAX_WORK = 2e6  # readings × parameters × sources, past which the refits would take minutes
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Uncertainty:
     """Of the layout that `problem` has at x. `method` says in words what was done."""
 
     def __init__(self, problem: Localisation, x: np.ndarray, constants: Constants, mesh_error: np.ndarray) -> None:
-        self._problem, self._r = problem, problem.residuals(x)
+        problem.ensure(x)
+        self._problem, self._r = problem, problem.fit.residuals
         self._own = problem.count * (len(problem.site_names) + 1)  # how many of z are the sources'
         self.z = np.r_[np.c_[problem.sites, problem.fit.strengths].ravel(), constants.z]
         each = np.vstack([problem.site_bounds, problem.strength_range])
@@ -47,7 +49,7 @@ class Uncertainty:
         self.inflation = 1.0  # of the variances, by model error
         self._allow_for_model_error(refit=False)
         self.samples = None
-        if problem.cheap and problem.count and self._needs_refits():
+        if problem.cheap and 0 < self.J.size * problem.count <= MAX_WORK and self._needs_refits():
             self._allow_for_model_error(refit=True)
             self.samples = self._sample()
             self.method += f", with {SAMPLES} refits because the fit is curved or near a bound"
@@ -164,10 +166,12 @@ class Uncertainty:
         if ((self.z - reach < self.bounds[:, 0]) | (self.z + reach > self.bounds[:, 1]))[: self._own].any():
             return True
         trial, sites = self._problem.with_count(self._problem.count), self._sites(self.z)
-        J, steps = trial.linearise(sites), [2 * self._sites(root) for root in self._roots().T[-4:]]
-        bends = [trial.residuals(np.clip(sites + step, *trial.bounds.T)) - self._r - J @ step for step in steps]
-        scale = max(2 * self.noise * np.sqrt(self.inflation), 1e-6 * self._signal)
-        return bool(max(np.linalg.norm(bend) for bend in bends) > CURVED * scale)
+        J, limit = trial.full_jacobian(sites), CURVED * max(2 * self.noise * self.inflation**0.5, 1e-6 * self._signal)
+        for step in (2 * self._sites(root) for root in self._roots().T[-4:]):
+            trial.value(np.clip(sites + step, *trial.bounds.T))
+            if np.linalg.norm(trial.fit.residuals - self._r - J @ step) > limit:
+                return True
+        return False
 
     def _sample(self) -> np.ndarray:
         """Refit to readings that are the fitted ones plus an error. In a linear fit, the error moves z by the draw."""

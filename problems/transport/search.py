@@ -13,6 +13,7 @@ class SourceSearch:
     """The part of a problem that does not depend on its objective."""
 
     derived_gradient = True
+    scouted = False
 
     def __init__(self, transport: Transport, placement: Placement, count: int, last_time: float | None = None) -> None:
         self.transport, self.placement, self.count = transport, placement, count

@@ -1,0 +1,68 @@
+"""Sensor adjoints on disk, for a later run whose readings have other values or that seeks another count.
+
+A file's name is a hash of all that its contents depend on, so a stale one is never found. Each rank has its own.
+"""
+
+import hashlib
+import os
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import pdeopt
+from pdeopt.problems.locate.routes import Experiment, Lattice
+from pdeopt.problems.transport.footprints import Footprint
+
+FORMAT = 1
+
+
+class Store:
+    def __init__(self, folder: Path, experiment: Experiment, footprint: Footprint, lattice: Lattice) -> None:
+        transport, readings = experiment.transport, experiment.readings
+        study, self._comm = transport.study, transport.dofs.comm
+        model = study.model_dump(include={"site"}), study.mesh, study.physics, study.boundary, study.time, study.solver
+        sources = type(footprint).__name__, footprint.size, study.sources.width, study.sources.switching
+        key = hashlib.sha256(repr((FORMAT, pdeopt.__version__, model, sources, experiment.constants)).encode())
+        key.update(repr((readings.conditions, readings.schedule)).encode())
+        times = np.zeros(0) if readings.time is None else readings.time
+        for array in (
+            readings.start,
+            readings.end,
+            readings.place,
+            readings.condition,
+            times,
+            lattice.points,
+            transport.nodes,
+        ):
+            key.update(repr(array.shape).encode() + np.ascontiguousarray(array).tobytes())
+        for path in (*study.mesh.files, study.physics.velocity):
+            if isinstance(path, Path):
+                key.update(hashlib.sha256(path.read_bytes()).digest())
+        self._folder = folder
+        self._stem = "adjoints-" + hashlib.sha256(b"".join(self._comm.allgather(key.digest()))).hexdigest()[:32]
+        self._path = folder / f"{self._stem}-{self._comm.rank}.npz"
+
+    def load(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The stored fields and the readings without sources, if every rank has them whole."""
+        try:
+            with np.load(self._path, allow_pickle=False) as file:
+                arrays = file["fields"], file["base"]
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            arrays = None
+        return arrays if all(self._comm.allgather(arrays is not None)) else None
+
+    def save(self, fields: np.ndarray, base: np.ndarray) -> None:
+        """In place of any older ones. They only save time, so a disk that cannot take them is no error."""
+        draft = self._path.with_suffix(f".{os.getpid()}.npz")
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            for old in self._folder.glob("adjoints-" + "[0-9a-f]" * 32 + "-*.npz"):
+                if not old.name.startswith(self._stem):
+                    old.unlink(missing_ok=True)
+            try:
+                np.savez(draft, format=FORMAT, fields=fields, base=base)
+                draft.replace(self._path)
+            finally:
+                draft.unlink(missing_ok=True)
