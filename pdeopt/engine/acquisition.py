@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtr
 
-from pdeopt.engine.gp import GaussianProcess
+from pdeopt.engine.gp import Posterior
 
 ACQUISITIONS = ("ei", "pi", "ucb")
 
@@ -44,7 +44,7 @@ def log_probability_of_improvement(mean: np.ndarray, deviation: np.ndarray, best
 class Acquisition:
     """One of `ACQUISITIONS` on a posterior. "ucb" scores best - (mean - beta deviation)."""
 
-    gp: GaussianProcess
+    gp: Posterior
     best: float
     name: str = "ei"
     beta: float = 2.0

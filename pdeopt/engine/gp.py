@@ -1,15 +1,17 @@
-"""A Gaussian process conditioned on values, and on gradients where they exist.
+"""Gaussian processes conditioned on values, and on gradients where they exist.
 
 X (n, d)   the points; those with a gradient come first, k of them
 y (n,)     their values
 G (n, d)   their gradients, with rows of NaN where there is none
-z          a point divided by the length scales; D is a difference of two, and q = |D|² / 2
+Λ (d, d)   the length scales: each row is a direction times its length. A vector stands for a diagonal Λ
+z          a point in those units, x Λ⁻¹; D is a difference of two, and q = |D|² / 2
 K (N, N)   the correlation of the N = n + k d observations: the values, then the gradients point by point
 
 The prior mean is a constant. It and the prior variance take their most likely values.
 """
 
-from functools import cached_property
+from copy import copy
+from typing import Self
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -17,8 +19,8 @@ from scipy.linalg import blas, lapack
 from pdeopt.engine.kernels import Kernel, matern52
 
 
-class GaussianProcess:
-    """The posterior for given length scales. Costs N³/3 to build, and N² for each predicted deviation."""
+class Posterior:
+    """Predictions for given length scales. Costs N³/3 to build, and N² for each predicted deviation."""
 
     def __init__(
         self,
@@ -29,24 +31,55 @@ class GaussianProcess:
         kernel: Kernel = matern52,
         nugget: float = 1e-10,
     ) -> None:
-        G = np.full(X.shape, np.nan) if G is None else G
-        absent = np.isnan(G[:, 0])
-        order = np.argsort(absent, kind="stable")
-        self.X, self.y, self.G = X[order], y[order], G[order]
-        self.lengths, self.kernel = np.broadcast_to(lengths, X.shape[1]), kernel
+        G = np.full(X.shape + y.shape[1:], np.nan) if G is None else G
+        absent = np.isnan(G.reshape(len(X), -1)[:, 0])
+        self._order = np.argsort(absent, kind="stable")
+        self.X, self.kernel = X[self._order], kernel
         self._n, self._k = len(X), int((~absent).sum())
-        self._Z = self.X / self.lengths
+        self.lengths = np.asarray(lengths) if np.ndim(lengths) else np.full(X.shape[1], lengths)
+        self._from_z = self.lengths if self.lengths.ndim == 2 else np.diag(self.lengths)
+        self._to_z = np.linalg.inv(self._from_z)
+        self._Z = self.X @ self._to_z
         self._factor, self.nugget = _factorise(self.correlation(), nugget)
+        self._volume = np.log(self._factor.diagonal()).sum() - self._k * np.linalg.slogdet(self._from_z)[1]
+        self._ones = self._whiten((np.arange(len(self._factor)) < self._n).astype(float)[None])[0]
+        self._condition(y, G)
 
-        offset = self.y.min()
-        self._observed = np.concatenate([self.y - offset, (self.G[: self._k] * self.lengths).ravel()])
-        constant = (np.arange(len(self._observed)) < self._n).astype(float)
-        data, ones = self._whiten(np.array([self._observed, constant]))
-        level = ones @ data / (ones @ ones)
-        data = data - level * ones
-        self.prior_mean = offset + level
-        self.prior_deviation = float(np.sqrt(data @ data / len(data))) or 1.0  # 1 for flat data, which have no scale
-        self._weights = self._whiten(data[None], back=True)[0]
+    def _condition(self, y: np.ndarray, G: np.ndarray) -> None:
+        """y and G may have a further, last axis: several outputs that share the kernel and the prior variance."""
+        self.y, self.G = y[self._order], G[self._order]
+        offset, outputs = self.y.min(axis=0), y.shape[1:]
+        slopes = self._from_z @ self.G[: self._k] if outputs else self.G[: self._k] @ self._from_z.T
+        self._observed = np.concatenate([self.y - offset, slopes.reshape(-1, *outputs)])
+        data = self._whiten(self._observed.reshape(len(self._factor), -1).T)
+        level = data @ self._ones / (self._ones @ self._ones)
+        data -= level[:, None] * self._ones
+        self.prior_mean = offset + level.reshape(outputs)
+        self.prior_deviation = blas.dnrm2(data.ravel()) / np.sqrt(len(self._factor)) or 1.0  # flat data have no scale
+        self._weights = self._whiten(data, back=True).T.reshape(self._observed.shape)
+
+    def with_values(self, y: np.ndarray, G: np.ndarray) -> Self:
+        """The posterior for other data at the points that this one was given. Costs N²."""
+        other = copy(self)
+        other._condition(y, G)
+        return other
+
+    def with_lengths(self, lengths: np.ndarray) -> Self:
+        return type(self)(self.X, self.y, self.G, lengths, self.kernel, self.nugget)
+
+    def believing(self, X: np.ndarray) -> Self:
+        """The posterior once the values at X have turned out as predicted: the same mean, and less doubt near X."""
+        if not len(X):
+            return self
+        y, G = np.append(self.y, self.mean(X)), np.vstack([self.G, np.full(X.shape, np.nan)])
+        believer = type(self)(np.vstack([self.X, X]), y, G, self.lengths, self.kernel, self.nugget)
+        believer.prior_deviation = self.prior_deviation
+        return believer
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log density of the observations, up to a constant that depends on their number alone."""
+        return float(-len(self._factor) * np.log(self.prior_deviation) - self._volume)
 
     def correlation(self) -> np.ndarray:
         """K, without the nugget."""
@@ -55,21 +88,16 @@ class GaussianProcess:
         K = np.empty((n + k * d, n + k * d))
         K[:n] = self._cross(D, phi, phi1)
         K[n:, :n] = K[:n, n:].T
-        blocks = K[n:, n:].reshape(k, d, k, d)  # a view
-        D = D[:k, :k]
-        np.multiply((-phi2[:k, :k, None] * D).transpose(0, 2, 1)[..., None], D[:, None], out=blocks)
-        np.einsum("iaja->aij", blocks)[...] -= phi1[:k, :k]
+        self._fill_gradient_blocks(K[n:, n:].reshape(k, d, k, d), D[:k, :k], phi1[:k, :k], phi2[:k, :k])
         return K
 
     def mean(self, X: np.ndarray) -> np.ndarray:
         """The posterior mean at each row of X."""
-        D, (phi, phi1) = self._differences(X, 1)
-        return self.prior_mean + self._cross(D, phi, phi1) @ self._weights
+        return self.prior_mean + self._cross_at(X) @ self._weights
 
     def predict(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and standard deviation at each row of X."""
-        D, (phi, phi1) = self._differences(X, 1)
-        cross = self._cross(D, phi, phi1)
+        cross = self._cross_at(X)
         return self.prior_mean + cross @ self._weights, self._deviation(self._whiten(cross))
 
     def predict_with_gradients(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -85,80 +113,16 @@ class GaussianProcess:
 
     def covariance(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         """The posterior covariance between the rows of A and those of B."""
-        white = []
-        for X in (A, B):
-            D, (phi, phi1) = self._differences(X, 1)
-            white.append(self._whiten(self._cross(D, phi, phi1)))
-        q = (((A[:, None] - B) / self.lengths) ** 2).sum(axis=2) / 2
-        return self.prior_deviation**2 * (self.kernel(q, 0)[0] - white[0] @ white[1].T)
-
-    def taylor(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Value, gradient and Hessian of the posterior mean at one point."""
-        n, k = self._n, self._k
-        D = x / self.lengths - self._Z
-        phi = self.kernel(np.einsum("ja,ja->j", D, D) / 2, 3)
-        a, B = self._weights[:n], self._weights[n:].reshape(k, len(x))
-        along = np.zeros(n)
-        along[:k] = np.einsum("ja,ja->j", B, D[:k])
-        c0, c1, c2 = (a * phi[i] - along * phi[i + 1] for i in range(3))
-        mixed = (B.T * phi[2][:k]) @ D[:k]
-        hessian = (D.T * c2) @ D - mixed - mixed.T + c1.sum() * np.eye(len(x))
-        gradient = c1 @ D - phi[1][:k] @ B
-        return self.prior_mean + c0.sum(), gradient / self.lengths, hessian / np.outer(self.lengths, self.lengths)
-
-    def believing(self, X: np.ndarray) -> "GaussianProcess":
-        """The posterior once the values at X have turned out as predicted: the same mean, and less doubt near X."""
-        if not len(X):
-            return self
-        y, G = np.append(self.y, self.mean(X)), np.vstack([self.G, np.full(X.shape, np.nan)])
-        believer = GaussianProcess(np.vstack([self.X, X]), y, G, self.lengths, self.kernel, self.nugget)
-        believer.prior_deviation = self.prior_deviation
-        return believer
-
-    @cached_property
-    def log_likelihood(self) -> float:
-        """The log density of the observations, up to a constant that depends on their number alone."""
-        volume = np.log(self._factor.diagonal()).sum() - self._k * np.log(self.lengths).sum()
-        return float(-len(self._weights) * np.log(self.prior_deviation) - volume)
-
-    def likelihood_gradient(self) -> np.ndarray:
-        """The derivative of `log_likelihood` with respect to the logarithm of each length scale.
-
-        With w = K⁻¹ (observations - mean), it is tr(W dK)/2 for W = w wᵀ/σ² - K⁻¹ (Rasmussen and Williams, eq. 5.9),
-        plus the terms that come from scaling the gradients.
-        """
-        n, k, d = self._n, self._k, self.X.shape[1]
-        w = self._weights / self.prior_deviation
-        inverse = np.tril(lapack.dpotri(self._factor, lower=True)[0])
-        W = np.outer(w, w) - inverse - np.tril(inverse, -1).T
-        mixed, blocks = W[:n, n:].reshape(n, k, d), W[n:, n:].reshape(k, d, k, d)
-        D, (_, phi1, phi2, phi3) = self._differences(self.X, 3)
-        Dn, Dk = D[:, :k], D[:k, :k]
-        WD = np.einsum("iajb,ijb->ija", blocks, Dk)
-        through_q = W[:n, :n] * phi1
-        through_q[:, :k] -= 2 * phi2[:, :k] * (mixed * Dn).sum(axis=2)
-        through_q[:k, :k] -= phi3[:k, :k] * (WD * Dk).sum(axis=2) + phi2[:k, :k] * np.einsum("iaja->ij", blocks)
-        trace = 2 * (np.einsum("ij,ija->a", phi1[:, :k], mixed * Dn) + np.einsum("ij,ija->a", phi2[:k, :k], WD * Dk))
-        trace -= np.einsum("ij,ija->a", through_q, D * D)
-        scaling = k - (w[n:] * self._observed[n:] / self.prior_deviation).reshape(k, d).sum(axis=0)
-        return trace / 2 + scaling
+        explained = self._whiten(self._cross_at(A)) @ self._whiten(self._cross_at(B)).T
+        return self.prior_deviation**2 * (self._prior((A[:, None] - B) @ self._to_z) - explained)
 
     def _differences(self, X: np.ndarray, order: int) -> tuple[np.ndarray, list[np.ndarray]]:
-        D = (X / self.lengths)[:, None] - self._Z
+        D = (X @ self._to_z)[:, None] - self._Z
         return D, self.kernel(np.einsum("ija,ija->ij", D, D) / 2, order)
 
-    def _cross(self, D: np.ndarray, phi: np.ndarray, phi1: np.ndarray) -> np.ndarray:
-        """The correlation (m, N) of the values at m points with the observations."""
-        slopes = -phi1[:, : self._k, None] * D[:, : self._k]
-        return np.hstack([phi, slopes.reshape(len(D), self._k * D.shape[2])])
-
-    def _slope(self, D: np.ndarray, phi1: np.ndarray, phi2: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The gradient of (correlation · weights) at each of m points, with its own row of weights held fixed."""
-        n, k = self._n, self._k
-        B = weights[:, n:].reshape(len(D), k, D.shape[2])
-        radial = weights[:, :n] * phi1
-        radial[:, :k] -= phi2[:, :k] * np.einsum("ija,ija->ij", B, D[:, :k])
-        return (radial[:, None] @ D - phi1[:, None, :k] @ B)[:, 0] / self.lengths
+    def _cross_at(self, X: np.ndarray) -> np.ndarray:
+        D, (phi, phi1) = self._differences(X, 1)
+        return self._cross(D, phi, phi1)
 
     def _whiten(self, rows: np.ndarray, back: bool = False) -> np.ndarray:
         """L⁻¹ applied to each row, where K = L Lᵀ; or L⁻ᵀ on the way back."""
@@ -166,6 +130,80 @@ class GaussianProcess:
 
     def _deviation(self, white: np.ndarray) -> np.ndarray:
         return self.prior_deviation * np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", white, white), 1e-16))
+
+    # The four methods below are the kernel φ(q) and its derivatives. Another kind of kernel overrides them.
+
+    def _prior(self, D: np.ndarray) -> np.ndarray:
+        """The correlation of values with values."""
+        return self.kernel((D * D).sum(axis=-1) / 2, 0)[0]
+
+    def _cross(self, D: np.ndarray, phi: np.ndarray, phi1: np.ndarray) -> np.ndarray:
+        """The correlation (m, N) of the values at m points with the observations."""
+        slopes = -phi1[:, : self._k, None] * D[:, : self._k]
+        return np.hstack([phi, slopes.reshape(len(D), self._k * D.shape[2])])
+
+    def _fill_gradient_blocks(self, blocks: np.ndarray, D: np.ndarray, phi1: np.ndarray, phi2: np.ndarray) -> None:
+        """The correlation (k, d, k, d) of gradients with gradients."""
+        np.multiply((-phi2[..., None] * D).transpose(0, 2, 1)[..., None], D[:, None], out=blocks)
+        np.einsum("iaja->aij", blocks)[...] -= phi1
+
+    def _slope(self, D: np.ndarray, phi1: np.ndarray, phi2: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The gradient of (correlation · weights) at each of m points, with its own row of weights held fixed."""
+        n, k = self._n, self._k
+        B = weights[:, n:].reshape(len(D), k, D.shape[2])
+        radial = weights[:, :n] * phi1
+        radial[:, :k] -= phi2[:, :k] * np.einsum("ija,ija->ij", B, D[:, :k])
+        return (radial[:, None] @ D - phi1[:, None, :k] @ B)[:, 0] @ self._to_z.T
+
+
+class GaussianProcess(Posterior):
+    """The posterior of a kernel φ(q), with the higher derivatives that local models and fitting need."""
+
+    def linearise(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean at one point, and its gradient (d,); for m outputs, its Jacobian (m, d)."""
+        D, (phi, phi1, phi2) = self._differences(x[None], 2)
+        value = self.prior_mean + self._cross(D, phi, phi1)[0] @ self._weights
+        D, phi1, phi2, k = D[0], phi1[0], phi2[0], self._k
+        by_gradients = -(phi2[:k] * D[:k].T)[..., None] * D[:k] - phi1[:k, None] * np.eye(len(x))[:, None]
+        by_z = np.hstack([phi1 * D.T, by_gradients.reshape(len(x), -1)])
+        return value, (self._to_z @ by_z @ self._weights).T
+
+    def hessian(self, x: np.ndarray, mixture: np.ndarray | None = None) -> np.ndarray:
+        """That of the posterior mean at one point; for m outputs, that of their `mixture` (m,)."""
+        n, k = self._n, self._k
+        weights = self._weights if mixture is None else self._weights @ mixture
+        D = x @ self._to_z - self._Z
+        phi = self.kernel(np.einsum("ja,ja->j", D, D) / 2, 3)
+        B, along = weights[n:].reshape(k, len(x)), np.zeros(n)
+        along[:k] = np.einsum("ja,ja->j", B, D[:k])
+        first, second = (weights[:n] * phi[i] - along * phi[i + 1] for i in (1, 2))
+        mixed = (B.T * phi[2][:k]) @ D[:k]
+        return self._to_z @ ((D.T * second) @ D - mixed - mixed.T + first.sum() * np.eye(len(x))) @ self._to_z.T
+
+    def likelihood_gradient(self) -> np.ndarray:
+        """The derivative of `log_likelihood` with respect to a symmetric E (d, d) that turns Λ into exp(E) Λ.
+
+        With w = K⁻¹ (observations - mean), it is tr(W dK)/2 for W = w wᵀ/σ² - K⁻¹ (Rasmussen and Williams, eq. 5.9),
+        plus the terms that come from scaling the gradients. dK follows from dD = -D E.
+        """
+        n, k, d = self._n, self._k, self.X.shape[1]
+        w, observed = (a.reshape(len(a), -1) / self.prior_deviation for a in (self._weights, self._observed))
+        inverse = lapack.dpotri(self._factor, lower=True)[0]  # its upper triangle is zero
+        W = w @ w.T - inverse - inverse.T
+        np.einsum("ii->i", W)[...] += inverse.diagonal()
+        mixed, blocks = W[:n, n:].reshape(n, k, d), W[n:, n:].reshape(k, d, k, d)
+        D, (_, phi1, phi2, phi3) = self._differences(self.X, 3)
+        WD = np.einsum("iajb,ijb->ija", blocks, D[:k, :k])
+        by_q = W[:n, :n] * phi1
+        by_q[:, :k] -= 2 * phi2[:, :k] * (mixed * D[:, :k]).sum(axis=2)
+        by_q[:k, :k] -= phi3[:k, :k] * (WD * D[:k, :k]).sum(axis=2) + phi2[:k, :k] * np.einsum("iaja->ij", blocks)
+        by_D = by_q[..., None] * D
+        by_D[:, :k] -= 2 * phi1[:, :k, None] * mixed
+        by_D[:k, :k] -= 2 * phi2[:k, :k, None] * WD
+        slope = k * np.eye(d) - by_D.reshape(-1, d).T @ D.reshape(-1, d) / 2
+        shape = (k, d, w.shape[1])
+        slope -= np.tensordot(w[n:].reshape(shape), observed[n:].reshape(shape), axes=([0, 2], [0, 2]))
+        return (slope + slope.T) / 2
 
 
 def _factorise(K: np.ndarray, nugget: float) -> tuple[np.ndarray, float]:
@@ -180,25 +218,43 @@ def _factorise(K: np.ndarray, nugget: float) -> tuple[np.ndarray, float]:
     raise np.linalg.LinAlgError("the kernel matrix is not finite")
 
 
-def fit(gp: GaussianProcess, steps: int = 10, spread: float = 0.7) -> GaussianProcess:
-    """The same process with likelier length scales, for points in the unit cube.
+def fit(gp: GaussianProcess, steps: int = 10, spread: float = 0.7, usual: float | None = None) -> GaussianProcess:
+    """The same process with likelier length scales. If they are a matrix, their directions turn as well.
 
-    The logarithms of the scales have a weak normal prior on their mean, and one of deviation `spread` about that
-    mean; 0 keeps their ratios. Each step of resilient ascent (Rprop) costs one factorisation and one inverse.
+    The mean of their logarithms has a unit normal prior about log(`usual`), by default a quarter of the unit cube's
+    diagonal. Each has a normal prior of deviation `spread` about that mean; 0 keeps their ratios.
+    A step costs one factorisation, and one inverse if it succeeds.
     """
     d = gp.X.shape[1]
-    logs, stride, last = np.log(gp.lengths), np.full(d, 0.25), np.zeros(d)
-    best, best_score = gp, -np.inf
-    for step in range(steps + 1):
-        centre, offsets = logs.mean() - np.log(0.25 * np.sqrt(d)), (logs - logs.mean()) / (spread or np.inf)
-        score = gp.log_likelihood - (centre**2 + offsets @ offsets) / 2
-        if score > best_score:
-            best, best_score = gp, score
-        if step == steps:
-            break
-        slope = gp.likelihood_gradient() - centre / d
-        sign = np.sign(slope - offsets / spread if spread else np.full(d, slope.sum()))
-        stride *= np.where(sign * last < 0, 0.5, np.where(sign * last > 0, 1.3, 1.0))
-        logs, last = np.clip(logs + stride * sign, np.log(5e-3), np.log(20.0)), sign
-        gp = GaussianProcess(gp.X, gp.y, gp.G, np.exp(logs), gp.kernel, gp.nugget)
-    return best
+    log_usual, precision = np.log(usual or 0.25 * np.sqrt(d)), spread**-2 if spread else 0.0
+
+    def log_posterior(gp: GaussianProcess) -> tuple[float, np.ndarray]:
+        """Also the gradient of the prior's share."""
+        axes, lengths, _ = np.linalg.svd(gp._from_z)
+        logs = np.log(lengths)
+        size, shape = logs.mean() - log_usual, logs - logs.mean()
+        prior = -(size**2 + precision * shape @ shape) / 2
+        return gp.log_likelihood + prior, -(axes * (size / d + precision * shape)) @ axes.T
+
+    (score, prior_slope), slope, stride = log_posterior(gp), None, 0.4
+    for _ in range(steps):
+        if slope is None:
+            slope = gp.likelihood_gradient() + prior_slope
+            slope = slope if spread else np.trace(slope) * np.eye(d)
+        trial = gp.with_lengths(_stretched(gp.lengths, slope, stride, log_usual))
+        trial_score, trial_slope = log_posterior(trial)
+        if trial_score > score:
+            gp, score, prior_slope, slope = trial, trial_score, trial_slope, None
+        else:
+            stride /= 2.5
+    return gp
+
+
+def _stretched(lengths: np.ndarray, slope: np.ndarray, stride: float, log_usual: float) -> np.ndarray:
+    """A step uphill that changes no logarithm by more than `stride`, and keeps each within 5 of the usual one."""
+    limits = np.exp([log_usual - 5, log_usual + 5])
+    if lengths.ndim == 1:
+        return (lengths * np.exp(stride * np.tanh(slope.diagonal() / 2))).clip(*limits)
+    rates, axes = np.linalg.eigh(slope)
+    _, sizes, directions = np.linalg.svd((axes * np.exp(stride * np.tanh(rates / 2))) @ axes.T @ lengths)
+    return sizes.clip(*limits)[:, None] * directions

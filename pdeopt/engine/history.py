@@ -1,8 +1,21 @@
 """Every evaluation of a run, and the points that are still being evaluated, in unit-cube coordinates."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pdeopt.engine.records import Evaluation
+from pdeopt.engine.symmetry import nearest_order
+
+
+class Sample(NamedTuple):
+    """Some rows of the history, with the coordinates of each in the given `order` (n, d)."""
+
+    rows: np.ndarray
+    order: np.ndarray
+    X: np.ndarray
+    y: np.ndarray
+    G: np.ndarray
 
 
 class History:
@@ -42,6 +55,12 @@ class History:
         self.G[index] = np.nan if evaluation.gradient is None else evaluation.gradient
         if evaluation.value < (np.inf if self.best is None else self.y[self.best]):
             self.best = index
+
+    def sample(self, rows: np.ndarray, like: np.ndarray, blocks: np.ndarray | None, gradients: bool) -> Sample:
+        """These rows, with their blocks ordered as in the point `like`, and with their gradients or none."""
+        order = nearest_order(self.X[rows], like, blocks)
+        G = self.G[rows[:, None], order] if gradients else np.full(order.shape, np.nan)
+        return Sample(rows, order, self.X[rows[:, None], order], self.y[rows], G)
 
     def distance(self, u: np.ndarray) -> float:
         """From u to the nearest evaluated or pending point."""

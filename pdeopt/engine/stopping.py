@@ -1,0 +1,50 @@
+"""When LAGO may stop."""
+
+import numpy as np
+
+from pdeopt.engine.presets import Settings
+from pdeopt.engine.strategy import Task
+
+QUIET = 5  # iterations in a row, as in the paper
+
+
+class Progress:
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self.task, self.settings, self.history = task, settings, task.history
+        self._typical = np.nan  # the median of the first few values
+        self._first: list[float] = []
+        self._progress_at, self._progress_to = 0, np.inf
+        self._quiet = 0
+
+    @property
+    def spread(self) -> float:
+        """From a typical value down to the best: the unit of every threshold on the objective."""
+        return 0.0 if self.history.best is None else float(self._typical - self.history.y[self.history.best])
+
+    def observe(self, row: int) -> None:
+        value = float(self.history.y[row])
+        if len(self._first) < 5 and not np.isnan(value):
+            self._first.append(value)
+            self._typical = float(np.median(self._first))
+        if value < self._progress_to - 1e-9 * self.spread:
+            self._progress_at, self._progress_to = row + 1, value
+
+    def expects(self, improvement: float) -> None:
+        """Note the most that either side expected to gain in this iteration."""
+        self._quiet = self._quiet + 1 if improvement < self.settings.threshold * self.spread else 0
+
+    def verdict(self, descending: bool, minima: int) -> str | None:
+        """Why to stop. `descending`: the best point is still being refined. `minima`: how many descents have ended."""
+        if self._quiet >= QUIET:
+            return f"for {self._quiet} steps neither the global nor the local model has expected a gain"
+        idle = len(self.history) - self._progress_at
+        if idle >= self._patience(minima) * (3 if descending else 1):
+            return f"the last {idle} evaluations found nothing better"
+        return None
+
+    def _patience(self, minima: int) -> float:
+        """Longer in more dimensions, after a longer search, and once the objective has shown several minima."""
+        evaluations = 12 + 5 * self.history.dim + self._progress_at / 2 + 12 * min(max(minima - 1, 0), 5)
+        if self.task.cheap:
+            evaluations += 100
+        return self.settings.patience * max(evaluations, 4 * self.task.workers)

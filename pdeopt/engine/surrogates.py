@@ -1,0 +1,118 @@
+"""Local Gaussian processes around the centre of a descent, and their minimisation within the trust region.
+
+Everything is a function of the step s from the centre. A surrogate matches the centre's value, and its derivatives
+if they are known, exactly: the nugget would otherwise blur the last digits.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from pdeopt.engine.gp import GaussianProcess, fit
+from pdeopt.engine.history import Sample
+from pdeopt.engine.kernels import rational_quadratic
+from pdeopt.engine.trust_region import box_step
+from pdeopt.engine.warp import warped
+
+MOST_OBSERVATIONS = 640
+NUGGET = 1e-13
+
+
+class Surrogate(Protocol):
+    gp: GaussianProcess
+
+    def change(self, step: np.ndarray) -> tuple[float, np.ndarray]:
+        """Of the objective from the centre to the step, and its gradient there."""
+
+    def curvature(self, step: np.ndarray) -> np.ndarray:
+        """Its Hessian there, or a stand-in."""
+
+
+def neighbours(dim: int, gradients: bool) -> int:
+    """How many points a local process holds."""
+    if gradients:
+        return max(min(2 * dim + 8, MOST_OBSERVATIONS // (dim + 1)), 2)
+    return max(min((dim + 1) * (dim + 2) + 6, 160), 2 * dim + 1)
+
+
+def _process(steps: np.ndarray, y: np.ndarray, G: np.ndarray, lengths: np.ndarray | None) -> GaussianProcess:
+    """Starts from the descent's last length scales, kept within reach of the data as those close in."""
+    if lengths is None:
+        lengths = np.eye(steps.shape[1]) * np.linalg.norm(steps, axis=1).max() * (2 if len(steps) == 2 else 0.7)
+    span = np.linalg.norm(steps @ np.linalg.inv(lengths), axis=1).max()
+    return GaussianProcess(steps, y, G, lengths * span / np.clip(span, 1 / 30, 10), rational_quadratic, NUGGET)
+
+
+def _fitted(gp: GaussianProcess) -> GaussianProcess:
+    """The lengths turn to follow valleys. Their prior is firmer in more dimensions, where there are more to learn."""
+    spread = 0.4 * (2 / gp.X.shape[1]) ** 0.25
+    return fit(gp, steps=4, spread=spread, usual=2 * float(np.linalg.norm(gp.X, axis=1).max()))
+
+
+class ValueSurrogate:
+    """A process on values and gradients. The sample's first point is the centre."""
+
+    def __init__(self, sample: Sample, lengths: np.ndarray | None, warp: bool) -> None:
+        y = sample.y - sample.y[0]
+        gp = _process(sample.X - sample.X[0], y, sample.G, lengths)
+        self.gp = _fitted(warped(gp, y, sample.G)[0] if warp else gp)
+        self._value, slope = self.gp.linearise(np.zeros(sample.X.shape[1]))
+        self._tilt = np.nan_to_num(sample.G[0] - slope)
+
+    def change(self, step: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = self.gp.linearise(step)
+        return float(value - self._value + self._tilt @ step), slope + self._tilt
+
+    def curvature(self, step: np.ndarray) -> np.ndarray:
+        return self.gp.hessian(step)
+
+
+class ResidualSurrogate:
+    """A process on residuals R (n, m) and transposed Jacobians J (n, d, m). The first point is the centre."""
+
+    def __init__(self, X: np.ndarray, R: np.ndarray, J: np.ndarray, lengths: np.ndarray | None) -> None:
+        spanning = np.vstack([R, np.nan_to_num(J).reshape(-1, R.shape[1])])
+        if len(spanning) < R.shape[1]:  # every prediction lies in the span of these rows
+            basis = np.linalg.qr(spanning.T)[0]
+            R, J = R @ basis, J @ basis
+        self.gp = _fitted(_process(X - X[0], R, J, lengths))
+        self._centre = R[0]
+        self._value, slope = self.gp.linearise(np.zeros(X.shape[1]))
+        self._tilt = np.nan_to_num(J[0].T - slope)
+
+    def _linearise(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The change of the residuals, and their Jacobian."""
+        value, jacobian = self.gp.linearise(step)
+        return value - self._value + self._tilt @ step, jacobian + self._tilt
+
+    def change(self, step: np.ndarray) -> tuple[float, np.ndarray]:
+        change, jacobian = self._linearise(step)
+        return float(change @ (self._centre + change / 2)), (self._centre + change) @ jacobian
+
+    def curvature(self, step: np.ndarray) -> np.ndarray:
+        """Gauss-Newton's wherever the whole Hessian is far from convex."""
+        change, jacobian = self._linearise(step)
+        gauss_newton = jacobian.T @ jacobian
+        whole = gauss_newton + self.gp.hessian(step, self._centre + change)
+        curvatures = np.linalg.eigvalsh(whole)
+        return whole if curvatures[0] > -1e-4 * curvatures[-1] else gauss_newton
+
+
+def minimise(surrogate: Surrogate, radius: float, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, float]:
+    """A few damped Newton steps within the trust region and the box. Returns the step and the decrease it promises."""
+    step = np.zeros_like(lower)
+    change, slope = surrogate.change(step)
+    for _ in range(8):
+        H = surrogate.curvature(step)
+        trial = box_step(slope - H @ step, H, radius, lower, upper)
+        for _ in range(6):
+            trial_change, trial_slope = surrogate.change(trial)
+            if trial_change < change:
+                break
+            trial = step + 0.4 * (trial - step)
+        else:
+            break
+        gain, step, change, slope = change - trial_change, trial, trial_change, trial_slope
+        if gain < -1e-4 * change:
+            break
+    return step, -change
