@@ -41,7 +41,8 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     image, region = picture["smallest_seen"], picture["region"][:, :2]
     low = np.nanmin(image)
     norm = LogNorm(low, np.clip(np.nanmax(image), 10 * low, 1e4 * low))
-    (axes,), bar = _lay_out(figure, picture["box"], 1)
+    margin = np.ptp(region, axis=0).max() / 2 or np.inf
+    (axes,), bar = _lay_out(figure, np.clip(region + np.array([[-margin], [margin]]), *picture["box"]), 1)
     pad = (
         np.maximum(
             (region[1] - region[0]) / np.maximum(np.array(image.shape) - 1, 1), np.ptp(picture["box"], axis=0) / 100
@@ -51,9 +52,7 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     shown = axes.imshow(image.T, "YlOrBr", norm, origin="lower", extent=(region + np.array([-pad, pad])).T.ravel())
     _mark(axes, picture, result)
     ticks = LogLocator(subs=(1, 3) if norm.vmax < 1e3 * low else (1,))
-    figure.colorbar(
-        shown, cax=bar, label="strength", ticks=ticks, format=FuncFormatter(lambda value, _: f"{value:.2g}")
-    )
+    figure.colorbar(shown, cax=bar, label="strength", ticks=ticks, format=FuncFormatter(lambda value, _: f"{value:g}"))
     bar.yaxis.set_minor_locator(NullLocator())
     _legend(figure, axes)
 
@@ -94,7 +93,7 @@ def _mark(axes: Axes, picture: Picture, result: dict[str, Any]) -> None:
             axes.plot(*lines.T, color=SENSOR, lw=1, path_effects=HALO, label="beam")
         if not beam.all():
             size = 7 if len(start) < 100 else 4
-            axes.plot(*start[~beam].T, "^", ms=size, color=SENSOR, mec="white", mew=0.6, clip_on=False, label="sensor")
+            axes.plot(*start[~beam].T, "^", ms=size, color=SENSOR, mec="white", mew=0.6, label="sensor")
     others = [source["position"][:2] for other in result.get("alternatives", []) for source in other["sources"]]
     if others:
         axes.plot(*np.transpose(others), "x", color=SOURCE, ms=7, path_effects=HALO, label="fits about as well")

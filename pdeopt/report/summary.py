@@ -143,13 +143,11 @@ def _span(interval: Sequence[float]) -> str:
 
 
 def _position(entry: dict[str, Any]) -> str:
-    if "position_interval" in entry:
-        parts = [
-            rounded(x, 3 * _reach(span) or 1e-3 * abs(x))
-            for x, span in zip(entry["position"], entry["position_interval"], strict=True)
-        ]
-    else:
-        parts = [f"{x:.1f}" if abs(x) >= 1000 else f"{x:.4g}" for x in entry["position"]]
+    reaches = [_reach(span) for span in entry.get("position_interval", [])] or [0] * len(entry["position"])
+    parts = (
+        rounded(x, 3 * reach) if reach else f"{x:.1f}" if abs(x) >= 1000 else f"{x:.4g}"
+        for x, reach in zip(entry["position"], reaches, strict=True)
+    )
     return f"({', '.join(parts)})"
 
 

@@ -15,6 +15,7 @@ from pdeopt.problems.transport.picture import Raster, write_field, write_picture
 from pdeopt.study import geojson, write_table
 
 RIVALS = 5
+CLOSE_CALL = 1.3  # the case for another count is within this factor of convincing
 CONDITIONS = 8  # at most, that a further sensor is judged under
 WORK = 300_000  # unknowns, over those conditions
 
@@ -166,6 +167,10 @@ class Answer:
                 warnings.append(f"The constant {name} is at the limit {constant['value']:g} of its range.")
         if entries["counts"] and problem.count == entries["counts"][-1]["count"]:
             warnings.append("No larger count was tried: sources.max_count, or the number of readings, sets the limit.")
+        cases = {entry["count"]: entry["case_for_more"] or 0 for entry in entries["counts"]}
+        if cases and (cases[problem.count] > 1 / CLOSE_CALL or cases.get(problem.count - 1, np.inf) < CLOSE_CALL):
+            advice = "" if study.fitted else " A diffusivity that is too small splits a source in two: try fitting it."
+            warnings.append("The count is a close call." + advice)
         if entries["alternatives"]:
             warnings.append("Other layouts fit about as well, and the intervals do not cover them.")
         return warnings

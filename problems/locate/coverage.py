@@ -37,6 +37,9 @@ def next_sensor(
     field = fields[..., 0] + fields[..., 1 :: 1 + d] @ strengths
     slope = problem.misfit.typical_slope(field) / (uncertainty.noise * np.sqrt(uncertainty.inflation))
     S = (fields[..., 1:] * np.where(position, np.repeat(strengths, 1 + d), 1) * slope[..., None]).swapaxes(0, 1)
+    # Upwind of a source the field wiggles about zero. What is no larger than that says nothing.
+    units = fields[..., 1 :: 1 + d]
+    S *= np.repeat(units > -2 * units.min(axis=1, keepdims=True), 1 + d, axis=2).swapaxes(0, 1)
     gain = S @ covariance  # (points, conditions, n)
     answered = np.linalg.solve(np.eye(S.shape[1]) + gain @ S.swapaxes(1, 2), gain[..., position])
     saved = np.einsum("pcn,pcn->p", gain[..., position], answered)

@@ -166,10 +166,10 @@ class Uncertainty:
         if ((self.z - reach < self.bounds[:, 0]) | (self.z + reach > self.bounds[:, 1]))[: self._own].any():
             return True
         trial, sites = self._problem.with_count(self._problem.count), self._sites(self.z)
-        J, limit = trial.full_jacobian(sites), CURVED * max(2 * self.noise * self.inflation**0.5, 1e-6 * self._signal)
+        J, floor = trial.full_jacobian(sites), max(2 * self.noise * self.inflation**0.5, 1e-6 * self._signal)
         for step in (2 * self._sites(root) for root in self._roots().T[-4:]):
             trial.value(np.clip(sites + step, *trial.bounds.T))
-            if np.linalg.norm(trial.fit.residuals - self._r - J @ step) > limit:
+            if np.linalg.norm(trial.fit.residuals - self._r - J @ step) > CURVED * max(np.linalg.norm(J @ step), floor):
                 return True
         return False
 

@@ -1,0 +1,140 @@
+"""The commands as a new user meets them, and the page in a browser."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import tomllib
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import pdeopt, python
+from PIL import Image
+from series import Series, columns_of, errors, write_study
+from study_runs import changed, solve_by_command
+
+from pdeopt.cli.examples import examples
+from pdeopt.cli.run import run
+from pdeopt.cli.study import StudyJob
+
+HOSTILE = ["<script>document.title='hacked'</script>", "=1+1", r"$\frac{$", "[bold]b[/bold]", "<img src=x>"]
+
+
+def given(example):
+    return np.array(tomllib.loads(examples()[example].read_text())["sources"]["given"])
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    return folder / "pdeopt-demo", pdeopt("demo", cwd=folder).stdout
+
+
+def browse(page, folder):
+    """The document as a browser has built it, and a picture of it."""
+    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if browser is None:
+        pytest.skip("no Chromium on PATH")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={folder / 'profile'}"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0) + ["--window-size=1000,3200", f"--screenshot={folder / 'page.png'}"]
+    alone = shutil.copy(page, folder / "alone.html")
+    done = subprocess.run(
+        [browser, *flags, "--dump-dom", f"file://{alone}"], capture_output=True, text=True, timeout=90
+    )
+    return done.stdout, np.asarray(Image.open(folder / "page.png").convert("RGB"))
+
+
+def test_the_demo_finds_its_leaks_and_says_where_the_report_is(demo):
+    out, printed = demo
+    result = json.loads((out / "result.json").read_text())
+    distances, ratios, _ = errors(result["sources"], given("localisation"))
+    assert distances.max() < 1.5
+    np.testing.assert_allclose(ratios, 1, atol=0.1)
+    assert {"format", "x", "objective", "evaluations", "solves", "stop"} <= result.keys()
+    assert len((out / "journal.jsonl").read_text().splitlines()) == result["evaluations"]
+    rows = list(csv.DictReader((out / "residuals.csv").read_text().splitlines()))
+    squares = sum(float(row["weight"]) * (float(row["predicted"]) - float(row["value"])) ** 2 for row in rows)
+    assert squares / 2 == pytest.approx(result["objective"])
+    assert ElementTree.parse(out / "field.xdmf").find(".//Attribute[@Name='u']") is not None
+    assert str(out / "report.html") in printed
+
+
+def test_the_page_shows_its_answer_and_figures_in_a_browser(demo, tmp_path):
+    document, pixels = browse(demo[0] / "report.html", tmp_path)
+    assert "3 sources at (44" in document
+    assert "dolfinx 0.11" in document
+    for colour in ("d7263d", "12855a", "1f6fb2"):  # the sources, the next sensor, the local evaluations
+        assert (pixels == list(bytes.fromhex(colour))).all(axis=2).sum() > 20
+
+
+def test_the_report_is_drawn_again_also_for_a_run_in_progress(demo, tmp_path):
+    out = shutil.copytree(demo[0], tmp_path / "copy")
+    page = (out / "report.html").read_text()
+    (out / "report.html").unlink()
+    pdeopt("report", out)
+    assert (out / "report.html").read_text() == page
+    (out / "result.json").unlink()
+    lines = (out / "journal.jsonl").read_text().splitlines(keepends=True)
+    (out / "journal.jsonl").write_text("".join(lines[:7]) + lines[7][:40])
+    assert "has not finished: after 7 evaluations" in pdeopt("report", out).stdout
+    assert "Convergence" in (out / "report.html").read_text()
+    assert "not a results folder" in pdeopt("report", tmp_path, status=2).stderr
+
+
+def test_names_and_titles_stay_text_everywhere(tmp_path):
+    points = np.random.default_rng(0).uniform(0.1, 0.9, (5, 2))
+    columns = columns_of(points, value=Series().field(points, [[0.4, 0.5, 1]]), sensor=HOSTILE)
+    study = write_study(tmp_path, {"title": " ".join(HOSTILE)} | Series().study(16, 1), columns)
+    assert " ".join(HOSTILE) in pdeopt("run", study, "--out", tmp_path / "out").stdout
+    rows = csv.DictReader((tmp_path / "out/residuals.csv").read_text().splitlines())
+    assert [row["sensor"] for row in rows] == [HOSTILE[0], "'=1+1", *HOSTILE[2:]]
+    document, _ = browse(tmp_path / "out/report.html", tmp_path)
+    assert "<title>&lt;script&gt;" in document
+    assert "<script" not in document
+    assert '<img src="x"' not in document
+
+
+def test_init_then_run_the_source_control_example(tmp_path):
+    assert "source-control" in pdeopt("init").stdout
+    pdeopt("init", "source-control", tmp_path / "mine")
+    result = solve_by_command(tmp_path / "mine/study.toml", tmp_path / "out")
+    assert result["relative_mismatch"] == pytest.approx(0.285, abs=0.005)
+    assert "will not be overwritten" in pdeopt("init", "source-control", tmp_path / "mine", status=2).stderr
+    assert "did you mean 'localisation'" in pdeopt("init", "localization", tmp_path / "other", status=2).stderr
+
+
+def test_the_example_in_time(tmp_path):
+    sources = run(StudyJob(examples()["puffs"]), out=tmp_path)["sources"]
+    found = [[*source["position"], source["strength"], source["on"], source["off"]] for source in sources]
+    np.testing.assert_allclose(found, given("puffs"), atol=0.03)
+
+
+def test_the_field_study_gives_two_leaks_on_the_map(tmp_path):
+    result = run(StudyJob(examples()["field-study"]), out=tmp_path)
+    np.testing.assert_allclose([source["position"] for source in result["sources"]], [[-28, 12], [22, -18]], atol=3)
+    assert any("3 readings of N left out" in note for note in result["notes"])
+    first = json.loads((tmp_path / "sources.geojson").read_text())["features"][0]["geometry"]["coordinates"]
+    np.testing.assert_allclose(first, [6.5 - 28 / 67_900, 52.5 + 12 / 111_280], atol=4e-5)
+
+
+def test_simulated_readings_have_their_noise_and_lead_back_to_their_sources(tmp_path):
+    points, truth = np.random.default_rng(0).uniform(0.1, 0.9, (200, 2)), np.array([[0.3, 0.6, 1.5]])
+    tables = changed(Series().study(48, 1), sources={"given": truth})
+    study = write_study(tmp_path, tables, columns_of(points))
+    assert "will not be overwritten" in pdeopt("simulate", study, "--out", tmp_path, status=2).stderr
+    pdeopt("simulate", study, "--out", tmp_path / "made", "--noise", 0.05)
+    values = np.genfromtxt(tmp_path / "made/readings.csv", delimiter=",", names=True)["value"]
+    assert np.std(values / Series().field(points, truth)) == pytest.approx(0.05, rel=0.15)
+    result = run(StudyJob(write_study(tmp_path / "made", tables)), out=tmp_path / "out")
+    assert errors(result["sources"], truth)[0] < 0.005
+
+
+def test_help_and_a_mistake_need_none_of_the_slow_libraries(tmp_path):
+    study = write_study(tmp_path, changed(Series().study(8, 1), mesh={"cels": 3}))
+    for arguments, status in ((["--help"], 0), (["run", study], 2)):
+        imported = python("-X", "importtime", "-m", "pdeopt", *arguments, status=status).stderr
+        assert "typer" in imported
+        assert not [name for name in ("scipy", "dolfinx", "mpi4py", "matplotlib") if f" {name}\n" in imported]
