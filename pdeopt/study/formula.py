@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -53,7 +54,8 @@ class Formula:
         if len(self.text) > MAX_LENGTH:
             raise InputError(f"the formula has {len(self.text)} characters; the limit is {MAX_LENGTH}")
         try:
-            self._tree = ast.parse(" ".join(self.text.replace("^", "**").split()), mode="eval").body
+            with warnings.catch_warnings(action="error"):
+                self._tree = ast.parse(" ".join(self.text.replace("^", "**").split()), mode="eval").body
         except (SyntaxError, ValueError, MemoryError, RecursionError):
             raise InputError(f"this is not a formula; {_GRAMMAR}") from None
         self.names = frozenset(_names(self._tree, 0))

@@ -12,6 +12,7 @@ from pdeopt.study.formula import ARITY, KNOWN_NUMBERS, SPACE
 from pdeopt.study.schema import Study
 
 MAX_BYTES = 1_000_000
+MAX_DOTS = 4000  # the time to read a dotted key grows with the square of its parts
 MAX_FAULTS = 8  # in one message
 
 
@@ -22,13 +23,16 @@ def read_document(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a study may have {MAX_BYTES:,} bytes at most; put long data in tables")
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        if text.count(".") <= MAX_DOTS:
+            return tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: byte {error.start} is not UTF-8, as TOML requires; save the file as UTF-8") from None
     except (ValueError, OSError) as error:
         raise InputError(f"{path}: this is not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: its brackets are nested too deeply; no key needs more than 4 levels") from None
+    raise InputError(f"{path}: a study may have {MAX_DOTS:,} decimals and dotted keys at most; put long data in tables")
 
 
 def load_study(path: Path) -> Study:

@@ -15,6 +15,20 @@ from pdeopt.problems.locate.survey import Survey
 from pdeopt.problems.locate.uncertainty import Constants
 
 RECOUNTS = 2  # how often the constants are fitted again because the count has changed
+ADAPTATIONS = 12
+
+
+def _adapted(problem: Localisation) -> Localisation:
+    """Fit, and set the robust misfit's corner from the residuals, until that stops shrinking."""
+    x = problem.search()[0][1]
+    for _ in range(ADAPTATIONS):
+        before = problem.misfit.corner
+        problem.misfit.adapt(problem.fit.predicted)
+        problem.value(x)
+        x = descend(problem, x, 1e-6)
+        if problem.misfit.corner > 0.8 * before:
+            break
+    return problem
 
 
 class Inquiry:
@@ -36,10 +50,8 @@ class Inquiry:
         adapt = survey.misfit.kind == "robust" and not survey.readings.absolute and lead is None
         if not study.fitted or adapt or (self._auto and lead is None):
             self.problem = trial = self._counted(survey.problem(count, peers, None if study.fitted else store))
-            for _ in range(2 * adapt):
-                trial.search()
-                survey.misfit.adapt(trial.fit.predicted)
-                self.problem = trial = self._counted(trial)
+            if adapt:
+                self.problem = trial = self._counted(_adapted(trial))
             count = trial.count
         if study.fitted:
             self.problem = Calibration(survey, count)

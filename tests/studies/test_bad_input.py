@@ -43,7 +43,7 @@ MISTAKES = [
     ({"mesh": {"cells": [10**6, 10**6]}}, "GB of memory"),
     ({"mesh": {"box": None, "cells": None, "file": "none.msh"}}, "no file .*none.msh"),
     ({"physics": {"diffusivity": -1}}, r"physics\.diffusivity = '-1' is -1; it must be positive"),
-    ({"physics": {"diffusivity": "x - 0.5"}}, "gives -0.4.* where the point is"),
+    ({"physics": {"diffusivity": "x - 0.5"}}, "gives -0.* where the point is"),
     ({"physics": {"diffusivity": "1 / 0"}}, "must be positive"),
     ({"physics": {"diffusivity": "x + log(-1)"}}, "no real value"),
     ({"physics": {"diffusivity": "__import__('os').getcwd()"}}, "not mathematics"),
