@@ -16,6 +16,7 @@ from pdeopt.errors import InputError
 type States = tuple[np.ndarray, ...]
 
 OVERHEAD = 320  # bytes that Python spends on a stored state, beside its numbers
+WORKING = 50  # vectors that one step and its adjoint need
 
 
 class TimeSteps:
@@ -58,11 +59,12 @@ def _positive(name: str, number: Any) -> float:
 def count_checkpoints(time: TimeSteps, rows: int) -> int | None:
     """How many sets of levels fit in the budget, or None if the whole history does."""
     state, levels = 8 * rows + OVERHEAD, len(time.previous)
-    if (time.steps + levels) * state <= time.memory:
+    usable = max(0.9 * time.memory - WORKING * state, time.memory / 2)  # a tenth for the allocator's waste
+    if (time.steps + levels) * state <= usable:
         return None
-    if (count := int(time.memory // (levels * state))) < 2:
+    if (count := int(usable // (levels * state))) < 2:
         raise InputError(
-            f"memory is {time.memory:g} bytes, too few for two checkpoints; give {2 * levels * state} or more"
+            f"memory is {time.memory:g} bytes, too few for two checkpoints; give {4 * levels * state} or more"
         )
     return count
 

@@ -113,7 +113,7 @@ def test_changed_data_is_seen_and_an_unchanged_operator_is_factorised_once():
         assert problem.value([2]) == pytest.approx(0, abs=1e-25)
 
 
-@pytest.mark.parametrize(("build", "memory"), [(heat, 1500), (heat, 3000), (reaction, 5000)])
+@pytest.mark.parametrize(("build", "memory"), [(heat, 3000), (heat, 6000), (reaction, 10000)])
 def test_checkpoints_change_the_cost_alone(build, memory):
     whole, short = build(WORLD), build(WORLD, memory=memory)
     assert numbers(short) == pytest.approx(numbers(whole), rel=1e-10)
@@ -131,8 +131,7 @@ def test_the_history_stays_within_its_budget():
             return most
 
     without_history = peak(4)
-    garbage = 1e5  # DOLFINx's interpolate leaves reference cycles, until Python collects them
-    assert peak(100, memory=1e6) - without_history < 1e6 + garbage < (peak(100) - without_history) / 4
+    assert peak(100, memory=1e6) - without_history < 1e6 < (peak(100) - without_history) / 4
 
 
 def test_newton_starts_from_the_nearest_state():

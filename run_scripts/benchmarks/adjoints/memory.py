@@ -1,8 +1,8 @@
-"""The resident memory of PdeProblem over many evaluations, and of a long adjoint within a budget. Also under mpirun."""
+"""The resident memory of PdeProblem over many evaluations, and of a long adjoint within a budget. For Linux."""
 
 import argparse
-import resource
 import time
+from pathlib import Path
 
 import numpy as np
 from cases import BOUNDS, CASES, with_pdeopt
@@ -11,9 +11,10 @@ from mpi4py import MPI
 WORLD = MPI.COMM_WORLD
 
 
-def peak() -> float:
-    """Megabytes, on the rank that has most."""
-    return max(WORLD.allgather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)) * 1024 / 1e6
+def resident(field: str = "VmRSS") -> float:
+    """Megabytes, on the rank that has most. VmHWM is the peak so far."""
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
+    return max(WORLD.allgather(int(line.split()[1]))) * 1024 / 1e6
 
 
 def evaluations(name: str) -> str:
@@ -22,7 +23,7 @@ def evaluations(name: str) -> str:
         for count, x in enumerate(np.random.default_rng(0).uniform(*BOUNDS.T, (2000, len(BOUNDS))), 1):
             problem.gradient(x)
             if count in (100, 1000, 2000):
-                marks.append(f"{peak():.1f} MB after {count}")
+                marks.append(f"{resident():.1f} MB after {count}")
     return f"{name}: {', '.join(marks)}"
 
 
@@ -31,9 +32,10 @@ def long_adjoint(memory: float) -> str:
     with with_pdeopt(case, 64, steps=2) as short:  # so that the solver's own memory is not counted
         short.gradient(x)
     with with_pdeopt(case, 64, steps=5000, memory=memory) as problem:
-        before, start = peak(), time.process_time()
+        before, start = resident(), time.process_time()
         gradient, seconds = problem.gradient(x), time.process_time() - start
-        return f"{peak() - before:.1f} MB more, {problem.solves} solves, {seconds:.0f} s, gradient {gradient.tolist()}"
+        growth = resident("VmHWM") - before
+        return f"{growth:.1f} MB more, {problem.solves} solves, {seconds:.0f} s, gradient {gradient.tolist()}"
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """PdeProblem beside dolfinx-adjoint (which needs scifem too): the gradients' difference, and the CPU time.
 
 The two take turns at the same random points. dolfinx-adjoint is timed with each of several LU packages, and its
-fastest counts. Under mpirun, or with --agreement, only the gradients are compared, on a small mesh.
+fastest counts. Under mpirun, or with --agreement, the mesh is small and only the gradients matter.
 """
 
 import argparse

@@ -1,0 +1,84 @@
+"""The shipped models and the documented ones, as a user runs them."""
+
+import json
+import re
+import runpy
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import CHECKOUT, pdeopt
+from mpi4py import MPI
+
+from pdeopt import check_gradient
+from pdeopt.cli.examples import copy_example
+
+
+def optimum(name, folder, budget):
+    model = copy_example(name, folder)
+    pdeopt("run", model, "--out", folder / "out", "--budget", budget)
+    return json.loads((folder / "out/result.json").read_text()), model
+
+
+def fields(folder):
+    return {field.get("Name") for field in ElementTree.parse(folder / "out/state.xdmf").iter("Attribute")}
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "tolerance"),
+    [
+        ("nonlinear-conductivity", {"k": 0.7, "beta": 1.5}, 1e-3),
+        ("elastic-load", {"position": 0.62, "force[0]": 20e3, "force[1]": -50e3}, 5e-3),
+        ("hand-adjoint", {"x": 0.3, "y": 0.6}, 1e-4),
+    ],
+)
+def test_what_made_the_data_is_found(name, truth, tolerance, tmp_path):
+    assert optimum(name, tmp_path, 150)[0]["parameters"] == pytest.approx(truth, rel=tolerance)
+
+
+def test_stokes_inflow_reaches_the_vertex_of_its_paraboloid(tmp_path):
+    result, model = optimum("stokes-inflow", tmp_path, 40)
+    with runpy.run_path(model)["build"](MPI.COMM_WORLD) as problem:
+        f, E = problem.value, np.eye(3)  # from values alone, which is exact for a quadratic
+        hessian = [[f(a + b) - f(a) - f(b) + f(0 * a) for a in E] for b in E]
+        vertex = -np.linalg.solve(hessian, [(f(a) - f(-a)) / 2 for a in E])
+    assert result["x"] == pytest.approx(vertex, abs=1e-3)
+    assert 2 / 3 < result["parameters"]["rate"] < 1  # the jet adds a third, over most of the channel
+    assert fields(tmp_path) == {"flow_0", "flow_1"}
+
+
+def test_heater_placement(tmp_path):
+    result, _ = optimum("heater-placement", tmp_path, 100)
+    assert result["objective"] == pytest.approx(65.0, rel=0.02)  # the margin is for other releases of Gmsh
+    assert result["parameters"]["watts[0]"] > 2 * result["parameters"]["watts[1]"]  # the clamp draws heat
+    assert fields(tmp_path) == {"warming"}
+
+
+def documented(page):
+    text = (CHECKOUT / "docs" / page).read_text("utf-8")
+    return text, re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL)
+
+
+def run_block(block, path, names=None):
+    path.write_text(block, "utf-8")
+    return runpy.run_path(str(path), names)
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    text, (script, model, from_python) = documented("own-pde.md")
+    (tmp_path / "plate.py").write_text(model)
+    for command in re.findall(r"^pdeopt (.*)", text, flags=re.MULTILINE):
+        pdeopt(*command.split(), cwd=tmp_path)
+    table = {name: float(value) for name, value in re.findall(r"\| `(.*)` \| ([\d.]+) \|", text)}
+    assert json.loads((tmp_path / "plate/result.json").read_text())["parameters"] == pytest.approx(table, rel=2e-3)
+
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    plain, ours = run_block(script, tmp_path / "script.py"), run_block(from_python, tmp_path / "use.py")
+    assert ours["error"] == pytest.approx(plain["error"], rel=1e-6) and ours["result"].fun < plain["error"] / 2
+
+
+def test_the_reference(tmp_path):
+    _, (block,) = documented("pde-problem.md")
+    with run_block(block, tmp_path / "model.py")["build"](MPI.COMM_WORLD) as problem:
+        assert check_gradient(problem, points=1).orders == pytest.approx([2], abs=0.1)
