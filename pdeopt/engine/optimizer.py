@@ -85,15 +85,13 @@ class Optimizer:
         """Take in the results at any points. NaN marks a failed value; NaN or None marks an absent gradient."""
         points = self.space.points(X, "X")
         count, size = points.shape
-        values = np.array(values, float).ravel()
+        try:
+            values = np.array(values, float).ravel()
+            slopes = _gradient_rows(gradients, count, size)
+        except (TypeError, ValueError):
+            raise InputError(f"values must be {count} numbers, and gradients have shape ({count}, {size})") from None
         if len(values) != count:
             raise InputError(f"values has {len(values)} entries for {count} points; give one for each")
-        slopes = np.full((count, size), np.nan)
-        if gradients is not None:
-            rows = [np.full(size, np.nan) if row is None else np.ravel(row) for row in gradients]
-            if sum(map(len, rows)) != slopes.size or len(rows) not in (count, size if count == 1 else count):
-                raise InputError(f"gradients must have shape ({count}, {size}): one row for each point")
-            slopes = np.concatenate([[], *rows]).reshape(count, size)
         for x, value, slope in zip(points, values, slopes, strict=True):
             self.absorb(Evaluation(x, float(value), slope))
 
@@ -192,6 +190,16 @@ class Optimizer:
 
 def _key(x: np.ndarray) -> bytes:
     return (x + 0.0).tobytes()  # adding zero turns -0.0 into 0.0
+
+
+def _gradient_rows(gradients: Any, count: int, size: int) -> np.ndarray:
+    """(count, size), with NaN for None. A single gradient, or those of a single parameter, may come as one row."""
+    if gradients is None:
+        return np.full((count, size), np.nan)
+    rows = np.array([np.full(size, np.nan) if row is None else row for row in gradients], float)
+    if rows.ndim == 2 and rows.shape != (count, size):
+        raise ValueError
+    return rows.reshape(count, size)
 
 
 def _usable(evaluation: Evaluation) -> Evaluation:

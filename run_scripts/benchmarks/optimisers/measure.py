@@ -1,0 +1,158 @@
+"""The other figures of docs/lago.md. Name those to measure, or none for all:
+
+run_scripts/in-env python run_scripts/benchmarks/optimisers/measure.py stopping cost
+"""
+
+import argparse
+import resource
+import time
+import timeit
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from case import Case, Meter
+from catalogue import case, names, seeds
+from contestants import PEERS, cobyqa, lago, lago_on_residuals, least_squares, play
+from scipy.linalg import cholesky
+from scores import geometric_mean, print_table, run, solves
+
+import pdeopt
+from pdeopt.engine.explorer import Explorer
+from pdeopt.engine.gp import GaussianProcess
+from pdeopt.engine.presets import PAPER
+
+WORKERS = 8
+
+
+def departures() -> None:
+    """Each setting of the default put back to the paper's value, alone, on the tuning half."""
+    undone = "initial gamma restarts local_gp shrink_to_step warp smooth additive inward gradient_share nu refit"
+    for changes in [{}, *({name: getattr(PAPER, name)} for name in undone.split()), {"reach": 1e9}]:
+        count = 3 if changes.keys() & {"gamma", "restarts"} else 12  # these two spend their whole budgets
+        runs = run(partial(lago, **changes, budget=200), names("tuning"), seeds("tuning", count))
+        hits = [bool(one["hit"]) for group in runs.values() for one in group]
+        print(changes, f"{geometric_mean(solves(runs).flat):.1f} solves, {sum(hits)}/{len(hits)} hits", flush=True)
+
+
+def gamma() -> None:
+    """The paper's study of the selector, with its preset."""
+    cases = ["branin-2", "rosenbrock-2", "levy-2", "styblinski-2", "breeze_control-2"]
+    contestants = {f"γ = {g:g}": partial(lago, method="lago-paper", gamma=g) for g in (0.01, 1, 100, 1e4, np.inf)}
+    print_table({label: run(contestant, cases, seeds("tuning", 5)) for label, contestant in contestants.items()})
+
+
+def conditioning() -> None:
+    """The condition number of the paper preset's kernel matrix, without its nugget, after 60 evaluations."""
+    for name in ("branin-2", "styblinski-2", "rosenbrock-2"):
+        for nu in (0.0, 0.01, 0.1):
+            numbers = []
+            for seed in seeds("tuning", 5):
+                problem = case(name, seed)
+                optimizer = pdeopt.Optimizer(problem.bounds, "lago-paper", seed, nu=nu)
+                for _ in range(60):
+                    step(optimizer, problem)
+                explorer: Explorer = optimizer._strategy.explorer
+                gp: GaussianProcess = explorer.process(gradients=True)
+                numbers.append(np.linalg.cond(gp.correlation()))
+            print(f"{name}, ν = {nu}: median {np.median(numbers):.0e}", flush=True)
+
+
+def residuals() -> None:
+    """Calls of the residuals or the Jacobian, on localisation with 2 to 5 sources."""
+    cases = [f"vortex_locate-{3 * count}" for count in range(2, 6)]
+    contestants = {method: partial(least_squares, method=method) for method in ("trf", "dogbox")}
+    contestants = {"lago": lago_on_residuals} | contestants
+    print_table({label: run(contestant, cases, seeds("reporting", 20)) for label, contestant in contestants.items()})
+
+
+def values() -> None:
+    """Without gradients."""
+    cases = [name for name in names("reporting") if int(name.split("-")[1]) <= 6]
+    contestants = {"lago": partial(lago, jac=None, budget=400), "COBYQA": cobyqa}
+    print_table({label: run(one, cases, seeds("reporting", 3), 400) for label, one in contestants.items()})
+
+
+def stopping() -> None:
+    """Without a budget."""
+    meters = [
+        play(partial(lago, budget=None), Meter(case(name, seed), budget=10**6, stop_at_hit=False), seed)
+        for name in names("reporting")
+        for seed in seeds("reporting", 10)
+    ]
+    ratios = [meter.solves / meter.hit for meter in meters if meter.hit]
+    print(f"{len(ratios)}/{len(meters)} stop at the optimum, after {np.median(ratios):.1f} times the solves of the hit")
+
+
+def parallel() -> None:
+    """Rounds in which each of 8 workers gets one value and its gradient."""
+
+    def of_lago(name: str, seed: int) -> int:
+        problem = case(name, seed)
+        optimizer = pdeopt.Optimizer(problem.bounds, seed=seed, workers=WORKERS)
+        rounds = range(1, problem.budget // 2)
+        return next((k for k in rounds if step(optimizer, problem, WORKERS) <= problem.tolerance), rounds.stop)
+
+    def of_slsqp(name: str, seed: int) -> int:
+        problem = case(name, seed)
+        meters = [play(PEERS["SLSQP"], Meter(problem), WORKERS * seed + worker) for worker in range(WORKERS)]
+        return min(meter.points if meter.hit else problem.budget // 2 for meter in meters)
+
+    ratios = []
+    for name in names("reporting"):
+        ours, theirs = (np.median([of(name, seed) for seed in seeds("reporting", 10)]) for of in (of_lago, of_slsqp))
+        ratios += [theirs / ours] if theirs >= 20 else []
+        print(f"{name}: LAGO {ours:g}, SLSQP {theirs:g}", flush=True)
+    print(f"{geometric_mean(ratios):.2f} times fewer rounds in the {len(ratios)} cases where SLSQP needs 20 or more")
+
+
+def cost() -> None:
+    """The optimiser's own CPU time for each evaluation, in Cholesky factorisations of order 1000."""
+    matrix = np.eye(1000) + 1.0
+    factorise = partial(cholesky, matrix, check_finite=False)
+    yardstick = min(timeit.repeat(factorise, timer=time.process_time, number=1, repeat=30))
+    print(f"one factorisation: {1e3 * yardstick:.1f} ms")
+    for name, windows, width in (("wells-6", 1, 300), ("rosenbrock-6", 1, 300), ("rippled_bowl-30", 5, 500)):
+        problem = case(name, 0)
+        optimizer = pdeopt.Optimizer(problem.bounds)
+        for window in range(1, windows + 1):
+            start = time.process_time()
+            for _ in range(width):
+                step(optimizer, problem)  # the formula's share is under 1%
+            seconds, memory = (time.process_time() - start) / width, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            figures = f"{1e3 * seconds:.1f} ms, {seconds / yardstick:.2f} factorisations, {memory / 1024:.0f} MB"
+            print(f"{name}, up to {window * width} evaluations: {figures}", flush=True)
+
+
+def step(optimizer: pdeopt.Optimizer, problem: Case, count: int = 1) -> float:
+    """One round. Returns its lowest error."""
+    X = optimizer.ask(count)
+    found, gradients = zip(*map(problem.evaluate, X), strict=True)
+    optimizer.tell(X, found, gradients)
+    return min(found) - problem.minimum
+
+
+def main() -> None:
+    measurements: list[Callable[[], Any]] = [
+        cost,
+        departures,
+        gamma,
+        conditioning,
+        residuals,
+        values,
+        stopping,
+        parallel,
+    ]
+    known = {measurement.__name__: measurement for measurement in measurements}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", choices=known)
+    warnings.filterwarnings("ignore", module="scipy")
+    for name in parser.parse_args().names or known:
+        print(f"## {name}: {known[name].__doc__}", flush=True)
+        known[name]()
+
+
+if __name__ == "__main__":
+    main()
