@@ -56,9 +56,9 @@ class PosedStudy:
             return
         survey, lead = Survey(domain, study, readings), None
         if study.fitted or (survey.lattice is None and study.solver.route == "auto"):
-            fewer = thinned(readings)
+            fewer = thinned(survey.readings)
             target = CALIBRATION_UNKNOWNS if study.fitted else SCOUT_UNKNOWNS
-            if coarse := _coarse(study, target, len(readings.value) / len(fewer.value)):
+            if coarse := _coarse(study, target, len(survey.readings.value) / len(fewer.value)):
                 lead = self._scout_inquiry(coarse, fewer, survey.experiment.transport)
         self._inquiry = Inquiry(survey, peers, store, lead)
         self.problem = self._inquiry.problem

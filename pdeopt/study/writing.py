@@ -17,10 +17,16 @@ def write_table(path: str | Path, columns: Mapping[str, Sequence[Any] | np.ndarr
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(_cell, columns))
-    lists = (column.tolist() if isinstance(column, np.ndarray) else column for column in columns.values())
-    writer.writerows(zip(*(map(_cell, column) for column in lists), strict=True))
+    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
     text = stream.getvalue()
     Path(path).write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))  # Excel needs the mark
+
+
+def _cells(column: Sequence[Any] | np.ndarray) -> list[str]:
+    """Each distinct value is spelt once: most columns repeat a few."""
+    values = column.tolist() if isinstance(column, np.ndarray) else column
+    spelt = {value: str(_cell(value)) for value in set(values)}
+    return [spelt[value] for value in values]
 
 
 def _cell(value: Any) -> Any:
@@ -31,16 +37,21 @@ def _cell(value: Any) -> Any:
     return "" if value != value else value
 
 
+def describing_columns(readings: Readings) -> dict[str, Any]:
+    """Each reading's sensor and place, and its time and condition as the user gave them."""
+    columns: dict[str, Any] = {"sensor": [readings.names[i] for i in readings.sensor]}
+    columns |= zip("xyz", readings.start[readings.place].T, strict=False)
+    if not np.array_equal(readings.start, readings.end):
+        columns |= zip(("x2", "y2", "z2"), readings.end[readings.place].T, strict=False)
+    return columns | readings.carried
+
+
 def write_readings(path: str | Path, readings: Readings, values: np.ndarray, sigma: np.ndarray | float = 0) -> None:
     """Write (m,) other values for these readings, one row each, with their times and condition columns.
 
     A positive `sigma` takes the place of the readings' own deviations or weights.
     """
-    columns: dict[str, Any] = {"sensor": [readings.names[i] for i in readings.sensor]}
-    columns |= zip("xyz", readings.start[readings.place].T, strict=False)
-    if not np.array_equal(readings.start, readings.end):
-        columns |= zip(("x2", "y2", "z2"), readings.end[readings.place].T, strict=False)
-    columns |= readings.carried
+    columns = describing_columns(readings)
     if np.all(sigma > 0):
         columns["sigma"] = np.broadcast_to(sigma, len(values))
     elif readings.absolute:

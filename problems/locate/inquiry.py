@@ -24,8 +24,9 @@ def _adapted(problem: Localisation) -> Localisation:
     for _ in range(ADAPTATIONS):
         before = problem.misfit.corner
         problem.misfit.adapt(problem.fit.predicted)
-        problem.value(x)
-        x = descend(problem, x, 1e-6)
+        problem = problem.with_count(problem.count)
+        problem.known.append(x)
+        x = problem.search()[0][1]
         if problem.misfit.corner > 0.8 * before:
             break
     return problem
@@ -47,7 +48,7 @@ class Inquiry:
             survey.leads |= {rung.count: [rung.x] for rung in (lead.ladder.rungs if lead.ladder else [])}
             survey.leads[lead.fitted.count] = [lead.x, *lead.rivals]
             survey.misfit.corner, count = lead.survey.misfit.corner, max(lead.fitted.count, 1)
-        adapt = survey.misfit.kind == "robust" and not survey.readings.absolute and lead is None
+        adapt = survey.misfit.kind == "robust" and lead is None
         if not study.fitted or adapt or (self._auto and lead is None):
             self.problem = trial = self._counted(survey.problem(count, peers, None if study.fitted else store))
             if adapt:

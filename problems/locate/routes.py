@@ -22,7 +22,7 @@ STORE_MEMORY = 2.5e9  # bytes on one rank
 SEARCH, FINISH = 150, 8  # typical evaluations by the solved route: of a whole search, per source; and of its finish
 QUICK = 4e8  # unknowns over all adjoint solves, some 20 s: up to this, storing is worth the refits that it allows
 LATTICE_POINTS = 4096
-LATTICE_ENTRIES = 2e7
+LATTICE_ENTRIES = 8e6
 
 
 class Solved:

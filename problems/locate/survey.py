@@ -18,6 +18,7 @@ from pdeopt.problems.transport.footprints import make_footprint
 from pdeopt.problems.transport.placement import Placement
 from pdeopt.study.readings import Readings
 from pdeopt.study.schema import Study
+from pdeopt.study.thinning import pooled
 
 
 def make_experiment(domain: Domain, study: Study, readings: Readings) -> Experiment:
@@ -34,7 +35,12 @@ def make_experiment(domain: Domain, study: Study, readings: Readings) -> Experim
 class Survey:
     def __init__(self, domain: Domain, study: Study, readings: Readings) -> None:
         assert study.readings is not None
-        self.study, self.readings = study, readings
+        self.study, self.given = study, readings
+        self.pool = np.arange(len(readings.value))  # for each given reading, the one that stands for it in the fit
+        if study.readings.misfit == "squares":
+            readings, self.pool = pooled(readings)
+        self.readings = readings
+        self.scatter = self.given.weight @ (self.given.value - readings.value[self.pool]) ** 2 / 2  # about the means
         self.misfit = Misfit(readings, study.readings, study.sources.strength)
         self.placement = Placement(domain, study.sources)
         self.experiment = make_experiment(domain, study, readings)

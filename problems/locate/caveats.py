@@ -1,0 +1,47 @@
+"""What a reader must know before relying on an answer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pdeopt.problems.locate.problem import Localisation
+from pdeopt.problems.locate.uncertainty import Uncertainty
+
+CLOSE_CALL = 1.3  # the case for another count is within this factor of convincing
+NOTABLE_MOVE, NOTABLE_CHANGE = 0.003, 0.02  # by the mesh: of the region's diagonal, and of a strength
+
+
+def caveats(entries: dict[str, Any], problem: Localisation, uncertainty: Uncertainty) -> Iterator[str]:
+    study = problem.transport.study
+    yield from problem.bound_warnings(problem.sites, problem.fit.strengths)
+    if uncertainty.freedom < 1:
+        yield "There are no more readings than unknowns, so many layouts fit them. Add readings."
+    elif problem.misfit.readings.absolute and not uncertainty.as_given:
+        yield f"The residuals are {uncertainty.noise:.3g} times as large as sigma says; the intervals allow for that."
+    yield from _on_resolution(entries, problem)
+    for name, constant in entries["constants"].items():
+        if np.isclose(constant["value"], [study.fitted[name].low, study.fitted[name].high], 1e-5, 0).any():
+            yield f"The constant {name} is at the limit {constant['value']:g} of its range."
+    if cases := {entry["count"]: entry["case_for_more"] for entry in entries["counts"]}:
+        if cases[problem.count] is None:
+            yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
+        elif cases[problem.count] > 1 / CLOSE_CALL or cases.get(problem.count - 1, np.inf) < CLOSE_CALL:
+            advice = "" if study.fitted else " A diffusivity that is too small splits a source in two: try fitting it."
+            yield "The count is a close call." + advice
+    if entries["alternatives"]:
+        yield "Other layouts fit about as well, and the intervals do not cover them."
+
+
+def _on_resolution(entries: dict[str, Any], problem: Localisation) -> Iterator[str]:
+    if entries["discretisation"] is None:
+        yield "The mesh is too large for an estimate of its error. Compare with a run on a coarser one."
+    diagonal = np.linalg.norm(np.ptp(problem.placement.box, axis=0))
+    for number, source in enumerate(entries["sources"], 1):
+        moved, changed = source["mesh_error"]["position"], source["mesh_error"]["strength"]
+        far = moved > max(NOTABLE_MOVE * diagonal, np.linalg.norm(source["position_std"]) / 2)
+        if far or changed > max(NOTABLE_CHANGE * abs(source["strength"]), source["strength_std"] / 2):
+            yield (
+                f"The resolution is too coarse for source {number}: it accounts for about {moved:.2g} in position "
+                f"and {changed:.2g} in strength. Refine the mesh{' or the time steps' if problem.transport.study.time else ''}."
+            )

@@ -1,0 +1,81 @@
+"""A localisation's own files in the results folder: the residuals, the field, and the maps for the report."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdeopt.problems.locate.coverage import next_sensor, smallest_seen
+from pdeopt.problems.locate.problem import Localisation
+from pdeopt.problems.locate.routes import Stored
+from pdeopt.problems.locate.survey import Survey
+from pdeopt.problems.locate.uncertainty import Uncertainty
+from pdeopt.problems.transport.picture import Raster, write_field, write_picture
+from pdeopt.study.readings import Readings
+from pdeopt.study.writing import describing_columns, write_table
+
+CONDITIONS = 8  # at most, that a further sensor is judged under
+WORK = 300_000  # unknowns, over those conditions
+
+
+def misses(readings: Readings, predicted: np.ndarray) -> np.ndarray:
+    """Predicted less measured; zero where both are under the detection limit."""
+    errors = predicted - readings.value
+    return np.where(readings.below, np.maximum(errors, 0), errors)
+
+
+def write_residuals(path: Path, readings: Readings, predicted: np.ndarray) -> None:
+    columns = {"row": readings.rows, **describing_columns(readings), "weight": readings.weight, "value": readings.value}
+    if readings.below.any():
+        columns["detected"] = ~readings.below
+    write_table(path, columns | {"predicted": predicted, "residual": misses(readings, predicted)})
+
+
+def write_maps(
+    folder: Path, survey: Survey, problem: Localisation, uncertainty: Uncertainty, mesh_error: np.ndarray
+) -> dict[str, Any]:
+    """Returns what the maps tell, for result.json."""
+    readings, transport, d = survey.readings, problem.transport, problem.transport.dim
+    shown, raster = _shown_readings(problem), Raster(transport, np.median(readings.start[:, -1]))
+    loads = survey.footprint.loads(problem.sites[:, :d], slopes=True)
+    times, sampled = np.repeat(problem.sites[:, d:], 1 + d, axis=0), []
+    for reading in reversed(shown):
+        sampled.append(raster.sample(fields := survey.experiment.fields(loads, times, reading)))
+    field = fields[:, 0] + fields[:, 1 :: 1 + d] @ problem.fit.strengths
+    write_field(transport, folder, field)
+
+    when = (
+        readings.conditions[readings.condition[shown[0]]] if readings.time is None else {"t": readings.time[shown[0]]}
+    )
+    entries: dict[str, Any] = {"field_at": when, "next_sensor": None, "smallest_seen": None}
+    if problem.count and (best := next_sensor(problem, uncertainty, raster.points, np.array(sampled))):
+        entries["next_sensor"] = {"position": best[0], "deviation_ratio": best[1]}
+    arrays = raster.frame | {
+        "field": raster.image(field) * problem.misfit.scale,
+        "region": problem.placement.box,
+        "start": readings.start,
+        "end": readings.end,
+        "names": np.array(readings.names),
+        "sensor": readings.sensor,
+        "measured": readings.value,
+        "predicted": problem.fit.predicted,
+        "below": readings.below,
+        "logarithmic": problem.misfit.kind == "log",
+    }
+    if isinstance(problem.route, Stored) and len(problem.route.lattice.points):
+        smallest = smallest_seen(problem, problem.route, uncertainty, mesh_error)
+        arrays["smallest_seen"] = smallest if d == 2 else np.fmax.reduce(smallest, axis=2)
+        entries["smallest_seen"] = np.nanmedian(smallest)
+    write_picture(transport, folder, arrays)
+    return entries
+
+
+def _shown_readings(problem: Localisation) -> list[int]:
+    """A reading from each of a few conditions or times, first the one at which the sensors saw most."""
+    readings = problem.misfit.readings
+    signal = np.abs(problem.fit.strengths @ problem.responses[:, 0]) * np.sqrt(readings.weight)
+    _, first, group = np.unique(readings.condition if readings.time is None else readings.time, True, True)
+    strongest = int(np.bincount(group, signal).argmax())
+    room = WORK // problem.transport.V.dofmap.index_map.size_global if readings.time is None else 0
+    spread = np.linspace(0, len(first) - 1, min(len(first), CONDITIONS, room)).round().astype(int)
+    return first[[strongest, *(i for i in spread if i != strongest)]].tolist()
