@@ -154,7 +154,7 @@ def _find_facets(msh: mesh.Mesh, corners: np.ndarray) -> np.ndarray:
 
 
 def _from_xdmf(comm: MPI.Comm, path: Path) -> Domain:
-    """The first grid is the mesh. Grids with whole numbers on cells or facets, as `write_meshtags` makes, are groups."""
+    """The first grid is the mesh. Whole numbers on cells or facets, as from `write_meshtags`, are groups."""
     try:
         first, *others = ElementTree.parse(path).findall("Domain/Grid[Topology]")
         with io.XDMFFile(comm, path, "r") as file:

@@ -1,5 +1,6 @@
 """Running pdeopt as a user does."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED = CHECKOUT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the measured data in ../shared is absent")
+# Tests start more ranks than a small machine has cores, so a rank that waits must give way.
+os.environ.update(MPIR_CVAR_CH4_PROGRESS_THROTTLE="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT="8")
 
 
 def command(*arguments, ranks=1):

@@ -147,6 +147,10 @@ def _report(folder: Path) -> None:
 def main() -> None:
     # The arrays are small and MPI ranks fill the cores, so BLAS threads only get in each other's way.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if int(os.environ.get("MPI_LOCALNRANKS", 1)) > (os.cpu_count() or 1):
+        # With more ranks than cores, MPICH must give way while it waits: spinning makes a split mesh ten times slower.
+        os.environ.setdefault("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1")
+        os.environ.setdefault("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "8")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Importing makes half a million objects that live to the end. Collecting among them takes a tenth of a short run.

@@ -18,7 +18,7 @@ class Job(Protocol):
     options: dict[str, Any]  # the file's own method, budget, stop_early, seed, batch and method settings
 
     def fingerprint(self) -> str:
-        """A hash of the inputs' contents, less what may change between a run and its resumption (such as the budget)."""
+        """A hash of the inputs' contents, less what may change on resuming, such as the budget."""
 
     def ranks_per_solve(self, ranks: int) -> int:
         """How many of `ranks` should share one copy of the problem, if the user does not say. Divides `ranks`."""
@@ -27,7 +27,7 @@ class Job(Protocol):
         """The problem, on one group's communicator. All groups build at once.
 
         `peers` joins the ranks that have the same rank in their groups, so that groups can share the set-up.
-        `store` is a folder, perhaps not made yet, for what a later run can reuse. Bad input is raised before it is touched.
+        `store` is a folder, perhaps not made yet, for what a later run can reuse.
         """
 
     def conclude(self, problem: Any, result: OptimizeResult, folder: Path) -> dict[str, Any]:

@@ -47,12 +47,9 @@ def figures(results: Results) -> Iterator[tuple[str, str, bytes]]:
             caption = f"What the sources found add to a reading{where}. The outline around a source is its 95% region."
             yield "The site", caption, _png(draw_site, picture, result)
     if "measured" in picture:
-        caption = "A pattern here is a sign that the model, or a sensor, is wrong. Hollow points were below the detection limit."
-        yield (
-            "The fit",
-            caption if picture["below"].any() else caption.partition(" Hollow")[0],
-            _png(_draw_fit, picture),
-        )
+        caption = "A pattern here is a sign that the model, or a sensor, is wrong."
+        caption += " Hollow points were below the detection limit." if picture["below"].any() else ""
+        yield "The fit", caption, _png(_draw_fit, picture)
     if np.isfinite(picture.get("smallest_seen", np.nan)).any():
         caption = "The smallest further source that the sensors would have seen" + ", at the worst height" * len(
             picture["height"]

@@ -20,13 +20,13 @@ def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
     images = {name: picture[name] for name in ("field", "target") if name in picture}
     both = np.concatenate([image[np.isfinite(image)] for image in images.values()] + [[0.0]])
     low, high = both.min(), both.max()
-    norm: Normalize = Normalize(low, high if high > low else low + 1)
+    norm: Any = Normalize(low, high if high > low else low + 1)
     if "target" not in picture and high > -20 * low:  # a plume, whose faint parts the sensors see
         norm = PowerNorm(0.5, 0, high, clip=False)
     panels, bar = _lay_out(figure, picture["box"], len(images))
     for axes, (name, image) in zip(panels, images.items(), strict=True):
         shown = axes.imshow(
-            np.maximum(image.T, norm.vmin), "YlGnBu", norm, origin="lower", extent=picture["box"].T.ravel()
+            np.maximum(image.T, norm.vmin), "YlGnBu", norm, origin="lower", extent=tuple(picture["box"].T.flat)
         )
         _mark(axes, picture, result)
         if len(images) > 1:

@@ -67,7 +67,8 @@ def _require_format(path: Path, version: Any) -> None:
 
 def _read_journal(path: Path) -> tuple[list[float], list[str], dict[str, Any]]:
     """The values, their kinds and the best record. A line that is being written is passed over."""
-    values, kinds, best = [], [], {}
+    values, kinds = [], []
+    best: dict[str, Any] = {}
     with suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with suppress(ValueError, KeyError, TypeError, RecursionError):

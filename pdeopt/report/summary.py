@@ -29,18 +29,16 @@ def sentence(results: Results) -> str:
     if not sources:
         return "The readings show no source."
     where = _listed([_position(source) for source in sources]) if len(sources) <= 4 else "the places below"
-    count = "One source" if len(sources) == 1 else f"{len(sources)} sources"
+    one = len(sources) == 1
+    subject = f"One source at {where}" if one else f"{len(sources)} sources at {where}"
     if "total" not in result:
         share = result["relative_mismatch"]
-        return f"{count} at {where} match{'es' * (len(sources) == 1)} the target" + (
-            " best." if share is None else f" to within {100 * share:.3g}%."
-        )
-    total = result["total"]
-    strength = rounded(total["strength"], _reach(total["strength_interval"]))
-    return (
-        f"{count} at {where} explain{'s' * (len(sources) == 1)} the readings best, with a {'total ' * (len(sources) > 1)}"
-        f"strength of {strength} (95% interval: {_span(total['strength_interval'])})."
-    )
+        closeness = "best" if share is None else f"to within {100 * share:.3g}%"
+        return f"{subject} {'matches' if one else 'match'} the target {closeness}."
+    total, interval = result["total"]["strength"], result["total"]["strength_interval"]
+    strength = f"{'' if one else 'total '}strength of {rounded(total, _reach(interval))}"
+    verb = "explains" if one else "explain"
+    return f"{subject} {verb} the readings best, with a {strength} (95% interval: {_span(interval)})."
 
 
 def tables(results: Results) -> Iterator[Table]:
@@ -82,16 +80,17 @@ def facts(results: Results) -> Iterator[str]:
             yield f"Deviations (±) and intervals are {result['uncertainty']['method']}."
         if result["sources"] and result["discretisation"]:
             moved = max(source["mesh_error"]["position"] for source in result["sources"])
-            yield f"The resolution moves a source by up to {moved:.2g}, judging by {result['discretisation']}; the intervals include that."
-        if smallest := result.get("smallest_seen"):
+            yield (
+                f"The resolution moves a source by up to {moved:.2g}, judging by {result['discretisation']}; "
+                "the intervals include that."
+            )
+        if smallest := result["smallest_seen"]:
             yield f"In half of the region, one more source of strength {smallest:.2g} would have been seen."
         if sensor := result["next_sensor"]:
-            gain = 100 * (1 - sensor["deviation_ratio"])
-            yield f"One more sensor would help most at {_position(sensor)}: it would cut the positions' deviations by about {gain:.0f}%."
-    yield (
-        f"Objective {result['objective']:.6g}, after {result['evaluations']} evaluations and {result['solves']} linear solves. "
-        f"Stopped: {result['stop']}."
-    )
+            gain = f"it would cut the positions' deviations by about {1 - sensor['deviation_ratio']:.0%}"
+            yield f"One more sensor would help most at {_position(sensor)}: {gain}."
+    cost = f"{result['evaluations']} evaluations and {result['solves']} linear solves"
+    yield f"Objective {result['objective']:.6g}, after {cost}. Stopped: {result['stop']}."
 
 
 def rounded(value: float, precision: float | None) -> str:

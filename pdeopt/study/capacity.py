@@ -17,9 +17,10 @@ def require_memory(mesh: MeshSection, ranks: int) -> None:
     unknowns, available = mesh.size[0], _memory()
     if unknowns > MOST_UNKNOWNS or BYTES_PER_UNKNOWN * unknowns > available * ranks:
         key = f"mesh.cells = {mesh.cells}" if mesh.cells else f"mesh.file = {str(mesh.file)!r}"
+        needed = BYTES_PER_UNKNOWN * unknowns // 10**9
         raise InputError(
-            f"{key} gives about {unknowns:,} unknowns, which need at least {BYTES_PER_UNKNOWN * unknowns // 10**9:,} GB "
-            f"of memory; there are {available / 1e9:.1f} GB. Use a coarser mesh, or split it over several machines"
+            f"{key} gives about {unknowns:,} unknowns, which need at least {needed:,} GB of memory; "
+            f"there are {available / 1e9:.1f} GB. Use a coarser mesh, or split it over several machines"
         )
 
 

@@ -94,7 +94,7 @@ class PhysicsSection(Section):
     diffusivity: Annotated[ByRegion, PlainValidator(_by_region)]
     """K: a number or a formula, one for each axis, or a table of those by region. Positive."""
     velocity: Annotated[ByRegion | File | None, PlainValidator(_velocity)] = None
-    """v: one entry for each axis, a table of those by region, or `{ file = "wind.csv" }`. Default: `[wind]`, or none."""
+    """v: one entry for each axis, a table of those by region, or `{ file = "v.csv" }`. Default: `[wind]`, or none."""
     decay: Annotated[ByRegion | None, PlainValidator(_by_region)] = None
     """k: a number, a formula, or a table by region. Default: none."""
 

@@ -75,6 +75,8 @@ class SourcesSection(Section):
 
 
 class TargetSection(Section):
+    """Source control: minimise 1/2 integral (u - value)²."""
+
     value: Expression | None = None
     """The field to match: a number or a formula."""
     file: File | None = None
@@ -92,7 +94,9 @@ class TargetSection(Section):
 
 
 class OptimizerSection(Section):
-    model_config = ConfigDict(extra="allow")  # the method's settings, which the method checks
+    """Any other key is a setting of the method, such as `acquisition = "pi"`, and is checked by it."""
+
+    model_config = ConfigDict(extra="allow")
 
     method: Annotated[str | None, AnyCase] = None
     """`"lago"` (default), `"lago-paper"` or `"ssei"`."""
@@ -135,7 +139,7 @@ class Study(Section):
     def _one_job(self) -> Self:
         if self.readings and self.target:
             raise ValueError("it has both [readings] and [target]; keep the first to locate sources, or the second")
-        needs_readings = {"[time]": self.time, "a fitted constant": self.fitted}
+        needs_readings: dict[str, Any] = {"[time]": self.time, "a fitted constant": self.fitted}
         if self.target:
             needs_readings['sources.count = "auto"'] = self.sources.count == "auto"
         for feature, used in needs_readings.items():

@@ -27,7 +27,8 @@ class Answer:
         self.mesh_error = inquiry.resolution.error(self.problem)
         self.uncertainty = Uncertainty(self.problem, self.x, inquiry.constants(), self.mesh_error)
         self.dim = self.problem.transport.dim
-        self._index = np.arange(self.problem.count * (layout.shape[1] + 1)).reshape(-1, layout.shape[1] + 1)
+        each = len(self.problem.site_names) + 1
+        self._index = np.arange(self.problem.count * each).reshape(-1, each)
         self._unit = np.eye(len(self.uncertainty.z))
 
     def write(self, folder: Path) -> dict[str, Any]:

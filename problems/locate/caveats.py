@@ -36,6 +36,7 @@ def caveats(entries: dict[str, Any], problem: Localisation, uncertainty: Uncerta
 def _on_resolution(entries: dict[str, Any], problem: Localisation) -> Iterator[str]:
     if entries["discretisation"] is None:
         yield "The mesh is too large for an estimate of its error. Compare with a run on a coarser one."
+    what = "the mesh or the time steps" if problem.transport.study.time else "the mesh"
     diagonal = np.linalg.norm(np.ptp(problem.placement.box, axis=0))
     for number, source in enumerate(entries["sources"], 1):
         moved, changed = source["mesh_error"]["position"], source["mesh_error"]["strength"]
@@ -43,5 +44,5 @@ def _on_resolution(entries: dict[str, Any], problem: Localisation) -> Iterator[s
         if far or changed > max(NOTABLE_CHANGE * abs(source["strength"]), source["strength_std"] / 2):
             yield (
                 f"The resolution is too coarse for source {number}: it accounts for about {moved:.2g} in position "
-                f"and {changed:.2g} in strength. Refine the mesh{' or the time steps' if problem.transport.study.time else ''}."
+                f"and {changed:.2g} in strength. Refine {what}."
             )

@@ -83,7 +83,7 @@ class Ladder:
         r, (a, b) = problem.fit.residuals, self._pairs
         squares, error = float(r @ r), self._mesh_error(problem)
         unit = r / (np.abs(r).max() or 1.0)
-        counted = np.count_nonzero(problem.fit.slope)
+        counted = int(np.count_nonzero(problem.fit.slope))
         return Rung(
             problem.count,
             x,
@@ -98,11 +98,11 @@ class Ladder:
 
 def _neighbours(problem: Localisation) -> tuple[np.ndarray, np.ndarray]:
     """Some readings, and for each the other one whose responses to sources anywhere are most like its own."""
-    rng, one = np.random.default_rng(0), problem.with_count(1)
+    rng = np.random.default_rng(0)
     if isinstance(problem.route, Stored):
         responses = rng.permutation(problem.route.catalogue[1])[:500]
     else:
-        responses = problem.route.respond(rng.uniform(*one.bounds.T, (24, len(one.bounds))), slopes=False)[:, 0]
+        responses = problem.route.respond(problem.with_count(1).drawn(24), slopes=False)[:, 0]
     unit = responses / np.maximum(np.linalg.norm(responses, axis=0), 1e-300)
     some = rng.permutation(unit.shape[1])[: min(SAMPLE, int(5e7 / unit.shape[1]))]
     likeness = unit[:, some].T @ unit

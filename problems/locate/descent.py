@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import least_squares
 
-LONG = 2000  # residuals
+LONG = 200  # residuals
 
 
 class Residual(Protocol):
@@ -47,12 +47,12 @@ def descend(problem: Residual, x: np.ndarray, tolerance: float) -> np.ndarray:
 
 def condensed_residuals(r: np.ndarray, parameters: int) -> np.ndarray:
     """Long residuals, turned so that they have one entry more than there are parameters, and all but the first zero."""
-    return r if len(r) <= LONG else np.linalg.norm(r) * np.eye(parameters + 1)[0]
+    return r if len(r) <= max(LONG, parameters) else np.linalg.norm(r) * np.eye(parameters + 1)[0]
 
 
 def condensed_jacobian(J: np.ndarray, r: np.ndarray) -> np.ndarray:
     """J, turned likewise. Jᵀr and JᵀJ stay as they are, so every step does, and the journal stays small."""
-    if len(r) <= LONG:
+    if len(r) <= max(LONG, J.shape[1]):
         return J
     R = np.linalg.qr(np.column_stack([r, J]), "r")
     return (R * np.where(np.diag(R) < 0, -1, 1)[:, None])[:, 1:]

@@ -33,7 +33,7 @@ def _adapted(problem: Localisation) -> Localisation:
 
 
 class Inquiry:
-    """`problem` is for the driver. After `settle`, `fitted` is left at the answer `x`, and `rivals` are other minima."""
+    """`problem` is for the driver. `settle` leaves `fitted` at the answer `x`, with other minima in `rivals`."""
 
     def __init__(
         self, survey: Survey, peers: MPI.Comm | None = None, store: Path | None = None, lead: "Inquiry | None" = None

@@ -116,7 +116,7 @@ class Localisation(SourceSearch):
 
         It is for the fits that are only steps to an answer: with other counts, or at other constants.
         """
-        drawn = np.random.default_rng(0).uniform(*self.bounds.T, (STARTS if self.count else 1, len(self.bounds)))
+        drawn = self.drawn(STARTS if self.count else 1)
         starts = [*self.known, *drawn] if self.starts is None or not (self.cheap or self.scouted) else self.starts
         ends = [descend(self, x, 1e-4) for x in starts]
         minima = sorted(((self.value(x), x) for x in ends), key=lambda minimum: minimum[0])

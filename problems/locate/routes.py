@@ -95,7 +95,7 @@ class Stored:
 
     @cached_property
     def catalogue(self) -> tuple[np.ndarray, np.ndarray]:
-        """Sites (n, p) on the lattice, and the responses (n, m) to point sources there; for a few switching times each."""
+        """Sites (n, p) on the lattice, and the responses (n, m) to point sources, for a few times on and off."""
         points, last = self.lattice.points, self.experiment.last_time
         windows = np.zeros((1, 0))
         if last is not None:

@@ -8,12 +8,12 @@ aₙ is the share of the hat function around tₙ during which the source is on,
 The half hat at t = 0 is added to step 1, which keeps the scheme second order. A
 reading between two steps is interpolated.
 
-The adjoint scheme gives a field Λₙ for each step, and a reading is Σ aₙ Λₙ·b. If the operator never changes, one adjoint
-run for each place serves all its readings, shifted in time. Otherwise each reading has a run.
+The adjoint scheme gives a field Λₙ for each step, and a reading is Σ aₙ Λₙ·b. If the operator never changes, one
+adjoint run for each place serves all its readings, shifted in time. Otherwise each reading has a run.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import scipy.sparse as sp
@@ -69,7 +69,8 @@ class Transient:
     def adjoint(self, weights: np.ndarray) -> np.ndarray:
         amplitude = self._amplitudes(ALWAYS)[0]
         seeds = sp.csc_array(weights[:, None])
-        return sum(amplitude[n] * field for n, field in self._march_back(self._when, self.readings.place, seeds))
+        marching = self._march_back(self._when, self.readings.place, seeds)
+        return reduce(np.add, (amplitude[n] * field for n, field in marching))
 
     def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> None:
         runs = self.columns

@@ -42,7 +42,7 @@ class Uncertainty:
         each = np.vstack([problem.site_bounds, problem.strength_range])
         self.bounds = np.vstack([np.tile(each, (problem.count, 1)), constants.bounds])
         self.J = np.vstack([problem.slopes().reshape(self._own, len(self._r)), constants.effects]).T
-        self.freedom = problem.freedom - len(constants.z) - np.count_nonzero(problem.fit.slope == 0)
+        self.freedom = problem.freedom - len(constants.z) - int(np.sum(problem.fit.slope == 0))
         self.as_given = problem.misfit.readings.absolute and agrees_with_sigma(self._r @ self._r, self.freedom)
         self._linearise(mesh_error)
         self.method = "from the given sigma" if self.as_given else "from the residuals"

@@ -168,7 +168,7 @@ class Integrated(OnNodes):
         return rows, np.array([np.bincount(place, part.ravel(), len(rows)) for part in parts])
 
     def _halve(self, cells: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The small pieces near the centre: their cells, their corners in the reference cell, and their shares of it."""
+        """The small pieces near the centre: their cells, and their corners in and shares of the reference cell."""
         geometry, done = self._cells, []
         ends = _cuts(geometry.dim, geometry.simplex)  # (2, cuts, edges)
         corners, share = np.tile(geometry.vertices, (len(cells), 1, 1)), 1.0

@@ -28,7 +28,7 @@ class Placement:
             self._step = 1e-4 * min(cells.comm.allgather(cells.size[among].min(initial=np.inf)))
 
     def place(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The allowed centres (k, d), and their derivatives: [i, a, b] is that of coordinate b by given coordinate a."""
+        """The allowed centres (k, d), and their slopes: [i, a, b] is that of coordinate b by given coordinate a."""
         count, d = centres.shape
         placed, slopes = centres.copy(), np.tile(np.eye(d), (count, 1, 1))
         for i in np.flatnonzero(~self.allows(centres)):

@@ -34,6 +34,10 @@ class SourceSearch:
     def value(self, x: np.ndarray) -> float:
         raise NotImplementedError
 
+    def drawn(self, count: int) -> np.ndarray:
+        """Random points within the bounds, the same on every call."""
+        return np.random.default_rng(0).uniform(self.bounds[:, 0], self.bounds[:, 1], (count, len(self.bounds)))
+
     def ensure(self, x: np.ndarray) -> None:
         """Make x the point last evaluated."""
         if self._x is None or not np.array_equal(x, self._x):

@@ -1,7 +1,6 @@
 """Values against plain DOLFINx and closed forms; gradients against finite differences."""
 
 import json
-import os
 import tracemalloc
 from xml.etree import ElementTree
 
@@ -21,7 +20,6 @@ from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, 
 
 WORLD = MPI.COMM_WORLD
 # MPICH's ranks otherwise spin while they wait, which takes minutes on fewer cores than ranks.
-YIELDING = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "8"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -45,7 +43,7 @@ def test_the_same_on_several_ranks(ranks):
     serial = {name: numbers(build(WORLD)) for name, build in CASES.items()}
     if ranks == 2:
         serial["long"] = numbers(heat(WORLD, steps=1500))
-    parallel = json.loads(python(pde_cases.__file__, ranks=ranks, env=os.environ | YIELDING).stdout)
+    parallel = json.loads(python(pde_cases.__file__, ranks=ranks).stdout)
     for name, expected in serial.items():
         assert parallel[name] == pytest.approx(expected, rel=1e-9), name
 

@@ -107,7 +107,8 @@ def test_a_mesh_too_large_for_a_capped_process_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["a = " + "[" * 5000, "# " + "x" * 2_000_000, "a = " + "9" * 5000, "[mesh\n", "\udcff", "a" + ".a" * 20_000 + " = 1"],
+    "text",
+    ["a=" + "[" * 5000, "#" + "x" * 2_000_000, "a=" + "9" * 5000, "[mesh\n", "\udcff", "a" + ".a" * 20_000 + "=1"],
     ids=["nested", "long", "digits", "broken", "bytes", "dotted"],
 )  # fmt: skip
 def test_a_file_that_is_no_study(tmp_path, text):
@@ -158,8 +159,9 @@ def test_any_text_is_a_formula_with_a_value_or_is_refused(text):
 
 def test_a_damaged_study_is_read_or_refused(tmp_path):
     rng, refused = random.Random(0), 0
-    values = ["-1", "0", "nan", "inf", "1e400", "true", '""', '"auto"', "[]", "[[]]", "{}", "[1, 2, 3, 4]", "2027-01-01",
-              "{ fit = [] }", "{ fit = [1, 2] }", "{ file = 3 }", '[["a"], 1]', "10000000000000000000000", '"\\u0000"']  # fmt: skip
+    values = ["-1", "0", "nan", "inf", "1e400", "true", '""', '"auto"', "[]", "[[]]", "{}", "[1, 2, 3, 4]",
+              "2027-01-01", "{ fit = [] }", "{ fit = [1, 2] }", "{ file = 3 }", '[["a"], 1]',
+              "10000000000000000000000", '"\\u0000"']  # fmt: skip
     for example in sorted((CHECKOUT / "problems/examples").glob("*/study.toml")):
         for file in example.parent.iterdir():
             (tmp_path / file.name).write_bytes(file.read_bytes())

@@ -112,7 +112,7 @@ def test_readings_below_the_limit_bound_the_field_and_do_not_bias_it(tmp_path):
 
 
 def test_many_readings_give_the_same_fit_and_a_small_journal(tmp_path):
-    truth, points, values = layout(16, 2, 25)
+    _, points, values = layout(16, 2, 25)
     noise = np.random.default_rng(0).normal(0, 0.05, (200, 25))
     columns = columns_of(np.tile(points, (200, 1)), value=(values + noise).ravel())
     many = run(StudyJob(write_study(tmp_path, SERIES.study(64, 2), columns)), out=tmp_path / "out")

@@ -65,9 +65,7 @@ def evaluation(folder: Path, cells: int, count: int) -> None:
     options = {"petsc_options_prefix": "peer", "petsc_options": {"ksp_type": "preonly", "pc_type": "lu"}}
     pair = [LinearProblem(form, f * w * ufl.dx, bcs=bcs, **options) for form in (a, ufl.adjoint(a))]
     theirs = cpu(lambda: [each.solve() for each in pair], 3)
-    print(
-        f"{cells}², {count} sources: {1e3 * ours:.2f} ms against {1e3 * theirs:.0f} ms for two solves, {theirs / ours:.0f}x"
-    )
+    print(f"{cells}², {count} sources: {1e3 * ours:.2f} ms; two solves {1e3 * theirs:.0f} ms; {theirs / ours:.0f}x")
 
 
 def whole_runs(folder: Path, peer: str, layouts: int = 7) -> None:
@@ -75,7 +73,7 @@ def whole_runs(folder: Path, peer: str, layouts: int = 7) -> None:
         study = write_study(folder, SERIES.study(384, 4), layout(seed, 4)[1])
         ours, theirs = pdeopt_run(study)[0], measure(peer, study)
         print(
-            f"384², layout {seed}: {ours.cpu:.1f} s, {ours.megabytes} MB; peer {theirs.cpu:.1f} s; {theirs.cpu / ours.cpu:.1f}x"
+            f"384², {seed}: {ours.cpu:.1f} s, {ours.megabytes} MB; peer {theirs.cpu:.1f}; {theirs.cpu / ours.cpu:.1f}x"
         )
 
 

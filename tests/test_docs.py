@@ -1,0 +1,88 @@
+"""The manual is true: its examples run, its links lead somewhere, and the layers import as it says."""
+
+import ast
+import json
+import re
+import subprocess
+import sys
+import tomllib
+
+import numpy as np
+import pytest
+from helpers import CHECKOUT, python
+from study_runs import build
+
+from pdeopt.cli.examples import examples
+
+DOCS = CHECKOUT / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), flags=re.DOTALL)
+
+
+def test_the_tutorial(tmp_path):
+    script = f'pdeopt() {{ "{sys.executable}" -m pdeopt "$@"; }}\n' + "".join(blocks("tutorial.md", "sh"))
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, check=True, timeout=200, capture_output=True)
+    first, counted, trial = (
+        json.loads((tmp_path / folder / "result.json").read_text())
+        for folder in ("found/earlier/1", "found", "trial-results")
+    )
+    assert [entry["count"] for entry in counted["counts"]] == [0, 1, 2, 3, 4, 5]
+    np.testing.assert_allclose(counted["x"], first["x"], atol=1e-3)
+    assert counted["solves"] < first["solves"]
+    assert trial["total"]["strength_std"] / first["total"]["strength_std"] == pytest.approx(4, rel=0.35)
+
+
+@pytest.mark.parametrize("recipe", blocks("studies.md", "toml"), ids=lambda text: text.split()[0])
+def test_each_recipe_poses_a_problem_that_can_be_descended(tmp_path, recipe):
+    example, changes = examples()["localisation"], tomllib.loads(recipe)
+    tables = tomllib.loads(example.read_text()) | {"mesh": {"box": [[0, 0], [160, 100]], "cells": [24, 15]}} | changes
+    table = np.genfromtxt(example.with_name("readings.csv"), delimiter=",", names=True, dtype=None, encoding="utf-8")
+    columns = {name: table[name] for name in table.dtype.names}
+    if "target" in tables:
+        del tables["readings"]
+    if "time" in tables:
+        columns["t"] = np.repeat([0, 50, 100, 150], 14)
+    if len(tables["mesh"]["cells"]) == 3:
+        columns["z"] = np.full(56, 1.5)
+    problem = build(tmp_path, tables, columns)
+    low, high = problem.bounds.T
+    x = low + (high - low) * np.linspace(0.3, 0.6, len(low))
+    value, step = problem.value(x), problem.gradient(x) * (high - low) ** 2
+    assert problem.value(x - 1e-3 * step / np.abs(step / np.maximum(high - low, 1e-9)).max()) < value
+
+
+def test_the_key_reference_is_that_of_the_schema():
+    assert python(CHECKOUT / "run_scripts/study_reference.py").stdout == (DOCS / "study.md").read_text()
+
+
+@pytest.mark.parametrize("page", [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", file.read_text(), flags=re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+    assert page.name == "README.md" or f"docs/{page.name}" in (CHECKOUT / "README.md").read_text()
+
+
+def imports(folder):
+    for file in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())) if "examples" not in file.parts else ():
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
+                parts = module.split(".")
+                if parts[0] not in sys.stdlib_module_names and module != "pdeopt":
+                    yield file, parts[1] if parts[0] == "pdeopt" else parts[0]
+
+
+LAYERS = re.findall(r"^\| `([\w/]+)/` \|[^|]*\| (`.*) \|$", (DOCS / "architecture.md").read_text(), flags=re.MULTILINE)
+
+
+@pytest.mark.parametrize(("folder", "allowed"), LAYERS)
+def test_each_layer_imports_only_what_the_architecture_allows(folder, allowed):
+    assert len(LAYERS) == 7
+    names = {*re.findall(r"`(\w+)`", allowed), folder.rpartition("/")[2], "errors", "numpy", "scipy"}
+    assert [(file.name, name) for file, name in imports(CHECKOUT / folder) if name not in names] == []
