@@ -48,7 +48,7 @@ def test_each_recipe_poses_a_problem_that_can_be_descended(tmp_path, recipe):
         columns["z"] = np.full(56, 1.5)
     problem = build(tmp_path, tables, columns)
     low, high = problem.bounds.T
-    x = low + (high - low) * np.linspace(0.3, 0.6, len(low))
+    x = low + (high - low) * np.resize([0.25, 0.7, 0.2, 0.8], len(low))
     value, step = problem.value(x), problem.gradient(x) * (high - low) ** 2
     assert problem.value(x - 1e-3 * step / np.abs(step / np.maximum(high - low, 1e-9)).max()) < value
 

@@ -15,7 +15,7 @@ from pdeopt.problems.locate.routes import Stored
 
 THRESHOLD = 22.0  # of the evidence, for each source added
 FEWEST = 20  # readings that count as independent, however alike: so a misfit cut to a third always convinces
-PATIENCE = 2  # counts tried past the best
+PATIENCE = 2  # counts tried past the best, at least
 SAMPLE = 1000  # readings that the correlation of residuals is measured on
 
 
@@ -42,7 +42,8 @@ def evidence(fewer: Rung, more: Rung) -> float:
     floor = 4 * fewer.mesh_squares
     if more.plausible:
         return (fewer.squares - more.squares) / (1 + floor / THRESHOLD)
-    share = max(fewer.evenness, more.evenness) * (1 - more.correlation) / (1 + more.correlation)
+    correlation = more.correlation if fewer.count else 0.0  # without a source there is no plume to be wrong about
+    share = max(fewer.evenness, more.evenness) * (1 - correlation) / (1 + correlation)
     independent = max(share * more.freedom, min(FEWEST, more.freedom))
     return independent * np.log((fewer.squares + floor + 1e-300) / (more.squares + floor + 1e-300))
 
@@ -70,13 +71,20 @@ class Ladder:
             trial = problem.with_count(count)
             trial.known += [trial.with_one_more(self.rungs[-1].x)] if count > 1 else []
             self.rungs.append(self._rung(trial, trial.search()[0][1]))
-            if count >= chosen(self.rungs).count + PATIENCE:
+            if count >= chosen(self.rungs).count + PATIENCE and not self._still_falling():
                 break
 
     def improve(self, count: int, x: np.ndarray) -> None:
         """Take a fit from a longer search, if it is better."""
         rung = self._rung(self._problem.with_count(count), x)
         self.rungs[count] = min(rung, self.rungs[count], key=lambda rung: rung.squares)
+
+    def _still_falling(self) -> bool:
+        """Several sources of like size each explain only a share, and convince only when all are there."""
+        before, last = self.rungs[-2:]
+        unexplained = self._problem.misfit.readings.absolute and not last.plausible
+        floor = 4 * before.mesh_squares
+        return last.squares + floor < (0.9 if unexplained else 0.75) * (before.squares + floor)
 
     def _rung(self, problem: Localisation, x: np.ndarray) -> Rung:
         problem.ensure(x)

@@ -19,7 +19,6 @@ from pdeopt import SolveFailed, check_gradient
 from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
 
 WORLD = MPI.COMM_WORLD
-# MPICH's ranks otherwise spin while they wait, which takes minutes on fewer cores than ranks.
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from fieldwork import noisy, plumes
-from series import Series, columns_of, errors, write_study
+from series import Series, columns_of, errors, random_sources, write_study
 from study_runs import changed, solve
 
 from pdeopt.cli.run import run
@@ -38,8 +38,15 @@ def test_the_count_is_found_in_noise(tmp_path, count, sigma):
     tables, columns, _ = noisy(np.random.default_rng([3000, count]), count, True, sigma)
     result = solve(write_study(tmp_path, changed(tables, mesh={"cells": [64, 64]}), columns))
     assert len(result["sources"]) == count
-    assert [entry["count"] for entry in result["counts"]] == list(range(count + 3))
+    assert [entry["count"] for entry in result["counts"]][: count + 3] == list(range(count + 3))
     assert result["objective"] == pytest.approx(result["counts"][count]["objective"])
+
+
+def test_many_sources_of_like_size_are_all_counted(tmp_path):
+    rng = np.random.default_rng(3000)
+    truth, points = random_sources(rng, 6), rng.uniform(0.05, 0.95, (120, 2))
+    values = SERIES.field(points, truth) + rng.normal(0, 0.003, 120)
+    assert len(fit(tmp_path, values, points, count="auto")["sources"]) == 6
 
 
 def test_the_error_of_the_mesh_is_not_taken_for_a_source(tmp_path):

@@ -62,7 +62,9 @@ def test_routes_agree_and_have_order_two(tmp_path, case):
     )
     solved.misfit = stored.misfit  # a robust one sets its corner by a search, which each route does in its own way
     assert stored.value(X) == pytest.approx(solved.value(X), rel=1e-10)
-    np.testing.assert_allclose(stored.gradient(X), solved.gradient(X), rtol=1e-5, atol=1e-9)
+    # The robust misfit's strengths come from an iteration, whose error only the stored route's gradient takes out.
+    slack = 1e-6 * np.linalg.norm(stored.gradient(X)) if case == "robust" else 1e-9
+    np.testing.assert_allclose(stored.gradient(X), solved.gradient(X), rtol=1e-5, atol=slack)
     before = stored.solves
     assert taylor_order(stored, X) == pytest.approx(2, abs=0.1)
     assert stored.solves == before
