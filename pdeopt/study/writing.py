@@ -24,9 +24,11 @@ def write_table(path: str | Path, columns: Mapping[str, Sequence[Any] | np.ndarr
 
 def _cells(column: Sequence[Any] | np.ndarray) -> list[str]:
     """Each distinct value is spelt once: most columns repeat a few."""
-    values = column.tolist() if isinstance(column, np.ndarray) else column
-    spelt = {value: str(_cell(value)) for value in set(values)}
-    return [spelt[value] for value in values]
+    if isinstance(column, np.ndarray) and column.dtype.kind in "fi":
+        distinct, index = np.unique(column, return_inverse=True)
+        return np.where(np.isnan(distinct), "", np.array(list(map(repr, distinct.tolist())), object))[index].tolist()
+    spelt = {value: str(_cell(value)) for value in set(column)}
+    return [spelt[value] for value in column]
 
 
 def _cell(value: Any) -> Any:

@@ -112,14 +112,15 @@ def solve_adjoints(
     if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
         peers = None
     stored = np.zeros((footprint.size + len(lattice.points), experiment.probes))
-    experiment.store(
+    base = experiment.store(
         stored,
         lambda fields: np.vstack([footprint.gather(fields), lattice.sample(fields)]),
         np.array_split(columns, peers.size)[peers.rank] if peers else columns,
     )
     if peers:
         peers.Allreduce(MPI.IN_PLACE, stored)
-    return stored, experiment.driven()
+        peers.Allreduce(MPI.IN_PLACE, base)
+    return stored, base
 
 
 def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> bool:

@@ -56,9 +56,8 @@ class Steady:
     def driven(self) -> np.ndarray:
         """(m,): what the boundary data alone give."""
         result = np.zeros(self.probes)
-        for condition, probes in self._groups(np.arange(self.probes * self.transport.driven)):
-            field = self._operator(condition).driven(self.values(condition))
-            result[probes] = self.sensors[self._place[probes]] @ field[:, 0]
+        for condition, probes in self._groups(np.arange(self.probes)):
+            result[probes] = self._driven(condition, probes)
         return self.transport.dofs.total(result)[self._probe]
 
     def adjoint(self, weights: np.ndarray) -> np.ndarray:
@@ -69,13 +68,18 @@ class Steady:
             field += self._operator(condition).adjoint(self.sensors[self._place[probes]].T @ weights[probes, None])
         return field
 
-    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> None:
-        """Do some of the adjoint runs, and put what `gather` keeps of each probe's field in its column of `stored`."""
-        width = max(8, BLOCK_ENTRIES // self.transport.V.dofmap.index_map.size_global)
+    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> np.ndarray:
+        """Do some of the adjoint runs, and put what `gather` keeps of each probe's field in its column of `stored`.
+
+        Returns those runs' share of `driven`, which costs little while each factorisation is at hand.
+        """
+        driven, width = np.zeros(self.probes), max(8, BLOCK_ENTRIES // self.transport.V.dofmap.index_map.size_global)
         for condition, probes in self._groups(columns):
             for block in np.array_split(probes, np.ceil(len(probes) / width)):
                 loads = self.sensors[self._place[block]].toarray().T
                 stored[:, block[0] : block[-1] + 1] = gather(self._operator(condition).adjoint(loads))
+            driven[probes] = self._driven(condition, probes)
+        return self.transport.dofs.total(driven)[self._probe]
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
         """From one source's (n, probes) products with stored fields to (n, m)."""
@@ -90,6 +94,11 @@ class Steady:
     def close(self) -> None:
         for operator in self._operators:
             operator.close()
+
+    def _driven(self, condition: int, probes: np.ndarray) -> np.ndarray | float:
+        if not self.transport.driven:
+            return 0.0
+        return self.sensors[self._place[probes]] @ self._operator(condition).driven(self.values(condition))[:, 0]
 
     def _groups(self, probes: np.ndarray) -> list[tuple[int, np.ndarray]]:
         conditions, first = np.unique(self._condition[probes], return_index=True)

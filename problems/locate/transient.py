@@ -72,7 +72,7 @@ class Transient:
         marching = self._march_back(self._when, self.readings.place, seeds)
         return reduce(np.add, (amplitude[n] * field for n, field in marching))
 
-    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> None:
+    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> np.ndarray:
         runs = self.columns
         if self._constant:
             when = sp.csc_array((np.ones(runs), (np.arange(runs), np.full(runs, self._steps))))
@@ -85,6 +85,7 @@ class Transient:
                 stored[:, n * runs + columns] = gather(fields)
             else:
                 stored += gather(fields) @ mixing[:, n * runs + columns].toarray().T
+        return self.driven() if 0 in columns else np.zeros(len(self._share))
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
         """With switching, two more rows follow: the derivatives of the first by the times on and off."""

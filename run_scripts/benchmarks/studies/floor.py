@@ -47,6 +47,7 @@ def main(path: Path) -> None:
             "pc_hypre_boomeramg_strong_threshold": 0.5,
         }
         chosen |= {"pc_hypre_boomeramg_coarsen_type": "HMIS", "pc_hypre_boomeramg_interp_type": "ext+i"}
+        chosen |= {"pc_hypre_boomeramg_P_max": 4}
     else:
         chosen = {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "mumps" if large else "petsc"}
         chosen |= {"mat_mumps_icntl_7": 2} if large else {}
