@@ -11,7 +11,7 @@ from those recorded (another machine, release or number of workers), a new "star
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -32,6 +32,7 @@ class Search:
     def __init__(self, new_optimizer: Callable[[int], Optimizer], workers: int, journal: Journal | None = None) -> None:
         self._new_optimizer, self._journal = new_optimizer, journal
         self._blas = ThreadpoolController().select(user_api="blas")
+        self._threaded = any(library["num_threads"] > 1 for library in self._blas.info())
         self.queue: dict[int, Proposal] = {}  # proposed and not yet handed out, by number
         self._arrived: dict[int, Evaluation] = {}  # recorded and not yet absorbed
         self._steps: list[Step] = []
@@ -83,7 +84,7 @@ class Search:
 
     def _one_thread(self) -> AbstractContextManager:
         """The optimiser's matrices are too small for threads to pay, and its points must not depend on their number."""
-        return self._blas.limit(limits=1)
+        return self._blas.limit(limits=1) if self._threaded else nullcontext()
 
     def _count(self, outcome: Outcome) -> None:
         evaluation = outcome.evaluation

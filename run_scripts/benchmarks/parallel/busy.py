@@ -69,16 +69,15 @@ def on_ranks(folder: Path, ranks: int) -> None:
     report(f"{ranks} ranks", spans, ranks, first=min(spans)[0])
 
 
-def simulated(path: Path, method: str, count: int, each: int) -> None:
+def simulated(path: Path, count: int, each: int) -> None:
     with closing(Journal(path, "simulation")) as journal:
-        search = Search(lambda workers: Optimizer(Sleeper.bounds, method, workers=workers), count, journal)
+        search = Search(lambda workers: Optimizer(Sleeper.bounds, workers=workers), count, journal)
         optimise(search, workers := Simulated(count), Plan(budget=each * count))
-    report(f"{method}, {count} simulated workers", workers.spans, count, first=0.0)
+    report(f"{count} simulated workers", workers.spans, count, first=0.0)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         on_ranks(Path(scratch, "out"), 8)
-        for method in "lago", "ssei":
-            for count, each in (128, 12), (1024, 4):
-                simulated(Path(scratch, f"{method}-{count}"), method, count, each)
+        for count, each in (128, 12), (1024, 4):
+            simulated(Path(scratch, str(count)), count, each)
