@@ -19,6 +19,7 @@ class Domain:
     regions: dict[str, np.ndarray]  # by tag, and by name too where there is one
     boundaries: dict[str, np.ndarray]
     tags: dict[str, str] = field(default_factory=dict)  # the tag of each name, for messages
+    pieces: list[np.ndarray] = field(default_factory=list)  # the cells of each, if it is known to be in several
     filled: bool = False  # known to fill its bounding box
 
     @cached_property

@@ -13,6 +13,8 @@ import numpy as np
 from dolfinx import graph, io, mesh
 from dolfinx.io import gmsh as gmshio
 from mpi4py import MPI
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.domain import Domain
@@ -32,6 +34,7 @@ class _Arrays:
     x: np.ndarray
     cells: np.ndarray
     groups: list[_Group]
+    pieces: np.ndarray  # of each cell, the connected piece that it lies in; empty if there is one
 
 
 def read_domain(comm: MPI.Comm, path: Path | str) -> Domain:
@@ -52,7 +55,7 @@ def _from_gmsh(comm: MPI.Comm, path: Path) -> Domain:
         try:
             arrays = _read_gmsh(path)
             groups = [replace(group, members=group.members[:0]) for group in arrays.groups]
-            outline = _Arrays(arrays.cell_type, arrays.x[:0], arrays.cells[:0], groups)
+            outline = _Arrays(arrays.cell_type, arrays.x[:0], arrays.cells[:0], groups, arrays.pieces)
         except Exception as error:  # Gmsh raises nothing more specific
             outline = InputError(f"{path}: {error}")
     outline = comm.bcast(outline)
@@ -112,7 +115,14 @@ def _extract(model: Any) -> _Arrays:
             members = np.searchsorted(used, facets[np.isin(facets, used).all(axis=1)])
         groups.append(_Group(group_dim, tag, model.getPhysicalName(group_dim, tag), members))
     _refuse_overlap(model, dim)
-    return _Arrays(int(types[0]), x[:, :dim], cells.reshape(-1, width), groups)
+    cells = cells.reshape(-1, width)
+    return _Arrays(int(types[0]), x[:, :dim], cells, groups, _pieces(cells))
+
+
+def _pieces(cells: np.ndarray) -> np.ndarray:
+    links = (np.ones(cells.size, bool), (np.repeat(cells[:, 0], cells.shape[1]), cells.ravel()))
+    count, piece = connected_components(coo_array(links, shape=(cells.max() + 1,) * 2), directed=False)
+    return piece[cells[:, 0]] if count > 1 else piece[:0]
 
 
 def _positions(tags: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -140,6 +150,9 @@ def _distribute(comm: MPI.Comm, arrays: _Arrays, origin: str) -> Domain:
         else:
             members.append(_find_facets(msh, group.members))
     domain = Domain(msh, origin, {}, {}, {group.name: str(group.tag) for group in arrays.groups if group.name})
+    if len(arrays.pieces):
+        piece = arrays.pieces[msh.topology.original_cell_index]
+        domain.pieces.extend(np.flatnonzero(piece == number) for number in range(arrays.pieces.max() + 1))
     for group, local in zip(arrays.groups, members, strict=True):
         named = domain.regions if group.dim == dim else domain.boundaries
         named.update(dict.fromkeys(filter(None, [group.name, str(group.tag)]), local.astype(np.int32)))

@@ -7,6 +7,7 @@ for and only the centres are searched. At that q, with the adjoint Aᵀ λ = ∫
 qᵢ λ·(d loadᵢ / d cᵢ). A value costs k solves (one, if the strengths are fixed), and its gradient one more.
 """
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,32 +37,35 @@ class SourceControl(SourceSearch):
         self._cost, self._dofs, self._values = study.target.cost, transport.dofs, values
         self._footprint = make_footprint(transport, study.sources.width, self.placement.hull)
         target, dx, self._wanted = _target(transport, values)
-        u, w = ufl.TrialFunction(transport.V), ufl.TestFunction(transport.V)
-        mass, load, square = fem.form([u * w * dx, target * w * dx, target**2 * dx])
-        self._mass, self._target = transport.local_matrix(mass), fem.assemble_vector(load).array.copy()
-        self.unmatched = float(self._dofs.total(fem.assemble_scalar(square))) / 2  # J for u = 0
-        if not np.isfinite(self.unmatched):
+        u, w, self._base = ufl.TrialFunction(transport.V), ufl.TestFunction(transport.V), fem.Function(transport.V)
+        lack = target - self._base  # taken before squaring, so that a high ambient level costs no digits
+        mass, self._load, self._square = fem.form([u * w * dx, lack * w * dx, lack**2 * dx])
+        self._mass = transport.local_matrix(mass)
+        if not np.isfinite(self._dofs.total(fem.assemble_scalar(self._square))):
             raise InputError(f"target.value = {study.target.value} is undefined in part of the mesh")
         self._operator = Operator(transport, "often")
         self._operator.set(values)
-        self._base: np.ndarray | None = None
+
+    @cached_property
+    def _lack(self) -> tuple[np.ndarray, float]:
+        """The load of target - u₀, and J without sources."""
+        self._base.x.array[:] = self._operator.driven(self._values)[:, 0]
+        unmatched = float(self._dofs.total(fem.assemble_scalar(self._square))) / 2
+        return fem.assemble_vector(self._load).array.copy(), unmatched
 
     def value(self, x: np.ndarray) -> float:
         self.sites, self._chain = self.place(x)
-        if self._base is None:
-            self._base = self._operator.driven(self._values)[:, 0]
-        loads, (low, high) = self._footprint.loads(self.sites), self.strength_range
+        loads, (low, high), (lack, unmatched) = self._footprint.loads(self.sites), self.strength_range, self._lack
         if low == high:
             self.strengths = np.full(self.count, low)
-            self.field = self._base + self._operator.forward(loads @ self.strengths[:, None])[:, 0]
+            self._added = self._operator.forward(loads @ self.strengths[:, None])[:, 0]
         else:
             fields = self._operator.forward(loads)
             gram = self._dofs.total(fields.T @ (self._mass @ fields)) + self._cost * np.eye(self.count)
-            right = self._dofs.total(fields.T @ (self._target - self._mass @ self._base))
-            self.strengths = best_strengths(gram, right, low, high)
-            self.field = self._base + fields @ self.strengths
-        self._excess = self._mass @ self.field - self._target
-        mismatch = self._dofs.total(self.field @ (self._excess - self._target)) / 2 + self.unmatched
+            self.strengths = best_strengths(gram, self._dofs.total(fields.T @ lack), low, high)
+            self._added = fields @ self.strengths
+        self._excess = self._mass @ self._added - lack
+        mismatch = self._dofs.total(self._added @ (self._excess - lack)) / 2 + unmatched
         return float(mismatch + self._cost * self.strengths @ self.strengths / 2)
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
@@ -74,14 +78,15 @@ class SourceControl(SourceSearch):
         """Write the field, and return the entries for result.json."""
         mismatch = self.value(x) - self._cost * self.strengths @ self.strengths / 2
         raster = Raster(self.transport, self.sites[:, -1].mean())
-        write_field(self.transport, folder, self.field)
-        images = {"field": raster.image(self.field), "target": raster.image(self._wanted)}
+        field, unmatched = self._base.x.array + self._added, self._lack[1]
+        write_field(self.transport, folder, field)
+        images = {"field": raster.image(field), "target": raster.image(self._wanted)}
         write_picture(self.transport, folder, raster.frame | images | {"region": self.placement.box})
         order = np.lexsort(self.sites.T[::-1])
         return {
             "job": "source control",
             "sources": [{"position": self.sites[i], "strength": self.strengths[i]} for i in order],
-            "relative_mismatch": np.sqrt(max(mismatch, 0) / self.unmatched) if self.unmatched else None,
+            "relative_mismatch": np.sqrt(max(mismatch, 0) / unmatched) if unmatched else None,
             "notes": self.transport.notes,
             "warnings": self.bound_warnings(self.sites[order], self.strengths[order]),
         }

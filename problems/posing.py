@@ -50,7 +50,7 @@ class PosedStudy:
         self._minimize, self._inquiry = minimize, None
         self.problem: Any
         if readings is None:
-            self.problem = SourceControl(transport := Transport(domain, study), values, _count(study))
+            self.problem = SourceControl(transport := Transport(domain, study), values, study.sources.count_or(2))
             if coarse := _coarse(study, SCOUT_UNKNOWNS):
                 self._scout_control(coarse, values, transport)
             return
@@ -74,7 +74,9 @@ class PosedStudy:
 
     def _scout_control(self, study: Study, values: Values, fine: Transport) -> None:
         try:
-            coarse = SourceControl(Transport(make_domain(MPI.COMM_SELF, study.mesh), study), values, _count(study))
+            coarse = SourceControl(
+                Transport(make_domain(MPI.COMM_SELF, study.mesh), study), values, study.sources.count_or(2)
+            )
         except InputError:  # such as a target region that holds no coarse cell: search the fine mesh instead
             return
         result = self._minimize(coarse)
@@ -100,14 +102,10 @@ class PosedStudy:
 def problem_to_check(domain: Domain, study: Study, readings: Readings | None, values: Values) -> Any:
     """For the gradient check. A stored adjoint gives value and gradient alike, so a fault in it would cancel."""
     if readings is None:
-        return SourceControl(Transport(domain, study), values, _count(study))
+        return SourceControl(Transport(domain, study), values, study.sources.count_or(2))
     if study.solver.route == "auto" and not study.time:
         study = study.model_copy(update={"solver": study.solver.model_copy(update={"route": "solved"})})
-    return Survey(domain, study, readings).problem(_count(study))
-
-
-def _count(study: Study) -> int:
-    return study.sources.count if isinstance(study.sources.count, int) else 2
+    return Survey(domain, study, readings).problem(study.sources.count_or(2))
 
 
 def _coarse(study: Study, targets: dict[int, int], saved: float = 1.0) -> Study | None:

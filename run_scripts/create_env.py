@@ -81,6 +81,8 @@ def install_libraries(prefix: Path, stamp: Path, lock: int) -> None:
 
 
 def main(prefix: Path, stamp: Path) -> None:
+    if " " in str(prefix):
+        sys.exit(f"in-env: the compiler cannot work from {prefix}; set PDEOPT_HOME to a folder without spaces")
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{prefix}.lock", "w") as lock:
         try:

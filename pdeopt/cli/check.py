@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pdeopt.check import GradientCheck, check_gradient
 from pdeopt.check.result import SIGNATURE
-from pdeopt.cli.folder import replacing
+from pdeopt.cli.folder import replacing, require_writable
 from pdeopt.cli.guard import world
 from pdeopt.cli.job import Job
 from pdeopt.cli.progress import say
@@ -41,9 +41,7 @@ def check(job: Job, *, out: Path | None = None, seed: int = 0, points: int = 3, 
 
 
 def _refuse_to_overwrite(out: Path) -> None:
-    nearest = next(place for place in (out, *out.absolute().parents) if os.path.lexists(place))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"--out {out}: {nearest} is not a folder that can be written to; choose another")
+    require_writable(out)
     for path in out / RECORD, out / PLOT:
         if os.path.lexists(path) and not _is_ours(path):
             raise InputError(

@@ -25,9 +25,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self.journal = path, path / JOURNAL
         self._lock: int | None = None
-        nearest = next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-            raise InputError(f"--out {path}: {nearest} is not a folder that can be written to; choose another")
+        require_writable(path)
         if (path / LOCK).exists():
             self._take_lock()
         self.run = self._read_run()
@@ -123,6 +121,12 @@ class Folder:
     def _write(self, name: str, content: dict[str, Any]) -> None:
         with replacing(self.path / name) as draft:
             draft.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def require_writable(folder: Path) -> None:
+    nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.lexists(place))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"--out {folder}: {nearest} is not a folder that can be written to; choose another")
 
 
 @contextmanager

@@ -3,19 +3,26 @@
 import json
 import math
 import os
+import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import tomli_w
 
+from pdeopt.cli.folder import require_writable
 from pdeopt.cli.guard import world
+from pdeopt.cli.model import digest
 from pdeopt.cli.progress import say
 from pdeopt.cli.study import StudyJob
 from pdeopt.errors import InputError
-from pdeopt.study import write_readings
+from pdeopt.study import Readings, write_readings
+from pdeopt.study.data_sections import TableFormat
+from pdeopt.study.load import read_document
 
 FORMAT = 1
-RECORD = "simulation.json"
-FILES = (RECORD, "readings.csv", "field.xdmf", "field.h5", "field.png", "site.npz")
+RECORD, READINGS, STUDY = "simulation.json", "readings.csv", "simulated.toml"
+FILES = (RECORD, READINGS, STUDY, "field.xdmf", "field.h5", "field.png", "site.npz")
 
 
 def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> None:
@@ -25,47 +32,70 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
         raise InputError(f"--noise {noise} and --sigma {sigma} must be finite")
     job = StudyJob(path, "simulate")
     comm = world()
-    _refuse_to_overwrite(out)
+    _refuse_to_overwrite(out, job.inputs)
     from pdeopt.problems.simulation import Simulation
 
     with job.named():
-        domain = job.domain(comm)
-        simulation = Simulation(domain, job.study, job.readings, job.values)
-    record = {"format": FORMAT, "simulation": job.title, "noise": noise, "sigma": sigma, "seed": seed}
-    if comm.rank == 0:
-        out.mkdir(parents=True, exist_ok=True)
-        (out / RECORD).write_text(json.dumps(record))  # first, since it marks the other files as pdeopt's
+        simulation = Simulation(job.domain(comm), job.study, job.readings, job.values)
+    out.mkdir(parents=True, exist_ok=True)
+    stage = Path(comm.bcast(tempfile.mkdtemp(prefix=".pdeopt-stage-", dir=out) if comm.rank == 0 else None))
+    integral = simulation.write(stage)
     comm.barrier()
-    record["integral"] = simulation.write(out)
     if comm.rank > 0:
         return
     from pdeopt.report.figures import save_site
 
-    sources = zip(simulation.sites[:, : domain.cells.dim].tolist(), simulation.strengths.tolist(), strict=True)
-    record["sources"] = [{"position": position, "strength": strength} for position, strength in sources]
-    (out / RECORD).write_text(json.dumps(record, indent=2) + "\n")
-    save_site(out, record, out / "field.png")
-    say(f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {record['integral']:.6g}.")
-    if job.readings is None:
-        (out / "readings.csv").unlink(missing_ok=True)
-        return
-    size = np.abs(simulation.predicted)
-    deviation = np.hypot(noise * np.maximum(size, 1e-3 * size.max()), sigma)
-    values = simulation.predicted + deviation * np.random.default_rng(seed).standard_normal(len(size))
-    write_readings(out / "readings.csv", job.readings, values, deviation)
-    say("\n".join([*job.readings.notes, f"The {len(values)} readings are in {out / 'readings.csv'}"]))
+    layout = zip(simulation.sites[:, : simulation.transport.dim].tolist(), simulation.strengths.tolist(), strict=True)
+    record = {"format": FORMAT, "title": job.title, "noise": noise, "sigma": sigma, "seed": seed, "integral": integral}
+    record["sources"] = [{"position": position, "strength": strength} for position, strength in layout]
+    save_site(stage, record, stage / "field.png")
+    if job.readings is not None:
+        size = np.abs(simulation.predicted)
+        deviation = np.hypot(noise * np.maximum(size, 1e-3 * size.max()), sigma)
+        values = simulation.predicted + deviation * np.random.default_rng(seed).standard_normal(len(size))
+        write_readings(stage / READINGS, job.readings, values, deviation)
+        (stage / STUDY).write_text(tomli_w.dumps(_study_of(path, job.readings)), encoding="utf-8")
+    _publish(stage, out, record)
+    say(f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {integral:.6g}.")
+    if job.readings is not None:
+        say("\n".join([*job.readings.notes, f"The readings are {out / READINGS}, and a study of them {out / STUDY}"]))
 
 
-def _refuse_to_overwrite(out: Path) -> None:
+def _study_of(path: Path, readings: Readings) -> dict[str, Any]:
+    """The study, for one plain table in its own folder."""
+    document = read_document(path)
+    layout = {*TableFormat.model_fields, "file", "sensors", "sensors_sheet", "select", "min_count"}
+    for name in {"readings", "wind"} & document.keys():
+        renamed = {key: header for key, header in document[name].get("columns", {}).items() if key != "t"}
+        document[name] = {key: value for key, value in document[name].items() if key not in layout}
+        if kept := {key: header for key, header in renamed.items() if header in readings.carried}:
+            document[name]["columns"] = kept
+    for table in (document["mesh"], document["physics"].get("velocity"), document.get("wind")):
+        for key in {"file", "profile"} & table.keys() if isinstance(table, dict) else ():
+            table[key] = os.path.abspath(path.parent / table[key])
+    document["readings"]["file"] = READINGS
+    return document
+
+
+def _publish(stage: Path, out: Path, record: dict[str, Any]) -> None:
+    """The record lists each file's hash, by which a later simulation knows what it may replace."""
+    record["files"] = {file.name: digest(file) for file in sorted(stage.iterdir())}
+    (stage / RECORD).write_text(json.dumps(record, indent=2) + "\n")
+    for name in FILES:
+        (out / name).unlink(missing_ok=True)
+    for name in (RECORD, *record["files"]):
+        (stage / name).replace(out / name)
+    stage.rmdir()
+
+
+def _refuse_to_overwrite(out: Path, inputs: list[Path]) -> None:
+    require_writable(out)
     try:
-        ours = "simulation" in json.loads((out / RECORD).read_bytes())
-    except (OSError, ValueError, TypeError):
-        ours = False
-    for name in () if ours else FILES:
-        if os.path.lexists(out / name):
+        ours = json.loads((out / RECORD).read_bytes())["files"] | {RECORD: digest(out / RECORD)}
+    except (OSError, ValueError, TypeError, KeyError):
+        ours = {}
+    for path in filter(os.path.lexists, (out / name for name in FILES)):
+        if not path.is_file() or ours.get(path.name) != digest(path) or any(map(path.samefile, inputs)):
             raise InputError(
-                f"{out / name} is not from a simulation, and will not be overwritten; choose another --out"
+                f"{path} is an input, or not as simulate left it, and will not be overwritten; choose another --out"
             )
-    nearest = next(place for place in (out, *out.absolute().parents) if os.path.lexists(place))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"--out {out}: {nearest} is not a folder that can be written to; choose another")

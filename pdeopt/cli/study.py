@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import Readings, load_readings, wind_constants
 from pdeopt.study.capacity import require_memory
+from pdeopt.study.formula import KNOWN_NUMBERS
 from pdeopt.study.load import load_study, read_document, table_variables
 
 if TYPE_CHECKING:
@@ -98,6 +99,9 @@ class StudyJob:
                 timed=study.time is not None,
                 start=study.time.start if study.time else None,
                 values=self._purpose != "simulate",
+                numbers=sorted(
+                    {name for _, formula in study.formulas() for name in formula.names if name in KNOWN_NUMBERS}
+                ),
             )
             return
         with self.named():

@@ -18,10 +18,10 @@ type Picture = dict[str, np.ndarray]
 
 def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
     images = {name: picture[name] for name in ("field", "target") if name in picture}
-    both = np.concatenate([image[np.isfinite(image)] for image in images.values()] + [[0.0]])
-    low, high = both.min(), both.max()
+    both = np.concatenate([image[np.isfinite(image)] for image in images.values()])
+    low, high = (both.min(), both.max()) if len(both) else (0, 1)
     norm: Any = Normalize(low, high if high > low else low + 1)
-    if "target" not in picture and high > -20 * low:  # a plume, whose faint parts the sensors see
+    if "target" not in picture and high > 20 * abs(low):  # a plume, whose faint parts the sensors see
         norm = PowerNorm(0.5, 0, high, clip=False)
     panels, bar = _lay_out(figure, picture["box"], len(images))
     for axes, (name, image) in zip(panels, images.items(), strict=True):
@@ -39,8 +39,9 @@ def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
 
 def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
     image, region = picture["smallest_seen"], picture["region"][:, :2]
-    low = np.nanmin(image)
-    norm = LogNorm(low, np.clip(np.nanmax(image), 10 * low, 1e4 * low))
+    low = max(np.nanmin(image), 1e-300)
+    norm = LogNorm(low, high := np.clip(np.nanmax(image), 10 * low, 1e4 * low))
+    image = np.clip(image, low, high)  # it is infinite where the sensors are blind
     margin = np.ptp(region, axis=0).max() / 2 or np.inf
     (axes,), bar = _lay_out(figure, np.clip(region + np.array([[-margin], [margin]]), *picture["box"]), 1)
     pad = (
@@ -51,7 +52,7 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     )
     shown = axes.imshow(image.T, "YlOrBr", norm, origin="lower", extent=(region + np.array([-pad, pad])).T.ravel())
     _mark(axes, picture, result)
-    ticks = LogLocator(subs=(1, 3) if norm.vmax < 1e3 * low else (1,))
+    ticks = LogLocator(subs=(1, 3) if high < 1e3 * low else (1,))
     figure.colorbar(shown, cax=bar, label="strength", ticks=ticks, format=FuncFormatter(lambda value, _: f"{value:g}"))
     bar.yaxis.set_minor_locator(NullLocator())
     _legend(figure, axes)

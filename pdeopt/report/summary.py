@@ -27,16 +27,16 @@ def sentence(results: Results) -> str:
         return f"The best objective found is {result['objective']:.6g}, in {result['evaluations']} evaluations."
     sources = result["sources"]
     if not sources:
-        return "The readings show no source."
+        return "The readings give no convincing evidence of a source."
     where = _listed([_position(source) for source in sources]) if len(sources) <= 4 else "the places below"
     one = len(sources) == 1
     subject = f"One source at {where}" if one else f"{len(sources)} sources at {where}"
     if "total" not in result:
         share = result["relative_mismatch"]
-        closeness = "best" if share is None else f"to within {100 * share:.3g}%"
+        closeness = "best" if share is None else f"best, leaving {100 * share:.3g}% of the mismatch without sources"
         return f"{subject} {'matches' if one else 'match'} the target {closeness}."
     total, interval = result["total"]["strength"], result["total"]["strength_interval"]
-    strength = f"{'' if one else 'total '}strength of {rounded(total, _reach(interval))}"
+    strength = f"{'' if one else 'total '}strength of {rounded(total, min(_reach(interval), abs(total)))}"
     verb = "explains" if one else "explain"
     return f"{subject} {verb} the readings best, with a {strength} (95% interval: {_span(interval)})."
 
@@ -130,7 +130,7 @@ def _estimate(entry: dict[str, Any], key: str) -> str:
 def _plus_minus(value: float, deviation: float | None) -> str:
     if not deviation:
         return f"{value:.9g}" if abs(value) > 10 else f"{value:.7g}"
-    return f"{rounded(value, deviation)} ± {rounded(deviation, deviation)}"
+    return f"{rounded(value, min(deviation, abs(value) or math.inf))} ± {rounded(deviation, deviation)}"
 
 
 def _reach(interval: Sequence[float]) -> float:
@@ -138,7 +138,7 @@ def _reach(interval: Sequence[float]) -> float:
 
 
 def _span(interval: Sequence[float]) -> str:
-    return " to ".join(rounded(end, _reach(interval)) for end in interval)
+    return " to ".join(rounded(end, min(_reach(interval), abs(end) or math.inf)) for end in interval)
 
 
 def _position(entry: dict[str, Any]) -> str:

@@ -73,6 +73,9 @@ class SourcesSection(Section):
     given: list[list[Number]] | None = None
     """For `simulate`: each source's position and strength, and then, optionally, its times on and off."""
 
+    def count_or(self, default: int) -> int:
+        return self.count if isinstance(self.count, int) else default
+
 
 class TargetSection(Section):
     """Source control: minimise 1/2 integral (u - value)²."""

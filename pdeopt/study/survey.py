@@ -1,12 +1,13 @@
 """From the tables of a study to its `Readings`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 
+from pdeopt.errors import InputError
 from pdeopt.study import conditions
 from pdeopt.study.conditions import Quantity
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
@@ -36,14 +37,20 @@ def load_readings(
     timed: bool = False,
     start: date | str | None = None,
     values: bool = True,
+    numbers: Iterable[str] = (),
 ) -> Readings:
     """Read, join, select and group the readings.
 
     `variables` maps each name that formulas need to where it is used. With `timed`, timestamps count from `start`.
-    Without `values`, only the places and conditions are read.
+    Without `values`, only the places and conditions are read. `numbers` are the names, such as e, that formulas use
+    for known numbers.
     """
     records = _read_tables(section, variables, wind, timed)
     table, size = records.table, len(records.row)
+    for name in filter(records.has, numbers):
+        raise InputError(
+            f"{table.label}: in a formula {name} is {KNOWN_NUMBERS[name]:.4f}, not the column; rename the column"
+        )
     placed, row = records.sensors or (table, records.row)
     ends = np.hstack(read_positions(placed, dim, site))
     spot = distinct(ends.T, len(ends))[1][row]

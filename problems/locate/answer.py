@@ -12,6 +12,7 @@ from pdeopt.problems.locate.files import misses, write_maps, write_residuals
 from pdeopt.problems.locate.inquiry import Inquiry
 from pdeopt.problems.locate.uncertainty import LEVEL, Uncertainty
 from pdeopt.study import geojson
+from pdeopt.study.table import spans
 
 RIVALS = 5
 
@@ -50,7 +51,7 @@ class Answer:
             "discretisation": self.inquiry.resolution.method,
             "counts": self._counts(),
             "alternatives": self._alternatives(),
-            "notes": survey.given.notes + problem.transport.notes,
+            "notes": survey.given.notes + problem.transport.notes + self._discounted(),
         }
         entries |= write_maps(folder, survey, problem, uncertainty, self.mesh_error)
         entries["warnings"] = list(caveats(entries, problem, uncertainty))
@@ -105,12 +106,18 @@ class Answer:
         levels = self.problem.fit.levels
         return dict(zip(self.survey.readings.names if len(levels) != 1 else ["shared"], levels, strict=False))
 
+    def _discounted(self) -> list[str]:
+        readings, far = self.survey.readings, self.problem.misfit.trust < 0.1
+        rows = f"{readings.path}, row{'s' * int(far.sum() > 1)} {spans(np.unique(readings.rows[far]))}"
+        return [f"{rows}: far off the fit, and so all but ignored by the robust misfit"] if far.any() else []
+
     def _counts(self) -> list[dict[str, Any]]:
         rungs = self.inquiry.ladder.rungs if self.inquiry.ladder else []
         return [
             {
                 "count": rung.count,
                 "objective": rung.squares / 2 + self.survey.scatter,
+                "correlation": rung.correlation,
                 "case_for_more": margin(rung, rungs) if rung is not rungs[-1] else None,
             }
             for rung in rungs

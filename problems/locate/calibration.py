@@ -67,13 +67,12 @@ class Calibration:
     def effects(self, x: np.ndarray, inner: Localisation) -> np.ndarray:
         """(constants, m): how r changes with each constant while the sources stay, by a forward difference."""
         low, high = self.bounds.T
-        here = inner.route.base + inner.fit.strengths @ inner.responses[:, 0]
         steps = STEP * np.where(self.log, x, high - low) * np.where(x < (low + high) / 2, 1, -1)
         changes = []
         for step, moved in zip(steps, x + np.diag(steps), strict=True):
             self._set(moved)
             route = Solved(self.survey.experiment, self.survey.footprint)
-            changes.append((route.predict(inner.sites, inner.fit.strengths) - here) / step)
+            changes.append((route.predict(inner.sites, inner.fit.strengths) - inner.field_at_sensors) / step)
         self._set(x)
         return inner.effect(np.array(changes))
 

@@ -9,6 +9,8 @@ from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.uncertainty import Uncertainty
 
 CLOSE_CALL = 1.3  # the case for another count is within this factor of convincing
+FEW = 8  # readings to spare, with one more source
+PATTERN = 0.6  # correlation between neighbouring residuals
 NOTABLE_MOVE, NOTABLE_CHANGE = 0.003, 0.02  # by the mesh: of the region's diagonal, and of a strength
 
 
@@ -23,19 +25,30 @@ def caveats(entries: dict[str, Any], problem: Localisation, uncertainty: Uncerta
     for name, constant in entries["constants"].items():
         if np.isclose(constant["value"], [study.fitted[name].low, study.fitted[name].high], 1e-5, 0).any():
             yield f"The constant {name} is at the limit {constant['value']:g} of its range."
-    if cases := {entry["count"]: entry["case_for_more"] for entry in entries["counts"]}:
-        if cases[problem.count] is None:
-            yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
-        elif cases[problem.count] > 1 / CLOSE_CALL or cases.get(problem.count - 1, np.inf) < CLOSE_CALL:
-            advice = "" if study.fitted else " A diffusivity that is too small splits a source in two: try fitting it."
-            yield "The count is a close call." + advice
+    if entries["counts"]:
+        yield from _on_count(entries["counts"], problem, uncertainty)
+    if entries["smallest_seen"] == np.inf:
+        yield "The sensors would see no source at all in more than half of the region."
     if entries["alternatives"]:
         yield "Other layouts fit about as well, and the intervals do not cover them."
 
 
+def _on_count(counts: list[dict[str, Any]], problem: Localisation, uncertainty: Uncertainty) -> Iterator[str]:
+    case = counts[problem.count]["case_for_more"]
+    if not uncertainty.as_given and problem.with_count(problem.count + 1).freedom < FEW:
+        yield "There are too few readings to count sources reliably. Add readings or their sigma, or give the count."
+    elif case is None:
+        yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
+    elif case > 1 / CLOSE_CALL or (problem.count and counts[problem.count - 1]["case_for_more"] < CLOSE_CALL):
+        advice = " A diffusivity that is too small splits a source in two: try fitting it."
+        yield "The count is a close call." + ("" if problem.transport.study.fitted else advice)
+    if not problem.count and counts[0]["correlation"] > PATTERN:
+        yield "The readings are not mere noise, yet no source explains them. Check the background, wind and strengths."
+
+
 def _on_resolution(entries: dict[str, Any], problem: Localisation) -> Iterator[str]:
     if entries["discretisation"] is None:
-        yield "The mesh is too large for an estimate of its error. Compare with a run on a coarser one."
+        yield "The mesh's error is unknown: the study is too large, or fails, at another resolution. Try one by hand."
     what = "the mesh or the time steps" if problem.transport.study.time else "the mesh"
     diagonal = np.linalg.norm(np.ptp(problem.placement.box, axis=0))
     for number, source in enumerate(entries["sources"], 1):

@@ -44,7 +44,7 @@ def evidence(fewer: Rung, more: Rung) -> float:
         return (fewer.squares - more.squares) / (1 + floor / THRESHOLD)
     correlation = more.correlation if fewer.count else 0.0  # without a source there is no plume to be wrong about
     share = max(fewer.evenness, more.evenness) * (1 - correlation) / (1 + correlation)
-    independent = max(share * more.freedom, min(FEWEST, more.freedom))
+    independent = max(share * more.freedom, min(FEWEST, fewer.freedom))
     return independent * np.log((fewer.squares + floor + 1e-300) / (more.squares + floor + 1e-300))
 
 
@@ -66,7 +66,7 @@ class Ladder:
         self._pairs = _neighbours(problem)
         self.rungs: list[Rung] = []
         for count in range(most + 1):
-            if count > 1 and problem.with_count(count).freedom < 1:
+            if count > 1 and problem.with_count(count).freedom < 2:
                 break
             trial = problem.with_count(count)
             trial.known += [trial.with_one_more(self.rungs[-1].x)] if count > 1 else []

@@ -17,8 +17,9 @@ def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty
     basis = np.linalg.qr(uncertainty.J[:, np.diff(uncertainty.bounds)[:, 0] > 0])[0]  # the fit takes up this much
     visible = np.linalg.norm(effects - (effects @ basis) @ basis.T, axis=1)
     needed = np.sqrt(THRESHOLD * uncertainty.noise**2 * uncertainty.inflation + 4 * mesh_error @ mesh_error)
+    seen = visible > 1e-12 * np.linalg.norm(effects, axis=1).max()
     strengths = np.full(route.lattice.allowed.shape, np.nan)
-    strengths[route.lattice.allowed] = needed / np.maximum(visible, 1e-150 * needed)
+    strengths[route.lattice.allowed] = np.divide(needed, visible, np.full(len(visible), np.inf), where=seen)
     return strengths.reshape([len(axis) for axis in route.lattice.axes])
 
 

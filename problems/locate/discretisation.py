@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdeopt.errors import InputError, SolveFailed
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.routes import Solved
 from pdeopt.problems.locate.survey import Survey, make_experiment
@@ -24,7 +25,9 @@ class Discretisation:
         work, degree = finer * survey.experiment.runs, study.mesh.degree
         self.method: str | None
         if cells := study.mesh.cells:
-            ratio = 0.5 if work < SMALL or min(cells) < 8 else 4 if work > LARGE and min(cells) >= 64 else 2
+            ratio = (
+                0.5 if work < (SMALL if min(cells) > 3 else LARGE) else 4 if work > LARGE and min(cells) >= 64 else 2
+            )
             order = 2 if study.time else degree + 1
             self._study, self._factor = study.coarser(ratio, ratio), 1 / (ratio**order - 1)
             self.method = f"a mesh of {' × '.join(map(str, self._study.mesh.cells or []))} cells"
@@ -35,16 +38,19 @@ class Discretisation:
 
     def error(self, problem: Localisation) -> np.ndarray:
         """The part of the residuals that is due to the resolution, for the layout last evaluated."""
-        strengths = problem.fit.strengths
-        if self.method is None or not (strengths.any() or problem.transport.driven):
-            return np.zeros(len(problem.fit.residuals))
-        experiment, footprint = self._other.experiment, self._other.footprint
-        experiment.constants = self._survey.experiment.constants
-        before = experiment.transport.solves
-        other = Solved(experiment, footprint).predict(problem.sites, strengths)
+        nothing = np.zeros(len(problem.fit.residuals))
+        if self.method is None or not (problem.fit.strengths.any() or problem.transport.driven):
+            return nothing
+        try:
+            experiment, footprint = self._other.experiment, self._other.footprint
+            experiment.constants = self._survey.experiment.constants
+            before = experiment.transport.solves
+            other = Solved(experiment, footprint).predict(problem.sites, problem.fit.strengths)
+        except (InputError, SolveFailed):  # such as a formula that is undefined closer to a wall
+            self.method = None
+            return nothing
         problem.transport.solves += experiment.transport.solves - before
-        here = problem.route.base + strengths @ problem.responses[:, 0]
-        return problem.effect(self._factor * (other - here)[None])[0]
+        return problem.effect(self._factor * (other - problem.field_at_sensors)[None])[0]
 
     def close(self) -> None:
         if "_other" in vars(self):

@@ -65,7 +65,7 @@ def write_maps(
     if isinstance(problem.route, Stored) and len(problem.route.lattice.points):
         smallest = smallest_seen(problem, problem.route, uncertainty, mesh_error)
         arrays["smallest_seen"] = smallest if d == 2 else np.fmax.reduce(smallest, axis=2)
-        entries["smallest_seen"] = np.nanmedian(smallest)
+        entries["smallest_seen"] = np.nanquantile(smallest, 0.5, method="lower")
     write_picture(transport, folder, arrays)
     return entries
 

@@ -43,12 +43,11 @@ class Inquiry:
         self.ladder: Ladder | None = None
         self.problem: Localisation | Calibration
         self._auto = study.sources.count == "auto"
-        count = study.sources.count if isinstance(study.sources.count, int) else 1
+        count, adapt = study.sources.count_or(1), survey.misfit.kind == "robust"
         if lead is not None:
             survey.leads |= {rung.count: [rung.x] for rung in (lead.ladder.rungs if lead.ladder else [])}
             survey.leads[lead.fitted.count] = [lead.x, *lead.rivals]
-            survey.misfit.corner, count = lead.survey.misfit.corner, max(lead.fitted.count, 1)
-        adapt = survey.misfit.kind == "robust" and lead is None
+            survey.experiment.constants, count = lead.survey.experiment.constants, max(lead.fitted.count, 1)
         if not study.fitted or adapt or (self._auto and lead is None):
             self.problem = trial = self._counted(survey.problem(count, peers, None if study.fitted else store))
             if adapt:

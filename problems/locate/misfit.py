@@ -4,7 +4,10 @@ The prediction is p = base + q·A + background, for unit responses A (k, m). The
 
     squares   r = √w (p - y)
     log       r = √w (log(p + floor) - log(y + floor))
-    robust    r = ±δ √log(1 + (s/δ)²), for s = √w (p - y): squares up to about δ, then ever less pull (Cauchy)
+    robust    r = ±δ √(2 √(1 + (s/δ)²) - 2), for s = √(trust w) (p - y): squares up to about δ, then linear
+
+The robust misfit is convex in the strengths, so their best is continuous in the sites. Gross outliers, which would
+still pull at it, lose their `trust` in fits before the search.
 
 A reading below its detection limit counts only where p is above that limit. `slope` is dr/dp.
 """
@@ -21,7 +24,8 @@ from pdeopt.study.data_sections import ReadingsSection
 from pdeopt.study.readings import Readings
 
 MAX_STEPS = 60
-CORNER = 2.5  # δ, in deviations: keeps 95% of the precision of squares where there are no outliers
+CORNER = 2.0  # δ, in deviations
+GROSS = 2.5  # in δ: a reading this far off has half its trust
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Misfit:
                 self._root = self._root * (y + self._floor)
         spread = self._root * np.abs(y - np.median(y))
         self.corner = max(np.median(spread) or spread.max() or 1.0, CORNER * readings.absolute)  # δ, until `adapt`
-        self._trust = np.ones(m)  # in each reading, for a first guess: less in those that `adapt` finds far off
+        self.trust = np.ones(m)
 
     def compare(self, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """r and its slope."""
@@ -75,9 +79,9 @@ class Misfit:
             r = self._root * (np.log(level / (y + self._floor)) + (predicted + self._floor) / level - 1)
             slope = self._root / level
         elif self.kind == "robust":
-            square = (r / self.corner) ** 2 + 1e-300
-            shrink = np.sqrt(np.log1p(square) / square)
-            r, slope = r * shrink, slope / ((1 + square) * shrink)
+            root = np.sqrt(1 + self.trust * (r / self.corner) ** 2)
+            shrink = np.sqrt(2 / (1 + root))
+            r, slope = r * shrink * np.sqrt(self.trust), slope * np.sqrt(self.trust) / (root * shrink)
         if self._linear:
             return r, slope
         counts = ~self.readings.below | (predicted >= y)
@@ -99,11 +103,11 @@ class Misfit:
         return fewer
 
     def adapt(self, predicted: np.ndarray) -> None:
-        """Move the robust misfit's δ towards the deviation that most residuals have, but not below `sigma`."""
+        """Move δ towards the deviation that most residuals have, but not below `sigma`; set `trust`."""
         errors = self._root * np.abs(predicted - self.readings.value)
         deviation = max(1.48 * np.median(errors), self.readings.absolute)
         self.corner = float(f"{max(CORNER * deviation, self.corner / 10):.1e}")  # rounded: the same on any ranks
-        self._trust = 1 / (1 + (errors / self.corner) ** 2)
+        self.trust = np.round(1 / (1 + (errors / (GROSS * self.corner)) ** 4), 3)
 
     def fit(self, responses: np.ndarray, base: np.ndarray, shift: np.ndarray | float = 0.0) -> Fit:
         """The best strengths and backgrounds, by Gauss-Newton steps. With `shift`, minimise |r - shift|² instead."""
@@ -121,7 +125,7 @@ class Misfit:
             return state(strengths, levels[-1] - strengths @ levels[:-1])
 
         residuals, slope = self.compare(self.readings.value)
-        best = step(self.readings.value, (residuals - shift) * self._trust, slope * self._trust)
+        best = step(self.readings.value, residuals - shift, slope)
         for _ in range(0 if self._linear else MAX_STEPS):
             trial = step(best.predicted, best.residuals, best.slope)
             for _ in range(12):
@@ -143,6 +147,6 @@ class Misfit:
     def linearised(self, responses: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """D and b such that r is about q·D - b where the predictions are near the readings."""
         y = self.readings.value
-        slope = self.compare(y)[1] * self._trust
+        slope = self.compare(y)[1]
         rows = self.centre(slope * np.vstack([self.scale * responses, y - self.scale * base - self._known]), slope)[0]
         return rows[:-1], rows[-1]

@@ -87,6 +87,10 @@ class Localisation(SourceSearch):
         return effects - (effects @ basis) @ basis.T
 
     @property
+    def field_at_sensors(self) -> np.ndarray:
+        return self.route.base + self.fit.strengths @ self.responses[:, 0]
+
+    @property
     def freedom(self) -> int:
         """Readings less unknowns."""
         each = np.count_nonzero(np.diff(self.site_bounds)) + (self.strength_range[0] < self.strength_range[1])

@@ -17,8 +17,10 @@ def promising_layouts(D: np.ndarray, b: np.ndarray, count: int, limits: tuple[fl
         basis = np.linalg.qr((rng.standard_normal((SKETCH, len(D))) @ D).T)[0]
         D, b = D @ basis, b @ basis
     scan = _Scan(D, b, limits)
+    if count == 1:  # the lattice may be too coarse for a narrow plume, so its best point need not lead to the best
+        return np.argsort(scan.misfits([]), kind="stable")[:tries, None]
     found: dict[tuple[int, ...], float] = {}
-    for attempt in range(tries if count > 1 else 1):
+    for attempt in range(tries):
         layout = list(rng.integers(len(D), size=count - 1 if attempt else 0))
         while len(layout) < count:
             layout.append(scan.best(layout)[0])
@@ -36,11 +38,16 @@ def promising_layouts(D: np.ndarray, b: np.ndarray, count: int, limits: tuple[fl
 class _Scan:
     def __init__(self, D: np.ndarray, b: np.ndarray, limits: tuple[float, float]) -> None:
         self.D, self.b, self.limits = D, b, limits
-        self.squares, self.pull = np.einsum("ij,ij->i", D, D) + 1e-300, D @ b
+        squares = np.einsum("ij,ij->i", D, D)
+        self.squares, self.pull = squares + (1e-24 * squares.max() or 1.0), D @ b  # some candidates are out of sight
         self._products: dict[int, np.ndarray] = {}
 
     def best(self, others: list[int]) -> tuple[int, float]:
-        """The best candidate to add to the others, and the misfit with it, less a constant."""
+        misfits = self.misfits(others)
+        return int(misfits.argmin()), float(misfits.min())
+
+    def misfits(self, others: list[int]) -> np.ndarray:
+        """With each candidate added to the others, less a constant."""
         low, high = self.limits
         cross = np.array([self._product(i) for i in others]).reshape(len(others), len(self.D))
         gram = cross[:, others]
@@ -56,7 +63,7 @@ class _Scan:
             q * self.squares - 2 * left
         )
         misfit[others] = np.inf
-        return int(misfit.argmin()), float(misfit.min())
+        return misfit
 
     def _product(self, i: int) -> np.ndarray:
         if i not in self._products:

@@ -28,6 +28,9 @@ def make_experiment(domain: Domain, study: Study, readings: Readings) -> Experim
     experiment = (Transient if study.time else Steady)(transport, readings, sensors, study.constant_values)
     for condition in range(len(readings.conditions)):
         transport.coefficients.check(experiment.values(condition))
+    for name, fitted in study.fitted.items():
+        for end in (fitted.low, fitted.high):
+            transport.coefficients.check({**experiment.values(0), name: end})
     experiment.assemble()
     return experiment
 
@@ -46,7 +49,7 @@ class Survey:
         self.experiment = make_experiment(domain, study, readings)
         self.footprint = make_footprint(self.experiment.transport, study.sources.width, self.placement.hull)
         self.leads: dict[int, list[np.ndarray]] = {}  # good layouts of each count, from a coarser mesh
-        count = study.sources.count if isinstance(study.sources.count, int) else study.sources.max_count
+        count = study.sources.count_or(study.sources.max_count)
         self.lattice = None
         if worth_storing(self.experiment, self.footprint, count):
             self.lattice = Lattice(self.experiment, self.placement)

@@ -150,7 +150,8 @@ class Transient:
                 u, older = amplitudes[0, n] * self._operator.driven(values, history), u
             else:
                 u, older = self._operator.solve(self._operator.stabilise(loads * amplitudes[:, n]) + history), u
-            yield n, u
+            # The half hat is there for the steps that follow. Fixed values hold at this one too.
+            yield n, u / amplitudes[0, n] if loads is None else u
 
     def _march_back(
         self, when: sp.csc_array, place: np.ndarray, runs: sp.csc_array

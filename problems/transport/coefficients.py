@@ -65,7 +65,10 @@ class Coefficients:
         if formula.spatial:
             self.mesh.topology.create_connectivity(dim, self.dim)
             points = mesh.compute_midpoints(self.mesh, dim, entities.astype(np.int32))[:, : self.dim]
-        self._rules.append(_Rule(key, formula, sign, points))
+        self.require_at(key, formula, sign, points)
+
+    def require_at(self, key: str, formula: Formula, sign: Sign, points: np.ndarray | None) -> None:
+        self._rules.append(_Rule(key, formula, sign, points if formula.spatial else None))
 
     def by_region(self, key: str, table: ByRegion, sign: Sign, size: int) -> list[Any]:
         """`size` components. Where a region has one formula, that serves for all."""

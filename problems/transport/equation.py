@@ -42,7 +42,7 @@ class Transport:
         self.domain, self.study, self.degree, self.dim = domain, study, degree, domain.cells.dim
         self.V = fem.functionspace(domain.mesh, ("Lagrange", degree))
         self.dofs = Dofs(self.V)
-        self.nodes: np.ndarray = self.V.tabulate_dof_coordinates()[:, : self.dim]
+        self.nodes: np.ndarray = np.clip(self.V.tabulate_dof_coordinates()[:, : self.dim], *domain.cells.box)
         self.solves = 0
         self.coefficients = make = Coefficients(domain)
         self.rate = fem.Constant(domain.mesh, 0.0)
@@ -191,7 +191,9 @@ class Transport:
                 for key, formula in condition.formulas.items()
             }
             if condition.kind == "value":
-                self._fixed.append((condition.formulas["value"], fem.locate_dofs_topological(self.V, facet_dim, part)))
+                formula, dofs = condition.formulas["value"], fem.locate_dofs_topological(self.V, facet_dim, part)
+                self.coefficients.require_at(f"boundary.{name}.value", formula, "finite", self.nodes[dofs])
+                self._fixed.append((formula, dofs))
             elif condition.kind == "transfer":
                 h = data["transfer"]
                 self._boundary_terms += (h if outflow is None else h + outflow) * u * w * ds(mark)

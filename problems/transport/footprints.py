@@ -200,6 +200,7 @@ class Point(OnNodes):
         if not len(cell):
             return np.zeros(0, int), np.zeros((1 + len(centre), 0))
         weights = tabulate(self._transport.V.element.basix_element, X[0], 1)
+        weights[0, np.abs(weights[0]) < 1e-12] = 0  # on a wall held at zero, rounding would be all that sensors see
         weights[1:] = np.linalg.solve(self._cells.jacobian(cell, X[None])[0, 0].T, weights[1:])
         return self._row[self._transport.V.dofmap.list[cell[0]]], weights
 

@@ -6,12 +6,13 @@ import scipy.sparse as sp
 from dolfinx import fem
 
 from pdeopt.errors import InputError
+from pdeopt.problems.sensors import format_point
 from pdeopt.problems.solver import LinearSolver, Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 
 SINGULAR = (
-    "the problem is singular: nothing takes the substance out, so it has no steady state. Give a boundary a `value` "
+    "the problem is singular{}: nothing takes the substance out, so it has no steady state. Give a boundary a `value` "
     'or a `transfer`, make one "open" where the wind leaves, or set physics.decay above 0'
 )
 
@@ -94,22 +95,25 @@ class Operator:
         self.transport.rate.value = rate
 
     def _refuse_singular(self, solver: LinearSolver, values: Values) -> None:
-        """Singular if a constant solves the equation or its adjoint. Solvers report success on such a matrix."""
+        """Singular if a constant on a piece of the mesh solves the equation or its adjoint. Solvers would not say."""
         ones, sums = solver.A.createVecs()
         solver.A.getDiagonal(sums)
         size = np.abs(sums.array_r)
         ones.set(1)
-        counts = [np.sum(~np.isfinite(size)), 0, 0]
-        for i, multiply in enumerate((solver.A.mult, solver.A.multTranspose), 1):
+        leaking = np.zeros((len(size), 2))
+        for column, multiply in zip(leaking.T, (solver.A.mult, solver.A.multTranspose), strict=True):
             multiply(ones, sums)
-            counts[i] = np.sum(np.abs(sums.array_r) > 1e-13 * size)
+            column[:] = np.abs(sums.array_r) > 1e-13 * size
         ones.destroy()
         sums.destroy()
-        undefined, *leaks = self._dofs.total(np.array(counts))
-        where = ", ".join(f"{name} = {value:g}" for name, value in values.items())
-        if undefined:
-            raise InputError(
-                f"a formula in [physics] or [boundary] is undefined in part of a cell{where and ', for '}{where}"
-            )
-        if not all(leaks):
-            raise InputError(f"where {where}, {SINGULAR}" if where else SINGULAR)
+        where = "".join(f" ({name} = {value:g})" for name, value in values.items())
+        if self._dofs.total(np.sum(~np.isfinite(size))):
+            raise InputError(f"a formula in [physics] or [boundary] is undefined in part of a cell{where}")
+        domain, leaking = self.transport.domain, self._dofs.share(leaking)
+        for cells in domain.pieces:
+            if not self._dofs.total(leaking[self.transport.V.dofmap.list[cells]].sum(axis=(0, 1))).all():
+                low, high = map(format_point, domain.cells.box_of(cells))
+                where += f" in the piece from {low} to {high}, which shares no node with the rest of the mesh"
+                raise InputError(SINGULAR.format(where))
+        if not self._dofs.total(leaking.sum(axis=0)).all():
+            raise InputError(SINGULAR.format(where))

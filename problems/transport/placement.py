@@ -7,11 +7,13 @@ centre outside them stands for the nearest point inside, so every point of the s
 import numpy as np
 from dolfinx import geometry
 
-from pdeopt.errors import InputError
+from pdeopt.errors import InputError, SolveFailed
 from pdeopt.meshes import Domain
 from pdeopt.meshes.cells import Locator, in_space
 from pdeopt.problems.sensors import format_point
 from pdeopt.study.schema import Corners, SourcesSection
+
+ALTERNATIONS = 30
 
 
 class Placement:
@@ -20,6 +22,11 @@ class Placement:
         self.box, among = region_of(domain, "sources.region", _with_height(domain, sources))
         if sources.height is not None:
             self.box[:, 2] = sources.height
+            among = np.intersect1d(among, cells.touching(*self.box))
+            if not cells.comm.allreduce(len(among)):
+                raise InputError(
+                    f"sources.region has no cell at sources.height = {sources.height:g}; change one of them"
+                )
         self.hull = self.box  # holds every centre that `place` can return
         self._locator = None
         if not domain.filled or isinstance(sources.region, list):
@@ -32,12 +39,21 @@ class Placement:
         count, d = centres.shape
         placed, slopes = centres.copy(), np.tile(np.eye(d), (count, 1, 1))
         for i in np.flatnonzero(~self.allows(centres)):
-            nearest = self._nearest(centres[i] + self._step * np.eye(d + 1, d, -1))
+            nearest = self._nearest_in_box(centres[i] + self._step * np.eye(d + 1, d, -1))
             placed[i], slopes[i] = nearest[0], (nearest[1:] - nearest[0]) / self._step  # exact: it is piecewise linear
         return placed, slopes
 
     def allows(self, points: np.ndarray) -> np.ndarray:
         return np.ones(len(points), bool) if self._locator is None else self._locator.find(points)[3]
+
+    def _nearest_in_box(self, points: np.ndarray) -> np.ndarray:
+        """The nearest cell may stick out of the box. Going to and fro between the two ends where they meet."""
+        for _ in range(ALTERNATIONS):
+            nearest = self._nearest(points)
+            points = np.clip(nearest, *self.box)
+            if np.abs(points - nearest).max() <= self._step:
+                return nearest
+        raise SolveFailed(f"no cell of the mesh lies in sources.region near {format_point(points[0])}")
 
     def _nearest(self, points: np.ndarray) -> np.ndarray:
         assert self._locator is not None

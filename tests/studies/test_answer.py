@@ -49,6 +49,19 @@ def test_many_sources_of_like_size_are_all_counted(tmp_path):
     assert len(fit(tmp_path, values, points, count="auto")["sources"]) == 6
 
 
+def test_a_plain_source_is_not_denied_for_want_of_readings(tmp_path):
+    result = fit(tmp_path, VALUES[:5] * np.random.default_rng(0).normal(1, 0.03, 5), POINTS[:5], count="auto")
+    assert len(result["sources"]) == 1
+    assert any("too few readings" in warning for warning in result["warnings"])
+    assert any("not mere noise" in warning for warning in fit(tmp_path, -VALUES, count="auto")["warnings"])
+
+
+def test_a_study_that_fails_at_another_resolution_still_ends(tmp_path):
+    result = fit(tmp_path, cells=16, physics={"diffusivity": "0.05 * log(y / 0.015)"})
+    assert len(result["sources"]) == 1
+    assert any("error is unknown" in warning for warning in result["warnings"])
+
+
 def test_the_error_of_the_mesh_is_not_taken_for_a_source(tmp_path):
     assert len(fit(tmp_path, cells=24, count="auto")["sources"]) == 1
     assert fit(tmp_path, np.zeros(25), cells=24, count="auto")["sources"] == []

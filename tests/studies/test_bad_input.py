@@ -63,6 +63,8 @@ MISTAKES = [
     ({"target": {"value": 1}}, r"both \[readings\] and \[target\]"),
     ({"readings": None}, "nothing to optimise"),
     ({"solver": {"petsc": {"ksp_typo": "cg"}}}, "ksp_typo"),
+    ({"physics": {"decay": {"fit": [-1, 3]}}}, "gives -1 where decay = -1"),
+    ({"boundary": {"xmin": {"value": "log(y)"}}}, r"xmin\.value.*where the point is \(0, 0\)"),
     (CALM, "singular.*`value`.*`transfer`.*decay"),
     (CALM | {"boundary": {"default": "open"}}, "singular"),
     ({"boundary": {"default": "wall"}}, "singular"),
@@ -86,6 +88,7 @@ def test_a_mistake_in_the_study(tmp_path, monkeypatch, changes, message):
     ("changes", "columns", "words"),
     [
         ({"mesh": {"cels": [4, 4]}}, COLUMNS, ["study.toml", "cels", "'cells'"]),
+        ({"physics": {"velocity": ["e", 0]}}, COLUMNS | {"e": [1] * 4}, ["readings.csv", "e is 2.7183"]),
         ({}, {key: COLUMNS[key] for key in ("x", "y")}, ["readings.csv", "value"]),
         ({}, COLUMNS | {"x": [0.2, 1.5, 0.5, 0.4]}, ["readings.csv", "row 3", "'b'", "(1.5, 0.3)"]),
     ],

@@ -17,6 +17,7 @@ from study_runs import changed, solve_by_command
 
 from pdeopt.cli.examples import examples
 from pdeopt.cli.run import run
+from pdeopt.cli.simulate import simulate
 from pdeopt.cli.study import StudyJob
 
 HOSTILE = ["<script>document.title='hacked'</script>", "=1+1", r"$\frac{$", "[bold]b[/bold]", "<img src=x>"]
@@ -128,8 +129,19 @@ def test_simulated_readings_have_their_noise_and_lead_back_to_their_sources(tmp_
     pdeopt("simulate", study, "--out", tmp_path / "made", "--noise", 0.05)
     values = np.genfromtxt(tmp_path / "made/readings.csv", delimiter=",", names=True)["value"]
     assert np.std(values / Series().field(points, truth)) == pytest.approx(0.05, rel=0.15)
-    result = run(StudyJob(write_study(tmp_path / "made", tables)), out=tmp_path / "out")
+    result = run(StudyJob(tmp_path / "made/simulated.toml"), out=tmp_path / "out")
     assert errors(result["sources"], truth)[0] < 0.005
+    (tmp_path / "made/readings.csv").write_text("x,y,value\n0.5,0.5,7\n")
+    assert "will not be overwritten" in pdeopt("simulate", study, "--out", tmp_path / "made", status=2).stderr
+
+
+def test_a_simulated_field_study_can_be_run(tmp_path):
+    folder = shutil.copytree(examples()["field-study"].parent, tmp_path / "site")
+    text = (folder / "study.toml").read_text().replace("{ fit = [0.2, 10] }", "2")
+    (folder / "study.toml").write_text(text.replace('count = "auto"', "count = 1\ngiven = [[10, -5, 0.3]]"))
+    simulate(folder / "study.toml", tmp_path / "made", 0, 0, 0)
+    (source,) = run(StudyJob(tmp_path / "made/simulated.toml"), out=tmp_path / "out")["sources"]
+    np.testing.assert_allclose([*source["position"], source["strength"]], [10, -5, 0.3], rtol=1e-3)
 
 
 def test_help_and_a_mistake_need_none_of_the_slow_libraries(tmp_path):

@@ -50,3 +50,11 @@ def test_sources_and_target_keep_to_their_regions(tmp_path):
     assert x <= 0.5
     assert y == pytest.approx(0.5, abs=0.02)
     assert result["objective"] < 0.5 / 2  # that of no source at all, over the eastern half
+
+
+def test_an_ambient_level_changes_nothing(tmp_path):
+    tables = changed(TABLES, mesh={"cells": [24, 24]}, physics={"decay": 0})
+    raised = changed(tables, boundary={"default": {"value": 1e5}}, target={"value": f"1e5 + {TARGET}"})
+    plain, ambient = (solve(write_study(tmp_path, each)) for each in (tables, raised))
+    np.testing.assert_allclose(ambient["x"], plain["x"], atol=1e-5)
+    assert ambient["relative_mismatch"] == pytest.approx(plain["relative_mismatch"], rel=1e-6)

@@ -74,6 +74,14 @@ def test_a_wall_that_warms_in_time_and_a_wind_that_turns(tmp_path):
     np.testing.assert_allclose(simulate(tmp_path, tables, columns).predicted, [0, 1.5, 2.5 - 0.25 / 100], atol=1e-5)
 
 
+def test_a_fixed_value_holds_from_the_first_step(tmp_path):
+    tables = changed(
+        SERIES.study(8, 1), boundary={"xmin": {"value": "20 * sqrt(y)"}}, sources={"given": []}, time={"steps": 10}
+    )
+    columns = {"x": [0, 0, 0], "y": [0.25] * 3, "t": [0.1, 0.2, 1]}
+    np.testing.assert_allclose(simulate(tmp_path, tables, columns).predicted, 10)
+
+
 def test_switching_times(tmp_path):
     truth = np.array([[0.3, 0.6, 1.5, 0.02, 0.2], [0.62, 0.35, 1.0, 0.15, 9]])
     tables = changed(SERIES.study(64, 2), time={"steps": 100}, sources={"switching": True})
@@ -100,7 +108,9 @@ def test_a_robust_misfit_shrugs_off_a_broken_sensor(tmp_path):
     columns = columns_of(points, value=values)
     assert errors(solve(write_study(tmp_path, SERIES.study(64, 1), columns))["sources"], truth)[0] > 0.02
     robust = changed(SERIES.study(64, 1), readings={"misfit": "robust"})
-    assert_found(solve(write_study(tmp_path, robust, columns)), truth, 0.005, 0.03)
+    result = solve(write_study(tmp_path, robust, columns))
+    assert_found(result, truth, 0.005, 0.03)
+    assert str(values.argmax() + 2) in result["notes"][-1]
 
 
 def test_readings_below_the_limit_bound_the_field_and_do_not_bias_it(tmp_path):

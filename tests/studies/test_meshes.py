@@ -9,7 +9,7 @@ from dolfinx import io, mesh
 from helpers import SHARED, needs_shared, pdeopt
 from mpi4py import MPI
 from series import columns_of, write_study
-from study_runs import HALVES, SQUARE, changed, gmsh_file, polygon, simulate, square
+from study_runs import HALVES, SQUARE, build, changed, gmsh_file, polygon, simulate, square
 
 from pdeopt import InputError
 from pdeopt.meshes import read_domain
@@ -130,3 +130,23 @@ def test_other_peoples_meshes_load_and_keep_a_source_whole(tmp_path):
         assert simulate(tmp_path, on_file(path, sources=sources, readings=None)).write(tmp_path) == pytest.approx(
             2, 1e-4
         )
+
+
+TWO_SQUARES = 'SetFactory("OpenCASCADE"); Rectangle(1) = {0, 0, 0, 1, 1}; Rectangle(2) = {1, 0, 0, 1, 1};'
+
+
+def test_a_piece_from_which_nothing_leaves_is_named(tmp_path):
+    path = gmsh_file(tmp_path / "m.msh", TWO_SQUARES, "Physical Surface(1) = {1, 2}; Physical Curve(3) = {4};")
+    with pytest.raises(InputError, match=r"singular in the piece from \(1, 0\) to \(2, 1\)"):
+        simulate(tmp_path, on_file(path, physics={"decay": 0}, boundary={"3": {"value": 0}}), ONE_SENSOR)
+
+
+def test_a_source_put_in_a_hole_stays_in_its_region(tmp_path):
+    holed = TWO_SQUARES.replace("Rectangle(2) = {1, 0, 0, 1, 1}", "Disk(2) = {0.5, 0.5, 0, 0.2}")
+    path = gmsh_file(tmp_path / "m.msh", holed, "BooleanDifference{Surface{1}; Delete;}{Surface{2}; Delete;}")
+    columns = {"x": [0.1, 0.9, 0.5], "y": [0.4, 0.5, 0.9], "value": [1, 2, 3]}
+    problem = build(tmp_path, on_file(path, sources={"region": [[0.1, 0.1], [0.9, 0.59]]}), columns)
+    for x in np.random.default_rng(0).uniform([0.35, 0.45], [0.65, 0.59], (20, 2)):
+        (site,), _ = problem.place(x)
+        assert site[1] < 0.5901
+        assert np.linalg.norm(site - 0.5) == pytest.approx(0.2, abs=0.02)
