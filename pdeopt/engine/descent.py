@@ -9,6 +9,7 @@ Two models compete for each step, by how well they predicted the last one:
 """
 
 from dataclasses import dataclass
+from math import hypot
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from pdeopt.engine.history import Sample
 from pdeopt.engine.presets import Settings
 from pdeopt.engine.records import Evaluation
 from pdeopt.engine.strategy import Task
-from pdeopt.engine.surrogates import ResidualSurrogate, Surrogate, ValueSurrogate
+from pdeopt.engine.surrogates import Lengths, ResidualSurrogate, Surrogate, ValueSurrogate
 from pdeopt.engine.symmetry import aligned
 from pdeopt.engine.trust_region import box_step, decrease, next_radius, sr1_update
 
@@ -38,11 +39,12 @@ class Plan:
 class Descent:
     def __init__(self, task: Task, settings: Settings, centre: int, radius: float, hessian: np.ndarray | None) -> None:
         self.task, self.settings, self.history = task, settings, task.history
-        self.centre, self.radius = centre, radius
+        self.start = self.centre = centre  # rows of the history
+        self.radius = radius
         self.steps = 0  # taken so far
         self.asked: Plan | None = None  # the step under way
         self._hessian = hessian  # SR1's; with a Jacobian, only what JᵀJ leaves out
-        self._lengths: np.ndarray | None = None
+        self._lengths = Lengths()
         self._plan: Plan | None = None
         self._quadratic_leads = False
         self._misses = 0  # poor steps in a row
@@ -66,12 +68,14 @@ class Descent:
         region = (self.radius, -centre.x, 1 - centre.x)
         gauss_newton = None if centre.jacobian is None else centre.jacobian.T @ centre.jacobian
         if self._hessian is None:  # as if the minimum were at the edge of the trust region
-            self._hessian = np.eye(len(g)) * (np.linalg.norm(g) / self.radius if gauss_newton is None else 0)
+            self._hessian = np.eye(len(g)) * (hypot(*g) / self.radius if gauss_newton is None else 0)
         H = self._hessian if gauss_newton is None else gauss_newton + self._hessian
         if self.settings.local_gp and not self.task.cheap and len((sample := self._nearby(True)).rows) > 1:
             rival = self._fit(sample, gradients=True)
             step, promised = surrogates.minimise(rival, *region)
-            if self._quadratic_leads or not promised > 0:
+            # An outlier among the values can blind the process. Even the stiffest model would then promise far more.
+            stiff = np.abs(H).max() * len(g) * np.eye(len(g))
+            if self._quadratic_leads or not promised > 0.01 * decrease(g, stiff, box_step(g, stiff, *region)):
                 step = box_step(g, H, *region)
                 promised = decrease(g, H, step)
             return self._towards(step, promised, (decrease(g, H, step), -rival.change(step)[0]))
@@ -84,11 +88,12 @@ class Descent:
 
     def _plan_from_values(self, centre: Evaluation, gradients: bool) -> Plan:
         """A model from values is trusted to fail, or to promise nothing, only if nearby points span every direction."""
+        sample, rival = self._nearby(gradients), None
+        known = aligned(self.history.X[np.isfinite(self.history.y)], centre.x, self.task.blocks) - centre.x
         while True:
-            sample = self._nearby(gradients)
-            self._gap = _unexplored(sample.X - centre.x, self.radius)
-            if self._gap is None or (len(sample.rows) > len(centre.x) and self.steps and not self._misses):
-                rival = self._fit(sample, gradients)
+            self._gap = _unexplored(known, self.radius)
+            if self._gap is None or (self.steps and not self._misses and len(sample.rows) > len(centre.x)):
+                rival = rival or self._fit(sample, gradients)
                 step, promised = surrogates.minimise(rival, self.radius, -centre.x, 1 - centre.x)
                 if np.linalg.norm(step) > 0.02 * self.radius or self.radius < 1e-7:
                     return self._towards(step, promised)
@@ -101,7 +106,8 @@ class Descent:
         """The centre, then the points nearest to it in the local length scales."""
         history, x = self.history, self.history.X[self.centre]
         steps = aligned(history.X, x, self.task.blocks) - x
-        gaps = np.linalg.norm(steps if self._lengths is None else steps @ np.linalg.inv(self._lengths), axis=1)
+        lengths = self._lengths.local
+        gaps = np.linalg.norm(steps if lengths is None else steps @ np.linalg.inv(lengths), axis=1)
         gaps[np.isnan(history.y) | (np.abs(steps).max(axis=1) < 1e-10)] = np.inf
         count = surrogates.neighbours(history.dim, gradients and not np.isnan(history.G[self.centre, 0]))
         rows = np.argsort(gaps, kind="stable")[: count - 1]
@@ -116,10 +122,10 @@ class Descent:
             for i, evaluation in enumerate(evaluations):
                 if gradients and evaluation.jacobian is not None:
                     J[i] = evaluation.jacobian.T[sample.order[i]]
-            surrogate = ResidualSurrogate(sample.X, np.array(residuals), J, self._lengths)
+            surrogate = ResidualSurrogate(sample.X, np.array(residuals), J, self.task.blocks, self._lengths)
         else:
             surrogate = ValueSurrogate(sample, self._lengths, self.settings.warp)
-        self._lengths = surrogate.gp.lengths
+        self._lengths = surrogate.lengths
         return surrogate
 
     def absorb(self, row: int, plan: Plan) -> None:

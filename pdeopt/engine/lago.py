@@ -76,7 +76,8 @@ class Lago:
             return Proposal(0.5 + width * (self.task.rng.random(history.dim) - 0.5), "initial")
         self._start_descents()
         self._revive()
-        for descent in sorted(self._running, key=self._value):
+        flat = len(history) > history.dim and history.is_flat()
+        for descent in [] if flat else sorted(self._running, key=self._value):
             crawls = (
                 descent.steps > 20 * (history.dim + 2) and len(history) % 2
             )  # and leaves every other turn to others
@@ -115,10 +116,9 @@ class Lago:
         history, rows = self.history, sorted(self._unstarted, key=lambda row: self.history.y[row])
         self._unstarted = []
         if self.settings.restarts:
-            radius = 0.15 * (history.dim / 2) ** 0.3
-            self._running += [
-                Descent(self.task, self.settings, row, radius, None) for row in rows[: self.task.workers + 16]
-            ]
+            for row in rows[: self.task.workers + 16]:
+                radius = (0.15 if history.evaluations[row].jacobian is None else 0.3) * (history.dim / 2) ** 0.3
+                self._running.append(Descent(self.task, self.settings, row, radius, None))
         elif history.best in rows:
             from_scratch = self.task.cheap or history.evaluations[rows[0]].jacobian is not None
             hessian = None if from_scratch else self.explorer.hessian(history.X[rows[0]], self._gradients)
@@ -136,7 +136,7 @@ class Lago:
         history, plan, value = self.history, descent.plan(self._gradients), self._value(descent)
         settled = plan.promised <= self.settings.tolerance * self._progress.spread and plan.length < SETTLED
         if settled or plan.length < SHORTEST or plan.promised <= 4 * np.spacing(abs(value)):
-            if descent.steps or descent.centre == history.best or history.G[descent.centre].any():  # not a plateau
+            if not self._on_plateau(descent):
                 self._ended.append(descent.centre)
         elif descent.centre == history.best or not self.settings.restarts:
             return True
@@ -146,6 +146,14 @@ class Lago:
             self._aside = sorted([*self._aside, descent], key=self._value)[:MOST_ASIDE]
         self._running.remove(descent)
         return False
+
+    def _on_plateau(self, descent: Descent) -> bool:
+        """Whether it ended without having gone downhill, and without a slope against a bound."""
+        history = self.history
+        relief = np.fmax.reduce(
+            np.abs(history.G[descent.centre]), initial=history.y[descent.start] - self._value(descent)
+        )
+        return relief <= 1e-6 * self._progress.spread
 
     def _can_win(self, descent: Descent, plan: Plan) -> bool:
         behind = self._value(descent) - self.history.y[self.history.best]
@@ -162,7 +170,7 @@ class Lago:
     def absorb(self, index: int, asked: np.ndarray | None) -> None:
         history, new = self.history, self.history.evaluations[index]
         descent = next((d for d in self._running if d.asked and d.asked.x is asked), None)
-        self._progress.observe(index)
+        self._progress.observe(index, descent is None)
         if descent is None or descent.asked is None:
             self.explorer.admit(index)
             if not np.isnan(new.value):

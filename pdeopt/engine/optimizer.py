@@ -24,6 +24,7 @@ METHODS: dict[str, Callable[..., Strategy]] = {
 }
 
 ROUNDED = 1e-3  # a told point this near to an asked one, in the unit cube, is taken as its answer
+HUGE = 1e200  # a model of larger numbers would overflow, so they count as infinite
 REDRAWS = 100  # random tries for a new point before the bounds count as used up
 
 
@@ -205,11 +206,11 @@ def _gradient_rows(gradients: Any, count: int, size: int) -> np.ndarray:
 def _usable(evaluation: Evaluation) -> Evaluation:
     """A copy without whatever is not finite, and with the gradient that a Jacobian implies."""
     x = np.array(evaluation.x, float)
-    if not np.isfinite(evaluation.value):
+    if not abs(evaluation.value) < HUGE:
         failure = evaluation.failure or f"the value is {evaluation.value}"
         return Evaluation(x, np.nan, kind=evaluation.kind, failure=failure)
     gradient, residuals, jacobian = (
-        np.array(array, float) if array is not None and np.isfinite(array).all() else None
+        np.array(array, float) if array is not None and (np.abs(array) < HUGE).all() else None
         for array in (evaluation.gradient, evaluation.residuals, evaluation.jacobian)
     )
     if residuals is None:

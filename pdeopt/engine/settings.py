@@ -27,7 +27,7 @@ def _advice(name: str, value: Any, default: Any) -> str | None:
     if isinstance(default, bool):
         return None if isinstance(value, bool | np.bool_) else "give true or false"
     kind, wanted = (Integral, "a whole number") if isinstance(default, int) else (Real, "a finite number")
-    if default == value == np.inf:
+    if name == "gamma" and isinstance(value, float) and value == np.inf:
         return None
     usable = isinstance(value, kind) and not isinstance(value, bool) and 0 <= float(value) < np.inf
     return None if usable else f"give {wanted}, 0 or more"

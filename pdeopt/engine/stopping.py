@@ -11,7 +11,7 @@ QUIET = 5  # iterations in a row, as in the paper
 class Progress:
     def __init__(self, task: Task, settings: Settings) -> None:
         self.task, self.settings, self.history = task, settings, task.history
-        self._typical = np.nan  # the median of the first few values
+        self._typical = np.nan  # the median of the first explored values
         self._first: list[float] = []
         self._progress_at, self._progress_to = 0, np.inf
         self._quiet = 0
@@ -21,9 +21,10 @@ class Progress:
         """From a typical value down to the best: the unit of every threshold on the objective."""
         return 0.0 if self.history.best is None else float(self._typical - self.history.y[self.history.best])
 
-    def observe(self, row: int) -> None:
+    def observe(self, row: int, explored: bool) -> None:
+        """`explored`: no descent chose this point, so its value is a fair sample."""
         value = float(self.history.y[row])
-        if len(self._first) < 5 and not np.isnan(value):
+        if explored and len(self._first) < 15 and not np.isnan(value):
             self._first.append(value)
             self._typical = float(np.median(self._first))
         if value < self._progress_to - 1e-9 * self.spread:

@@ -4,10 +4,11 @@ Everything is a function of the step s from the centre. A surrogate matches the 
 if they are known, exactly: the nugget would otherwise blur the last digits.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pdeopt.engine.block_sum import BlockSum
 from pdeopt.engine.gp import GaussianProcess, fit
 from pdeopt.engine.history import Sample
 from pdeopt.engine.kernels import rational_quadratic
@@ -18,8 +19,15 @@ MOST_OBSERVATIONS = 640
 NUGGET = 1e-13
 
 
+class Lengths(NamedTuple):
+    """The length scales that one fit hands to the next."""
+
+    local: np.ndarray | None = None  # (d, d)
+    block: np.ndarray | None = None  # those of a `BlockSum`
+
+
 class Surrogate(Protocol):
-    gp: GaussianProcess
+    lengths: Lengths
 
     def change(self, step: np.ndarray) -> tuple[float, np.ndarray]:
         """Of the objective from the centre to the step, and its gradient there."""
@@ -52,10 +60,11 @@ def _fitted(gp: GaussianProcess) -> GaussianProcess:
 class ValueSurrogate:
     """A process on values and gradients. The sample's first point is the centre."""
 
-    def __init__(self, sample: Sample, lengths: np.ndarray | None, warp: bool) -> None:
+    def __init__(self, sample: Sample, lengths: Lengths, warp: bool) -> None:
         y = sample.y - sample.y[0]
-        gp = _process(sample.X - sample.X[0], y, sample.G, lengths)
+        gp = _process(sample.X - sample.X[0], y, sample.G, lengths.local)
         self.gp = _fitted(warped(gp, y, sample.G)[0] if warp else gp)
+        self.lengths = Lengths(self.gp.lengths)
         self._value, slope = self.gp.linearise(np.zeros(sample.X.shape[1]))
         self._tilt = np.nan_to_num(sample.G[0] - slope)
 
@@ -68,14 +77,25 @@ class ValueSurrogate:
 
 
 class ResidualSurrogate:
-    """A process on residuals R (n, m) and transposed Jacobians J (n, d, m). The first point is the centre."""
+    """A process on residuals R (n, m) and transposed Jacobians J (n, d, m). The first point is the centre.
 
-    def __init__(self, X: np.ndarray, R: np.ndarray, J: np.ndarray, lengths: np.ndarray | None) -> None:
+    With blocks, a sum over them takes its place if that is likelier.
+    """
+
+    def __init__(
+        self, X: np.ndarray, R: np.ndarray, J: np.ndarray, blocks: np.ndarray | None, lengths: Lengths
+    ) -> None:
         spanning = np.vstack([R, np.nan_to_num(J).reshape(-1, R.shape[1])])
         if len(spanning) < R.shape[1]:  # every prediction lies in the span of these rows
             basis = np.linalg.qr(spanning.T)[0]
             R, J = R @ basis, J @ basis
-        self.gp = _fitted(_process(X - X[0], R, J, lengths))
+        self.gp: GaussianProcess | BlockSum = _fitted(_process(X - X[0], R, J, lengths.local))
+        self.lengths = Lengths(self.gp.lengths)
+        if blocks is not None and blocks.size == X.shape[1]:
+            rival = BlockSum(X, R, J, blocks, lengths.block)
+            self.lengths = Lengths(self.gp.lengths, rival.lengths)
+            if rival.log_likelihood > self.gp.log_likelihood:
+                self.gp = rival
         self._centre = R[0]
         self._value, slope = self.gp.linearise(np.zeros(X.shape[1]))
         self._tilt = np.nan_to_num(J[0].T - slope)

@@ -3,6 +3,8 @@
 Nocedal and Wright, Numerical Optimization, sections 4.3 and 6.2.
 """
 
+from math import hypot
+
 import numpy as np
 
 
@@ -93,7 +95,7 @@ def sr1_update(H: np.ndarray, step: np.ndarray, gradient_change: np.ndarray) -> 
     """The symmetric rank-one change of H that reproduces the gradient change, unless its denominator is tiny."""
     miss = gradient_change - H @ step
     denominator = miss @ step
-    if abs(denominator) <= 1e-8 * np.linalg.norm(miss) * np.linalg.norm(step):
+    if abs(denominator) <= 1e-8 * hypot(*miss) * hypot(*step):
         return H
     return H + np.outer(miss, miss / denominator)
 

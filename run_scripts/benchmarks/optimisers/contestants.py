@@ -32,11 +32,9 @@ def lago(meter: Meter, seed: int, **options: Any) -> scipy.optimize.OptimizeResu
     return pdeopt.minimize(meter.value, meter.case.bounds, seed=seed, **options)
 
 
-def lago_on_residuals(meter: Meter, seed: int, **options: Any) -> None:
-    bounds = meter.case.bounds
-    pdeopt.minimize(
-        meter.residuals, bounds, jac=meter.jacobian, residuals=True, budget=meter.budget, seed=seed, **options
-    )
+def lago_on_residuals(meter: Meter, seed: int, blocks: bool = False) -> None:
+    offers = {"jac": meter.jacobian, "residuals": True, "blocks": meter.case.blocks if blocks else None}
+    pdeopt.minimize(meter.residuals, meter.case.bounds, budget=meter.budget, seed=seed, **offers)
 
 
 def restarted(meter: Meter, seed: int, method: str, unit_cube: bool = False) -> None:

@@ -20,8 +20,6 @@ from scipy.linalg import cholesky
 from scores import geometric_mean, print_table, run, solves
 
 import pdeopt
-from pdeopt.engine.explorer import Explorer
-from pdeopt.engine.gp import GaussianProcess
 from pdeopt.engine.presets import PAPER
 
 WORKERS = 8
@@ -45,18 +43,16 @@ def gamma() -> None:
 
 
 def conditioning() -> None:
-    """The condition number of the paper preset's kernel matrix, without its nugget, after 60 evaluations."""
-    for name in ("branin-2", "styblinski-2", "rosenbrock-2"):
+    """The condition number of the paper preset's kernel matrix, without its nugget, after its first whole descent."""
+    for name in ("branin-2", "styblinski-2", "levy-2"):
         for nu in (0.0, 0.01, 0.1):
             numbers = []
             for seed in seeds("tuning", 5):
                 problem = case(name, seed)
-                optimizer = pdeopt.Optimizer(problem.bounds, "lago-paper", seed, nu=nu)
-                for _ in range(60):
+                optimizer = pdeopt.Optimizer(problem.bounds, "lago-paper", seed, nu=nu, gamma=np.inf)
+                while not optimizer._strategy._ended:
                     step(optimizer, problem)
-                explorer: Explorer = optimizer._strategy.explorer
-                gp: GaussianProcess = explorer.process(gradients=True)
-                numbers.append(np.linalg.cond(gp.correlation()))
+                numbers.append(np.linalg.cond(optimizer._strategy.explorer.process(gradients=True).correlation()))
             print(f"{name}, ν = {nu}: median {np.median(numbers):.0e}", flush=True)
 
 
@@ -64,7 +60,7 @@ def residuals() -> None:
     """Calls of the residuals or the Jacobian, on localisation with 2 to 5 sources."""
     cases = [f"vortex_locate-{3 * count}" for count in range(2, 6)]
     contestants = {method: partial(least_squares, method=method) for method in ("trf", "dogbox")}
-    contestants = {"lago": lago_on_residuals} | contestants
+    contestants = {"lago": lago_on_residuals, "lago, blocks": partial(lago_on_residuals, blocks=True)} | contestants
     print_table({label: run(contestant, cases, seeds("reporting", 20)) for label, contestant in contestants.items()})
 
 
