@@ -71,8 +71,8 @@ def guarded(action: Callable[[], int | None]) -> NoReturn:
     if channel is not None:
         _end_together(channel, status, message)
     _say(message)
-    if culprit and "mpi4py.MPI" in sys.modules and (everyone := sys.modules["mpi4py.MPI"].COMM_WORLD).size > 1:
-        _abort(everyone, status)  # under a launcher that is not known here
+    if culprit and "mpi4py.MPI" in sys.modules and sys.modules["mpi4py.MPI"].COMM_WORLD.size > 1:
+        _abort(status)  # under a launcher that is not known here
     sys.exit(status)
 
 
@@ -149,7 +149,7 @@ def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
         if channel.iprobe():
             time.sleep(10 * PATIENCE)
         _say(_with_rank(message, channel.rank))
-        _abort(channel, status)
+        _abort(status)
     speakers = [rank for rank in range(channel.size) if reports[2 * rank + 1]]
     if not speakers:
         channel.Free()
@@ -164,7 +164,7 @@ def _with_rank(message: str, rank: int) -> str:
     return f"On rank {rank}:\n{message}" if message.startswith("Traceback") else message
 
 
-def _abort(comm: MPI.Comm, status: int) -> NoReturn:
+def _abort(status: int) -> NoReturn:
     time.sleep(0.1)  # the launcher drops output that it has not yet passed on
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury the message
-    comm.Abort(status)
+    world().Abort(status)  # on any other communicator, MPICH's mpirun often exits with 9 in place of the status
