@@ -70,9 +70,9 @@ def _study_of(path: Path, readings: Readings) -> dict[str, Any]:
         document[name] = {key: value for key, value in document[name].items() if key not in layout}
         if kept := {key: header for key, header in renamed.items() if header in readings.carried}:
             document[name]["columns"] = kept
-    for table in (document["mesh"], document["physics"].get("velocity"), document.get("wind")):
-        for key in {"file", "profile"} & table.keys() if isinstance(table, dict) else ():
-            table[key] = os.path.abspath(path.parent / table[key])
+    tables = (document["mesh"], document["physics"].get("velocity"), document.get("wind"))
+    for table in (table for table in tables if isinstance(table, dict)):
+        table |= {key: os.path.abspath(path.parent / table[key]) for key in {"file", "profile"} & table.keys()}
     document["readings"]["file"] = READINGS
     return document
 

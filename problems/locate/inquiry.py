@@ -10,26 +10,12 @@ from pdeopt.problems.locate.calibration import Calibration
 from pdeopt.problems.locate.count import Ladder, chosen
 from pdeopt.problems.locate.descent import descend
 from pdeopt.problems.locate.discretisation import Discretisation
+from pdeopt.problems.locate.outliers import settle_trust
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.survey import Survey
 from pdeopt.problems.locate.uncertainty import Constants
 
 RECOUNTS = 2  # how often the constants are fitted again because the count has changed
-ADAPTATIONS = 12
-
-
-def _adapted(problem: Localisation) -> Localisation:
-    """Fit, and set the robust misfit's corner from the residuals, until that stops shrinking."""
-    x = problem.search()[0][1]
-    for _ in range(ADAPTATIONS):
-        before = problem.misfit.corner
-        problem.misfit.adapt(problem.fit.predicted)
-        problem = problem.with_count(problem.count)
-        problem.known.append(x)
-        x = problem.search()[0][1]
-        if problem.misfit.corner > 0.8 * before:
-            break
-    return problem
 
 
 class Inquiry:
@@ -51,7 +37,8 @@ class Inquiry:
         if not study.fitted or adapt or (self._auto and lead is None):
             self.problem = trial = self._counted(survey.problem(count, peers, None if study.fitted else store))
             if adapt:
-                self.problem = trial = self._counted(_adapted(trial))
+                settle_trust(trial)
+                self.problem = trial = self._counted(trial)
             count = trial.count
         if study.fitted:
             self.problem = Calibration(survey, count)

@@ -25,6 +25,7 @@ from pdeopt.study.readings import Readings
 
 MAX_STEPS = 60
 CORNER = 2.0  # δ, in deviations
+EXACT = 0.005  # of the signal: no model is trusted to be closer than this
 GROSS = 2.5  # in δ: a reading this far off has half its trust
 
 
@@ -103,10 +104,11 @@ class Misfit:
         return fewer
 
     def adapt(self, predicted: np.ndarray) -> None:
-        """Move δ towards the deviation that most residuals have, but not below `sigma`; set `trust`."""
+        """Set δ from the deviation that most residuals have, but no less than `sigma`; and then `trust`."""
         errors = self._root * np.abs(predicted - self.readings.value)
-        deviation = max(1.48 * np.median(errors), self.readings.absolute)
-        self.corner = float(f"{max(CORNER * deviation, self.corner / 10):.1e}")  # rounded: the same on any ranks
+        least = 1.0 if self.readings.absolute else EXACT * np.std(self._root * predicted)
+        deviation = max(1.48 * np.median(errors), least, 1e-150)
+        self.corner = float(f"{CORNER * deviation:.1e}")  # rounded: the same on any ranks
         self.trust = np.round(1 / (1 + (errors / (GROSS * self.corner)) ** 4), 3)
 
     def fit(self, responses: np.ndarray, base: np.ndarray, shift: np.ndarray | float = 0.0) -> Fit:

@@ -42,7 +42,9 @@ class Transport:
         self.domain, self.study, self.degree, self.dim = domain, study, degree, domain.cells.dim
         self.V = fem.functionspace(domain.mesh, ("Lagrange", degree))
         self.dofs = Dofs(self.V)
-        self.nodes: np.ndarray = np.clip(self.V.tabulate_dof_coordinates()[:, : self.dim], *domain.cells.box)
+        self.nodes: np.ndarray = self.V.tabulate_dof_coordinates()[:, : self.dim]
+        for corner in domain.cells.box:  # a formula such as sqrt(y) must not see the rounding in these
+            np.copyto(self.nodes, corner, where=np.abs(self.nodes - corner) <= 1e-3 * domain.cells.tolerance)
         self.solves = 0
         self.coefficients = make = Coefficients(domain)
         self.rate = fem.Constant(domain.mesh, 0.0)
