@@ -37,6 +37,8 @@ class Plan:
 
 
 class Descent:
+    """Plans a step, and judges it once it has been evaluated. `hessian` is where SR1 starts, if that is known."""
+
     def __init__(self, task: Task, settings: Settings, centre: int, radius: float, hessian: np.ndarray | None) -> None:
         self.task, self.settings, self.history = task, settings, task.history
         self.start = self.centre = centre  # rows of the history
@@ -49,6 +51,10 @@ class Descent:
         self._quadratic_leads = False
         self._misses = 0  # poor steps in a row
         self._gap: np.ndarray | None = None  # without gradients: a direction that no nearby point has explored
+
+    @property
+    def value(self) -> float:
+        return float(self.history.y[self.centre])
 
     def plan(self, gradients: bool) -> Plan:
         """The next step. `gradients` says whether they can be trusted."""

@@ -26,6 +26,8 @@ class Candidate:
 
 
 class Explorer:
+    """Wherever a method takes `gradients`, that says whether they can be trusted."""
+
     def __init__(self, task: Task, settings: Settings) -> None:
         self.task, self.settings, self.history = task, settings, task.history
         self._usual = 0.25 * np.sqrt(self.history.dim)
@@ -37,8 +39,8 @@ class Explorer:
 
     @property
     def length(self) -> float:
-        """One length scale for all axes."""
-        return float(np.exp(np.log(self._lengths).mean()))
+        """The paper's ℓ: one length scale for all axes, in the usual convention of the Matérn kernel."""
+        return float(np.sqrt(5 / 3) * np.exp(np.log(self._lengths).mean()))
 
     def admit(self, row: int, centre: int | None = None) -> None:
         """The filter. `centre` is that of the descent that made this row, after the step was judged.

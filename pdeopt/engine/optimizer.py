@@ -41,6 +41,7 @@ class Optimizer:
         blocks: lists of parameter indices that can be swapped without changing the value.
         gradients: False if none will ever be told.
         cheap: True if an evaluation costs less than choosing the next point.
+        scouted: True if x0 holds the minima of a cheaper model. LAGO has then converged once they are finished.
         workers: how many points are evaluated side by side.
         settings: those of the method.
     """
@@ -57,6 +58,7 @@ class Optimizer:
         blocks: Sequence[Sequence[int]] | None = None,
         gradients: bool = True,
         cheap: bool = False,
+        scouted: bool = False,
         workers: int = 1,
         **settings: Any,
     ) -> None:
@@ -73,7 +75,8 @@ class Optimizer:
         self._seen: set[bytes] = set()
         self._used_up = False
         starts = space.to_unit(space.points([] if x0 is None else x0, "x0"))
-        task = Task(self._history, self._rng, starts, space.unit_blocks(blocks), gradients, cheap, workers)
+        scouted = scouted and len(starts) > 0
+        task = Task(self._history, self._rng, starts, space.unit_blocks(blocks), gradients, cheap, workers, scouted)
         if not space.dim:  # the method is never asked, but still checks its settings
             task = replace(task, history=History(1), starts=np.empty((0, 1)))
         self._strategy = METHODS[method](task, **settings)

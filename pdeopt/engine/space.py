@@ -90,6 +90,11 @@ class Space:
         return np.searchsorted(self.free, table) if table.size else None
 
 
+def latin_hypercube(rng: np.random.Generator, count: int, dim: int) -> np.ndarray:
+    """Points in the unit cube, one in each of `count` slices of every axis."""
+    return (rng.random((count, dim)).argsort(axis=0) + rng.random((count, dim))) / max(count, 1)
+
+
 def _as_pairs(bounds: Any) -> np.ndarray:
     advice = "give one (lower, upper) pair for each parameter, or scipy.optimize.Bounds"
     try:

@@ -9,6 +9,8 @@ QUIET = 5  # iterations in a row, as in the paper
 
 
 class Progress:
+    """Follows the best value, and what the models expect to gain."""
+
     def __init__(self, task: Task, settings: Settings) -> None:
         self.task, self.settings, self.history = task, settings, task.history
         self._typical = np.nan  # the median of the first explored values

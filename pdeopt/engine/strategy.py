@@ -21,6 +21,7 @@ class Task:
     gradients: bool  # False if none will ever come
     cheap: bool  # an evaluation costs less than choosing the next point
     workers: int
+    scouted: bool = False  # the starts come from a global search, and only need finishing
 
 
 class Strategy(Protocol):

@@ -137,6 +137,14 @@ def test_a_log_scale_finds_a_small_parameter():
     np.testing.assert_allclose(result.x, [3e-7, 2], rtol=1e-4)
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_scouted_starts_are_only_finished(batch):
+    optimizer = Optimizer([(-5, 5)] * 2, x0=[[2.7, -2.9], [-2.8, -3.0]], scouted=True)
+    result = drive(optimizer, tang, batch=batch)
+    assert result.fun < 1e-9 and result.nfev <= 8 * batch
+    assert batch > 1 or all(evaluation.kind != "global" for evaluation in optimizer.evaluations)
+
+
 def test_repeated_starts_are_solved_once():
     optimizer = Optimizer(SQUARE, x0=[[0.8, 0.2], [0.8, 0.2], [0.8 + 1e-12, 0.2], [0.1, 0.1]])
     result = drive(optimizer, bowl, 200)

@@ -50,7 +50,7 @@ def conditioning() -> None:
             for seed in seeds("tuning", 5):
                 problem = case(name, seed)
                 optimizer = pdeopt.Optimizer(problem.bounds, "lago-paper", seed, nu=nu, gamma=np.inf)
-                while not optimizer._strategy._ended:
+                while not optimizer._strategy.pool.ended:
                     step(optimizer, problem)
                 numbers.append(np.linalg.cond(optimizer._strategy.explorer.process(gradients=True).correlation()))
             print(f"{name}, ν = {nu}: median {np.median(numbers):.0e}", flush=True)
