@@ -47,7 +47,7 @@ class Progress:
 
     def _patience(self, minima: int) -> float:
         """Longer in more dimensions, after a longer search, and once the objective has shown several minima."""
-        evaluations = 12 + 5 * self.history.dim + self._progress_at / 2 + 12 * min(max(minima - 1, 0), 5)
+        evaluations = 10 + 4 * self.history.dim + self._progress_at / 2 + 10 * min(max(minima - 1, 0), 5)
         if self.task.cheap:
             evaluations += 100
         return self.settings.patience * max(evaluations, 4 * self.task.workers)
