@@ -48,6 +48,7 @@ def engine_arguments(problem: Any) -> dict[str, Any]:
         "blocks": offered(problem, "blocks"),
         "gradients": offers_derivatives(problem),
         "cheap": bool(offered(problem, "cheap")),
+        "scouted": bool(offered(problem, "scouted")),
     }
 
 
