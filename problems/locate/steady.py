@@ -34,10 +34,8 @@ class Steady:
         return {**self.readings.conditions[condition], **self.constants}
 
     def assemble(self) -> None:
-        """The first operator, and that of a calm, which is the one that may be singular."""
-        speeds = [self.transport.speed(self.values(condition)) for condition in range(self.runs)]
-        for condition in (int(np.argmin(speeds)), 0):
-            self._operator(condition)
+        """The operator of the calmest condition, which is the one that may be singular."""
+        self._operator(int(np.argmin([self.transport.speed(self.values(c)) for c in range(self.runs)])))
 
     def keep_factors(self) -> None:
         """Expect many forward solves: keep a factorisation for each condition, as far as memory allows."""
