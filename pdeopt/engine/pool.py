@@ -28,6 +28,7 @@ class Pool:
         self._running: list[Descent] = []
         self._aside: list[Descent] = []
         self._revived: Descent | None = None  # runs to its end, whatever it promises
+        self._settled: Descent | None = None  # the last to settle at the best point
 
     @property
     def refines_best(self) -> bool:
@@ -57,10 +58,19 @@ class Pool:
         )
 
     def revive(self) -> bool:
-        """Finish the lowest descent that was set aside, one at a time: its model may have misjudged a long valley."""
-        if not self._aside or self._revived in self._running:
+        """Run one descent to its very end: that at the best point if it has only settled, else the lowest set aside.
+
+        A model may have misjudged a long valley, and huge values elsewhere make a descent settle too soon.
+        """
+        if self._revived in self._running:
             return False
-        self._revived = self._aside.pop(0)
+        if self._settled and self._settled.centre == self.history.best:
+            self._revived, self._settled = self._settled, None
+            self.ended = [row for row in self.ended if row != self.history.best]
+        elif self._aside:
+            self._revived = self._aside.pop(0)
+        else:
+            return False
         self._running.append(self._revived)
         return True
 
@@ -89,14 +99,18 @@ class Pool:
     def _goes_on(self, descent: Descent, gradients: bool) -> bool:
         """If not, the descent is ended, dropped or set aside."""
         plan = descent.plan(gradients)
+        at_best, revived = descent.centre == self.history.best, descent is self._revived
         settled = plan.promised <= self.settings.tolerance * self._progress.spread and plan.length < SETTLED
-        if settled or plan.length < SHORTEST or plan.promised <= 4 * np.spacing(abs(descent.value)):
+        spent = plan.length < SHORTEST or plan.promised <= 4 * np.spacing(abs(descent.value))
+        if spent or (settled and not (revived and at_best)):
             if not self._on_plateau(descent):
                 self.ended.append(descent.centre)
-        elif descent.centre == self.history.best or not self.settings.restarts:
+            if at_best and not spent:
+                self._settled = descent
+        elif at_best or not self.settings.restarts:
             return True
         elif not self._follows_another(descent, plan):
-            if descent is self._revived or self._can_win(descent, plan):
+            if revived or self._can_win(descent, plan):
                 return True
             self._aside = sorted([*self._aside, descent], key=lambda descent: descent.value)[:MOST_ASIDE]
         self._running.remove(descent)

@@ -200,6 +200,12 @@ def test_the_units_of_the_objective_do_not_matter(method, scale):
     np.testing.assert_allclose(result.x, [0.3, 0.6], atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_huge_values_elsewhere_do_not_cost_the_last_digits(seed):
+    steep = with_gradient(lambda x: x @ x + np.sum(x * np.arange(1, 7)) ** 6)
+    assert drive(Optimizer([(-5, 10)] * 6, seed=seed), steep).fun < 1e-9
+
+
 def test_other_units_give_the_same_points():
     plain, scaled = Optimizer(BRANIN_BOX), Optimizer(1024 * np.array(BRANIN_BOX))
     drive(plain, branin, 12)
