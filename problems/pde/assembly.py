@@ -24,13 +24,16 @@ JIT = {"cffi_extra_compile_args": ["-O3", "-g0", "-fno-math-errno"]}
 class Watch:
     """Sees a change in the constants and functions of some forms, be it the problem's doing or its user's."""
 
-    def __init__(self, comm: MPI.Comm, *items: Symbolic, ignoring: Sequence[Expr] = ()) -> None:
+    def __init__(
+        self, comm: MPI.Comm, *items: Symbolic, ignoring: Sequence[Expr] = (), bcs: Sequence[fem.DirichletBC] = ()
+    ) -> None:
         constants, functions = (
             {found for item in items for found in contents(item, kind)} - set(ignoring)
             for kind in (fem.Constant, fem.Function)
         )
         self._arrays = [constant.value for constant in constants] + [function.x.array for function in functions]
-        self._comm = comm if functions and comm.size > 1 else None
+        self._arrays += [bc.g.x.array if hasattr(bc.g, "x") else bc.g.value for bc in bcs]
+        self._comm = comm if (functions or bcs) and comm.size > 1 else None
         self._seen: list[np.ndarray] | None = None
 
     def changed(self) -> bool:

@@ -95,7 +95,7 @@ def _part(V: fem.FunctionSpace, space: Any, where: str) -> fem.FunctionSpace:
 
 def _as_values(value: Any, space: fem.FunctionSpace, where: str) -> Values:
     if callable(value) and not isinstance(value, Expr):
-        return value
+        return lambda x: np.full(x.shape[1], found) if np.ndim(found := value(x)) == 0 else found
     shape = tuple(space.value_shape)
     try:
         items = np.full(shape, value) if isinstance(value, int | float) else value

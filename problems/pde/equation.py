@@ -15,6 +15,7 @@ from petsc4py import PETSc
 
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.problems.pde.assembly import Matrix, Partials, Vector
+from pdeopt.problems.pde.balance import Balance
 from pdeopt.problems.pde.data import Data, standalone
 from pdeopt.problems.pde.misfit import scalar_spaces
 from pdeopt.problems.pde.state import State
@@ -37,9 +38,12 @@ class Equation:
         drifts = depends(K, varying if state.time else [state.u, *state.parameters])
         self._use: Use = "often" if not drifts else "changing" if self.linear and not state.time else "drifting"
         self._K = Matrix(K, dofs.comm)
-        self._A = PETSc.Mat()  # K, with the identity in its Dirichlet rows and columns
+        self._A = PETSc.Mat()  # K, balanced, with the identity in its Dirichlet rows and columns
         self._solver: LinearSolver | None = None
         self._finite = True
+        self._balance = Balance(dofs.comm, dofs.owned)
+        # Weights would spoil the symmetry that a solver of the user's choice may need.
+        self._weighs = options.get("ksp_type", "preonly") == "preonly" and options.get("pc_type", "lu") == "lu"
 
         self._z, self._z_sum = fem.Function(V), np.zeros(dofs.owned)
         tested = map_integrands(F, lambda integrand: ufl.replace(integrand, {v: self._z}))
@@ -59,6 +63,10 @@ class Equation:
         """Of a nonlinear form, on the free rows. Leaves u in the state."""
         self.state.put(self.state.u, u)
         return np.where(self.boundary.covered, 0, self._rest() + self._load())
+
+    def imbalance(self, residual: np.ndarray) -> float:
+        """A norm in which every row counts alike. It may change at `linearise`."""
+        return self.state.norm(self._balance.weights * residual)
 
     def solve_linear(self, levels: tuple[np.ndarray, ...]) -> np.ndarray:
         residual = self._rest() + self._load()
@@ -131,14 +139,21 @@ class Equation:
             K.copy(self._A, PETSc.Mat.Structure.SAME_NONZERO_PATTERN)
         else:
             self._A = K.copy()
+        if self._finite:
+            self._balance.update(K)
+        if self._weighs:
+            self._balance.scale(self._A)
         rows = K.owner_range[0] + np.flatnonzero(self.boundary.covered)
         self._A.zeroRowsColumns(rows.astype(PETSc.IntType))
 
-    def _solve(self, b: np.ndarray, **options: Any) -> np.ndarray:
+    def _solve(self, b: np.ndarray, transpose: bool = False, **options: Any) -> np.ndarray:
         if not self._finite:
             raise SolveFailed("the matrix has entries that are not finite")
         if self._solver is None:
             V = self.state.V
             saddle = V.ufl_element().is_mixed or V.ufl_element().family_name != "P"
             self._solver = LinearSolver(self._A, V.mesh.topology.dim, self._use, self._options, saddle)
-        return self._solver.solve(b, **options)
+        weights = self._balance.weights if self._weighs else 1
+        if transpose:
+            return weights * self._solver.solve(b, transpose=True, **options)
+        return self._solver.solve(weights * b, **options)

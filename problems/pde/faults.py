@@ -47,6 +47,14 @@ def refuse_opaque_data(piece: Piece, constants: Sequence[fem.Constant], states: 
         )
 
 
+def refuse_copied_start(levels: Sequence[fem.Function], msh: mesh.Mesh) -> None:
+    if msh.comm.allreduce(any(np.isnan(level.x.array).any() for level in levels)):
+        raise InputError(
+            "previous holds NaN. If it was interpolated from a parameter, it is a copy that would never change: give "
+            "the UFL expression as TimeSteps(..., initial=...)"
+        )
+
+
 def _with_values(source: Callable, x: np.ndarray, constants: Sequence[fem.Constant], number: float) -> np.ndarray:
     kept = [constant.value.copy() for constant in constants]
     try:

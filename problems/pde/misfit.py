@@ -40,6 +40,7 @@ class Misfit(Term):
         if not from_table and (table is not None or points is None or values is None):
             raise InputError("write either Misfit(u, 'readings.csv') or Misfit(u, points=..., values=...)")
         self.field, self._table, self._arrays = field, table, (points, values, times, 1.0 if sigma is None else sigma)
+        self.file = Path(table).absolute() if isinstance(table, str | Path) else None
 
     def readings(self, dim: int, timed: bool) -> Readings:
         if isinstance(self._table, str | Path):
@@ -51,6 +52,7 @@ class Misfit(Term):
 
 def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> Readings:
     try:
+        points = np.reshape(points, (-1, 1)) if dim == 1 and np.ndim(points) == 1 else points
         points = np.array(points, float, ndmin=2)
         m = len(points)
         values, sigma, time = (

@@ -49,28 +49,29 @@ class Newton:
         step = gain = 1.0  # of the last step: its relative length, and the factor by which it lowered the residual
         for iteration in range(int(self.max_it)):
             gap = np.where(boundary.covered, g - u, 0)
-            before = np.inf if norm(gap) else norm(residual)  # a residual counts once the Dirichlet data are met
+            plain = np.inf if norm(gap) else norm(residual)  # a residual counts once the Dirichlet data are met
             if self.monitor and equation.state.dofs.comm.rank == 0:
-                print(f"Newton iteration {iteration}: residual {before:.3e}", flush=True)
-            if before <= enough:
+                print(f"Newton iteration {iteration}: residual {plain:.3e}", flush=True)
+            if plain <= enough:
                 return u
             if step > SETTLED or gain > LOOSEST:
                 equation.linearise()
+            before = equation.imbalance(residual) if plain < np.inf else plain
             # As exact as the step can make use of (Eisenstat and Walker's second choice).
             useful = max(gain**2, 0.1 * self.stol / (step * gain))
             d = equation.correction(residual, gap, np.clip(useful, TIGHTEST, LOOSEST))
             step = norm(d) / max(size, norm(u + d), np.finfo(float).tiny)
             for fraction in 0.5 ** np.arange(HALVINGS):
                 trial = np.where(boundary.covered, g - (1 - fraction) * gap, u + fraction * d)
-                after = norm(residual := equation.residual(trial))
+                after = equation.imbalance(residual := equation.residual(trial))
                 if after < (1 - 1e-4 * fraction) * before:
                     break
                 if step < ROUNDING and np.isfinite(after):
                     return trial
             else:
-                raise SolveFailed(f"Newton's method found no step that lowers the residual, {before:.1e}")
+                raise SolveFailed(f"Newton's method found no step that lowers the residual, {plain:.1e}")
             u, gain = trial, after / before if np.isfinite(before) and fraction == 1 else 1
-            if step * gain <= self.stol or after <= enough:
+            if step * gain <= self.stol or norm(residual) <= enough:
                 return u
         raise SolveFailed(f"Newton's method did not converge in {int(self.max_it)} iterations")
 

@@ -1,6 +1,7 @@
 """The numbers that are optimised, as constants of UFL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -79,6 +80,16 @@ class Parameters:
         ends = np.cumsum([len(parameter.names) for parameter in self.items])
         for parameter, part in zip(self.items, np.split(x, ends[:-1]), strict=True):
             parameter.value = part.reshape(parameter.ufl_shape)
+
+    @contextmanager
+    def at_ordinary_values(self) -> Iterator[None]:
+        """For a while, away from the bounds, the middle and the start, at any of which a term may vanish."""
+        kept = np.concatenate([parameter.value.ravel() for parameter in self.items])
+        self.assign(self.bounds @ [0.4142, 0.5858])
+        try:
+            yield
+        finally:
+            self.assign(kept)
 
     def _validate(self, used: list[Parameter]) -> None:
         for item in self.items:

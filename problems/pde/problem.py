@@ -19,7 +19,8 @@ from pdeopt.problems.output import write_fields
 from pdeopt.problems.pde.assembly import Watch
 from pdeopt.problems.pde.data import Data, Dirichlet, Piece, boundary_pieces, initial_pieces
 from pdeopt.problems.pde.equation import Equation
-from pdeopt.problems.pde.faults import refuse_faults, refuse_opaque_data
+from pdeopt.problems.pde.faults import refuse_copied_start, refuse_faults, refuse_opaque_data
+from pdeopt.problems.pde.misfit import Misfit
 from pdeopt.problems.pde.newton import EarlierStates, Newton
 from pdeopt.problems.pde.objective import Objective, forms_in, objective_parts
 from pdeopt.problems.pde.parameters import Parameter, Parameters
@@ -63,11 +64,14 @@ class PdeProblem:
         self._parameters = Parameters(parameters, (c for item in items for c in contents(item, fem.Constant)))
         self.names, self.bounds, self.log = self._parameters.names, self._parameters.bounds, self._parameters.log
         self.starts = [self._parameters.start] if any(p.start is not None for p in self._parameters.items) else None
+        self.comm = msh.comm
+        self.input_files = [part.file for _, part in parts if isinstance(part, Misfit) and part.file]
         self.u, self._state = u, (state := State(u, time, self._parameters.items))
         for where, item in written:
             refuse_faults(item, where, [*state.parameters, *state.functions], msh)
         for piece in boundary + initial:
             refuse_opaque_data(piece, [*state.parameters, *state.clock], state.functions)
+        refuse_copied_start(state.previous if not initial else [], msh)
 
         rows = max(msh.comm.allgather(state.dofs.owned))
         self._checkpoints = count_checkpoints(time, rows) if time else None
@@ -78,13 +82,14 @@ class PdeProblem:
         self.linear = self._equation.linear
         self._guess = state.get(u)
         self._earlier, self._space = EarlierStates(rows), Space(self.bounds, self.names, self.log)
-        self._watch = Watch(msh.comm, *items, ignoring=[*state.parameters, u])
+        plain = [piece.values for piece in boundary if isinstance(piece.values, fem.DirichletBC)]
+        self._watch = Watch(msh.comm, *items, ignoring=[*state.parameters, u], bcs=plain)
         self._x: np.ndarray | None = None  # of the last solve, if that succeeded
         self._history: History | None = None
         self._gradient: np.ndarray | None = None
         if self.linear and not options:
-            self._parameters.assign(self._parameters.start)
-            self._equation.refuse_singular()
+            with self._parameters.at_ordinary_values():
+                self._equation.refuse_singular()
 
     @property
     def solves(self) -> int:
@@ -148,6 +153,8 @@ class PdeProblem:
         if self._closed:
             raise InputError("the problem has been closed; build it again")
         state = self._state
+        if state.time:
+            state.time.require_same_step()
         self._parameters.assign(x)
         state.enter(0, ())
         levels = tuple(self._initial.values() if self._initial else state.get(level) for level in state.previous)

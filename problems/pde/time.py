@@ -47,6 +47,12 @@ class TimeSteps:
         self.dt, self.memory = _positive("dt", dt), _positive("memory", memory)
         self.steps, self.t, self.initial = int(steps), t, initial
         self.start = 0.0 if t is None else float(t)
+        self._given_dt = dt
+
+    def require_same_step(self) -> None:
+        """The times of the steps and of the readings were laid out for the first dt."""
+        if (dt := float(self._given_dt)) != self.dt:
+            raise InputError(f"dt has changed from {self.dt:g} to {dt:g}; make a new TimeSteps and PdeProblem for it")
 
 
 def _positive(name: str, number: Any) -> float:

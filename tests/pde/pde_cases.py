@@ -77,7 +77,16 @@ def reaction(comm, memory=1e9):
     return PdeProblem(F, w, [Dirichlet(0, left, w.function_space.sub(0))], objective, time=time)
 
 
-CASES = {build.__name__: build for build in (contract, unsymmetric, heat, reaction)}
+def crowded(comm):
+    """1,500 sensors: more than there could be Functions on two ranks. The boundary's value is a penalty."""
+    msh, u, v, x = square(comm)
+    k, q = Parameter(msh, "k", 0.1, 1), Parameter(msh, "q", 0, 2)
+    F = (k * ufl.dot(ufl.grad(u), ufl.grad(v)) + u.dx(1) * v - q * x[0] * v) * ufl.dx + 1e12 * (u - q) * v * ufl.ds
+    points = np.random.default_rng(0).random((1500, 2))
+    return PdeProblem(F, u, [], Misfit(u, points=points, values=points[:, 0]))
+
+
+CASES = {build.__name__: build for build in (contract, unsymmetric, heat, reaction, crowded)}
 
 
 def somewhere(problem):

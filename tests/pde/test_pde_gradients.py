@@ -27,7 +27,7 @@ def test_taylor_order_two(name):
         result = check_gradient(problem, points=2, tolerance=1e-6)
         assert result.passed, str(result)
         assert result.orders == pytest.approx([2, 2], abs=0.15)
-        assert problem.linear == (name in ("unsymmetric", "heat"))
+        assert problem.linear == (name in ("unsymmetric", "heat", "crowded"))
 
 
 def test_an_overwritten_condition_has_no_derivative():
@@ -70,7 +70,7 @@ def test_a_condition_of_dolfinx_is_taken_as_it_is():
     with PdeProblem(F, u, [bc], (u - fem.Function(V)) ** 2 * ufl.dx) as problem:
         assert problem.value([0]) == pytest.approx(9)
         g.value = 2
-        assert problem.value([0]) == pytest.approx(4) and problem.gradient([0]) == pytest.approx(4 / 3, rel=0.02)
+        assert problem.gradient([0]) == pytest.approx(4 / 3, rel=0.02) and problem.value([0]) == pytest.approx(4)
 
 
 def test_decay_in_closed_form(tmp_path):
@@ -199,3 +199,33 @@ def test_a_transient_is_written_frame_by_frame(tmp_path):
     tree = ElementTree.parse(tmp_path / "state.xdmf")
     assert {attribute.get("Name") for attribute in tree.iter("Attribute")} == {"u_0", "u_1"}
     assert sorted({float(time.get("Value")) for time in tree.iter("Time")}) == pytest.approx(0.05 * np.arange(10))
+
+
+@pytest.mark.parametrize("nonlinear", [False, True])
+def test_a_penalty_gives_what_the_condition_does(nonlinear):
+    """Its rows are 1e20 times the others, which a plain norm of the residual would not see."""
+    msh, u, v, x = square(n=12)
+    k = Parameter(msh, "k", 0.1, 10)
+    F = ((1 + k * (u**2 if nonlinear else x[0])) * ufl.dot(ufl.grad(u), ufl.grad(v)) - 10 * v) * ufl.dx
+    exact = PdeProblem(F, u, Dirichlet(1, lambda x: x[0] < 2), u**2 * ufl.dx)
+    penalised = PdeProblem(F + 1e20 * (u - 1) * v * ufl.ds, u, [], u**2 * ufl.dx)
+    with exact, penalised:
+        for point in [5], [1], [1.1]:
+            found, expected = ([problem.value(point), *problem.gradient(point)] for problem in (penalised, exact))
+            assert found == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_term_that_vanishes_at_the_start_does_not_make_the_problem_singular():
+    msh, u, v, _ = square(n=2)
+    k = Parameter(msh, "k", 0, 10, start=0)
+    with PdeProblem((ufl.dot(ufl.grad(u), ufl.grad(v)) + (k * u - 1) * v) * ufl.dx, u, [], u * ufl.dx) as problem:
+        assert np.isnan(k.value) and problem.value([4]) == pytest.approx(0.25)
+
+
+def test_plain_numbers_as_points_on_a_line_and_as_a_functions_value():
+    msh = mesh.create_unit_interval(WORLD, 4)
+    V = fem.functionspace(msh, ("Lagrange", 2))
+    u, v, q = fem.Function(V), ufl.TestFunction(V), Parameter(msh, "q", 0, 9)
+    readings = Misfit(u, points=[0.5, 1], values=0)  # u = 1 + q (x - x²/2)
+    with PdeProblem((u.dx(0) * v.dx(0) - q * v) * ufl.dx, u, Dirichlet(lambda x: 1, left), readings) as problem:
+        assert problem.value([8]) == pytest.approx((4**2 + 5**2) / 2)

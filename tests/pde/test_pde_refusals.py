@@ -72,6 +72,7 @@ REFUSED = {
     "one component": lambda s: {"objective": Misfit(s.u**2, points=[(0, 0)], values=[1])},
     "time 2 is outside": lambda s: transient(s) | {"objective": Misfit(s.u, points=[(0, 0)], values=1, times=2)},
     "no times": lambda s: transient(s) | {"objective": Misfit(s.u, points=[(0, 0)], values=1)},
+    "previous holds NaN": lambda s: source(s, (old := copied(s)) - s.u) | {"time": TimeSteps(old, 0.1, 10)},
     "two checkpoints": lambda s: transient(s, memory=100),
     "does not depend on previous": lambda s: {"time": TimeSteps(s.old, 0.1, 10)},
     "does not depend on the state": lambda s: {"u": s.old},
@@ -94,3 +95,13 @@ def test_a_view_of_the_state_is_refused():
     F = (ufl.dot(u, v) - Parameter(msh, "k", 0, 1) * v[0]) * ufl.dx
     with pytest.raises(InputError, match=r"ufl\.split"):
         PdeProblem(F, u, objective=u.sub(0) ** 2 * ufl.dx)
+
+
+def test_a_changed_time_step_is_refused():
+    msh, u, v, _ = square(n=2)
+    old, dt, k = fem.Function(u.function_space), fem.Constant(msh, 0.1), Parameter(msh, "k", 0, 1)
+    with PdeProblem((u - old - dt * k) * v * ufl.dx, u, [], u * ufl.dx, time=TimeSteps(old, dt, 2)) as problem:
+        assert problem.value([1]) == pytest.approx(0.2)
+        dt.value = 0.2
+        with pytest.raises(InputError, match="dt has changed"):
+            problem.gradient([1])
