@@ -13,6 +13,7 @@ from pdeopt.engine.symmetry import distances
 
 SHORTEST = 1e-7  # a descent ends at a step this short, as in the paper
 SETTLED = 1e-4  # or at one this short that promises next to nothing
+POLISHED = 1e-9  # but one that is revived at the best point goes on to this
 SAME_BASIN = 0.02
 MOST_ASIDE, MOST_COMPARED = 32, 500
 
@@ -28,7 +29,7 @@ class Pool:
         self._running: list[Descent] = []
         self._aside: list[Descent] = []
         self._revived: Descent | None = None  # runs to its end, whatever it promises
-        self._settled: Descent | None = None  # the last to settle at the best point
+        self._unpolished: int | None = None  # the last row at which a descent ended as the best
 
     @property
     def refines_best(self) -> bool:
@@ -58,15 +59,16 @@ class Pool:
         )
 
     def revive(self) -> bool:
-        """Run one descent to its very end: that at the best point if it has only settled, else the lowest set aside.
+        """Run one descent to its very end: a fresh one at a new best minimum, else the lowest set aside.
 
-        A model may have misjudged a long valley, and huge values elsewhere make a descent settle too soon.
+        Huge values on the way down can leave both models too stiff, and a model may have misjudged a long valley.
         """
         if self._revived in self._running:
             return False
-        if self._settled and self._settled.centre == self.history.best:
-            self._revived, self._settled = self._settled, None
-            self.ended = [row for row in self.ended if row != self.history.best]
+        best = self.history.best
+        if best is not None and best == self._unpolished:
+            self._revived, self._unpolished = Descent(self.task, self.settings, best, SETTLED, None), None
+            self.ended = [row for row in self.ended if row != best]
         elif self._aside:
             self._revived = self._aside.pop(0)
         else:
@@ -100,13 +102,12 @@ class Pool:
         """If not, the descent is ended, dropped or set aside."""
         plan = descent.plan(gradients)
         at_best, revived = descent.centre == self.history.best, descent is self._revived
-        settled = plan.promised <= self.settings.tolerance * self._progress.spread and plan.length < SETTLED
-        spent = plan.length < SHORTEST or plan.promised <= 4 * np.spacing(abs(descent.value))
-        if spent or (settled and not (revived and at_best)):
-            if not self._on_plateau(descent):
+        polishing = at_best and revived
+        if self._has_ended(descent, plan, polishing):
+            if polishing or not self._on_plateau(descent):
                 self.ended.append(descent.centre)
-            if at_best and not spent:
-                self._settled = descent
+            if at_best and not polishing and self.settings.restarts:
+                self._unpolished = descent.centre
         elif at_best or not self.settings.restarts:
             return True
         elif not self._follows_another(descent, plan):
@@ -115,6 +116,14 @@ class Pool:
             self._aside = sorted([*self._aside, descent], key=lambda descent: descent.value)[:MOST_ASIDE]
         self._running.remove(descent)
         return False
+
+    def _has_ended(self, descent: Descent, plan: Plan, polishing: bool) -> bool:
+        if plan.promised <= 4 * np.spacing(abs(descent.value)):
+            return True
+        if polishing:
+            return plan.length < POLISHED
+        negligible = plan.promised <= self.settings.tolerance * self._progress.spread
+        return plan.length < (SETTLED if negligible else SHORTEST)
 
     def _on_plateau(self, descent: Descent) -> bool:
         """Whether it ended without having gone downhill, and without a slope against a bound."""
