@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pdeopt.errors import InputError, SolveFailed, suggest
+from pdeopt.problems.pde.balance import SPREAD
 from pdeopt.problems.pde.equation import Equation
 from pdeopt.problems.solver import Options
 
@@ -14,6 +15,8 @@ LOOSEST, TIGHTEST = 0.1, 1e-5  # relative residuals of the linear solves
 ROUNDING = 1e-7  # a relative step this short that gains nothing has met the rounding of the residual
 SETTLED = 1e-4  # after a relative step this short, the Jacobian has hardly changed
 HALVINGS = 12
+EXACT = 1e-13
+SMALLEST_PART = 1e-9  # of a mixed state, against the largest: a part that should be zero holds only rounding errors
 # Common in scripts, and accepted: a failure is always reported, and the line search does not change the solution.
 _IMPLIED = ("snes_error_if_not_converged", "snes_linesearch_type")
 
@@ -43,8 +46,9 @@ class Newton:
         return cls(**settings), {key: value for key, value in options.items() if not key.startswith("snes_")}
 
     def solve(self, equation: Equation, u: np.ndarray) -> np.ndarray:
-        norm, boundary = equation.state.norm, equation.boundary
-        g, residual, size = boundary.values(), equation.residual(u), norm(u)
+        norm, norms, boundary = equation.state.norm, equation.state.part_norms, equation.boundary
+        g, residual, first = boundary.values(), equation.residual(u), norms(u)
+        uneven = _is_uneven(first)
         enough = max(self.atol, self.rtol * norm(residual))
         step = gain = 1.0  # of the last step: its relative length, and the factor by which it lowered the residual
         for iteration in range(int(self.max_it)):
@@ -59,8 +63,13 @@ class Newton:
             before = equation.imbalance(residual) if plain < np.inf else plain
             # As exact as the step can make use of (Eisenstat and Walker's second choice).
             useful = max(gain**2, 0.1 * self.stol / (step * gain))
-            d = equation.correction(residual, gap, np.clip(useful, TIGHTEST, LOOSEST))
-            step = norm(d) / max(size, norm(u + d), np.finfo(float).tiny)
+            d = equation.correction(residual, gap, EXACT if uneven else np.clip(useful, TIGHTEST, LOOSEST))
+            lengths, sizes = norms(d), np.maximum(first, norms(u + d)) + np.finfo(float).tiny
+            last, step = step, np.max(lengths / np.maximum(sizes, SMALLEST_PART * sizes.max()))
+            uneven = _is_uneven(sizes)
+            negligible = lengths.max() < ROUNDING * sizes.max()  # it may be the rounding of the largest part
+            if negligible and uneven and last / 2 < step < SETTLED:
+                return u + d
             for fraction in 0.5 ** np.arange(HALVINGS):
                 trial = np.where(boundary.covered, g - (1 - fraction) * gap, u + fraction * d)
                 after = equation.imbalance(residual := equation.residual(trial))
@@ -69,11 +78,19 @@ class Newton:
                 if step < ROUNDING and np.isfinite(after):
                     return trial
             else:
+                if negligible and np.isfinite(after):
+                    return u + d
                 raise SolveFailed(f"Newton's method found no step that lowers the residual, {plain:.1e}")
             u, gain = trial, after / before if np.isfinite(before) and fraction == 1 else 1
+            if uneven:  # the residual tells of the largest part alone
+                gain = max(gain, min(step, 1))
             if step * gain <= self.stol or norm(residual) <= enough:
                 return u
         raise SolveFailed(f"Newton's method did not converge in {int(self.max_it)} iterations")
+
+
+def _is_uneven(sizes: np.ndarray) -> bool:
+    return bool(sizes.max() > SPREAD * sizes.min())
 
 
 def _number(key: str, value: Any) -> float:

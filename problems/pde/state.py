@@ -22,6 +22,11 @@ class State:
         self.functions = [u, *self.previous]
         self.clock = [time.t] if time and time.t is not None else []
         self.steps = time.steps if time else 1
+        self._part = np.zeros(self.dofs.local, int)  # of each row
+        for n, space in enumerate(parts := _unmixed(self.V)):
+            if parts[1:]:
+                self._part[space.dofmap.list] = n
+        self._parts = len(parts)
 
     def put(self, function: fem.Function, owned: np.ndarray) -> None:
         function.x.array[: self.dofs.owned] = owned
@@ -54,3 +59,14 @@ class State:
     def norm(self, owned: np.ndarray) -> float:
         with np.errstate(over="ignore", invalid="ignore"):
             return float(np.sqrt(self.dofs.total(owned @ owned)))
+
+    def part_norms(self, owned: np.ndarray) -> np.ndarray:
+        """One for each part of a mixed space. They may have units of their own, as a pressure and a velocity do."""
+        if self._parts == 1:
+            return np.array([self.norm(owned)])
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.sqrt(self.dofs.total(np.bincount(self._part[: len(owned)], owned**2, self._parts)))
+
+
+def _unmixed(V: fem.FunctionSpace) -> list[fem.FunctionSpace]:
+    return [part for i in range(V.num_sub_spaces) for part in _unmixed(V.sub(i))] if V.ufl_element().is_mixed else [V]

@@ -4,6 +4,7 @@ import json
 import tracemalloc
 from xml.etree import ElementTree
 
+import basix.ufl
 import numpy as np
 import pde_cases
 import pytest
@@ -229,3 +230,17 @@ def test_plain_numbers_as_points_on_a_line_and_as_a_functions_value():
     readings = Misfit(u, points=[0.5, 1], values=0)  # u = 1 + q (x - x²/2)
     with PdeProblem((u.dx(0) * v.dx(0) - q * v) * ufl.dx, u, Dirichlet(lambda x: 1, left), readings) as problem:
         assert problem.value([8]) == pytest.approx((4**2 + 5**2) / 2)
+
+
+def test_each_part_of_a_mixed_state_converges_whatever_the_units_of_the_other():
+    msh, w, test, _ = square(n=24, element=basix.ufl.mixed_element([basix.ufl.element("P", "triangle", 1)] * 2))
+    (p, u), (q, v), k = ufl.split(w), ufl.split(test), Parameter(msh, "k", 0.1, 10)
+    stiffness, load = fem.Constant(msh, 1.0), fem.Constant(msh, 1.0)
+    F = (stiffness * ufl.dot(ufl.grad(p), ufl.grad(q)) - load * k * q) * ufl.dx
+    F += ((1 + k * u**2) * ufl.dot(ufl.grad(u), ufl.grad(v)) - 10 * v) * ufl.dx
+    found = []
+    for stiffness.value, load.value in (1, 1), (1e15, 1e15), (1, 1e8), (1, 0):
+        w.x.array[:] = 0
+        with PdeProblem(F, w, [Dirichlet(0, left, part) for part in (0, 1)], u**2 * ufl.dx) as problem:
+            found.append([problem.value([x]) for x in (5, 1, 1.1)])
+        assert found[-1] == pytest.approx(found[0], rel=1e-9)
