@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult
 
-from pdeopt.driver.evaluate import Evaluator, Outcome, engine_arguments, evaluate
+from pdeopt.driver.evaluate import Outcome, engine_arguments, evaluate, offered, ranks_of
 from pdeopt.driver.functions import Functions
 from pdeopt.driver.journal import Journal
 from pdeopt.driver.loop import Plan, optimise, require_count
@@ -78,11 +78,21 @@ def minimize(
         callback: `callback(x)` or `callback(intermediate_result)` gets the best so far, and may raise StopIteration.
     """
     plan = Plan.of(budget, stop_early, batch, time_limit, since=time.monotonic())
-    if hasattr(fun, "value") and not callable(fun):
+    is_problem = hasattr(fun, "value") and not callable(fun)
+    owner = fun if is_problem else offered(fun, "__self__")  # as in minimize(problem.value, ...)
+    if isinstance(executor, ThreadPoolExecutor) and (is_problem or offered(owner, "comm") is not None):
+        raise InputError("threads would share the problem's state; pass functions, or use a pool of processes")
+    if (ranks := ranks_of(owner)) > 1:
+        if executor is not None or (comm is not None and comm.size != ranks):
+            raise InputError(
+                f"the problem is split over {ranks} ranks, which must all evaluate the same point; leave out executor "
+                "and comm, or build it on MPI.COMM_SELF"
+            )
+        if comm is not None or journal is not None or time_limit is not None or seed is None:
+            comm = owner.comm  # left to themselves, the ranks would not all decide alike
+    if is_problem:
         if jac is not None or residuals or not isinstance(args, tuple) or args:
             raise InputError("jac, args and residuals go with a function; a problem offers its own derivatives")
-        if isinstance(executor, ThreadPoolExecutor):
-            raise InputError("threads would share the problem's state; pass functions, or use a pool of processes")
         offers, evaluator = engine_arguments(fun), partial(evaluate, fun)
     else:
         functions = Functions(fun, jac, args if isinstance(args, tuple) else (args,), residuals)
@@ -108,7 +118,7 @@ def minimize(
             watcher = _Callback(callback, search)
             return optimise(search, place, plan, watcher.observe, lambda: watcher.stop)
 
-    return _drive(evaluator, loop, executor, workers, comm, side_by_side=not offers.get("cheap"))
+    return _drive(evaluator, loop, executor, workers, comm, ranks, side_by_side=not offers.get("cheap"))
 
 
 def lago(
@@ -150,6 +160,8 @@ def _spread(bounds: Any, x0: Any) -> Any:
 
 def _numbers_in(item: Any) -> list:
     """The numbers among a function's arguments, which decide its values as much as x does."""
+    if isinstance(item, dict):
+        return _numbers_in([item[key] for key in sorted(item, key=str)])
     if isinstance(item, tuple | list):
         return [number for part in item for number in _numbers_in(part)]
     is_numeric = isinstance(item, int | float | np.number | np.ndarray) and np.asarray(item).dtype.kind in "fiu"
@@ -162,11 +174,12 @@ def _open_journal(path: Path, identity: tuple) -> Journal:
 
 
 def _drive(
-    evaluator: Evaluator,
+    evaluator: Callable[..., Outcome],
     loop: Callable[[Workers], OptimizeResult],
     executor: Executor | None,
     workers: int | None,
     comm: MPI.Intracomm | None,
+    ranks_per_solve: int,
     side_by_side: bool,
 ) -> OptimizeResult:
     require_count("workers", workers)
@@ -184,8 +197,8 @@ def _drive(
         return loop(InProcess(evaluator))
     from pdeopt.driver.groups import Groups
 
-    groups = Groups(comm, 1)
-    result = groups.drive(evaluator, loop, side_by_side)
+    groups = Groups(comm, ranks_per_solve)
+    result = groups.drive(groups.agreeing(evaluator), loop, side_by_side)
     groups.close()  # not after an error: messages may be under way, and a new communicator could inherit them
     return result
 

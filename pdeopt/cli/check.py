@@ -24,6 +24,7 @@ def check(job: Job, *, out: Path | None = None, seed: int = 0, points: int = 3, 
 
     groups = Groups(everyone, everyone.size)
     if out is not None:
+        out = out.absolute()  # a model may change the working directory
         groups.on_root(lambda: _refuse_to_overwrite(out))
     problem = job.build(groups.comm, None, None)
     if not offers_derivatives(problem):

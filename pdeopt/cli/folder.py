@@ -111,6 +111,7 @@ class Folder:
     def _move_aside(self, files: list[str]) -> Path:
         """run.json goes last, so that the next run finishes a move that a kill cut short."""
         names = [name for name in dict.fromkeys([*files, *RESERVED]) if os.path.lexists(self.path / name)]
+        require_writable(self.path / EARLIER)
         places = (self.path / EARLIER / str(n) for n in count(1))
         place = next(place for place in places if not any(os.path.lexists(place / name) for name in names))
         place.mkdir(parents=True, exist_ok=True)

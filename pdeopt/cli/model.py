@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import os
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import chdir
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from pdeopt.driver.evaluate import offered
+from pdeopt.driver.evaluate import offered, ranks_of
 from pdeopt.engine.space import Space
 from pdeopt.errors import InputError
 from pdeopt.jit import protect_compilation
@@ -31,20 +33,22 @@ class ModelJob:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise InputError(f"{path}: no such file")
-        self.path, self.title = path, path.stem
+        self.path = path
         self.options: dict[str, Any] = {}
         self._folder = path.resolve().parent
+        self.title = (path.stem == "model" and self._folder.name) or path.stem
         self._tree = _parse(path)
         known = set(sys.modules)
-        self._module = _load(path)
+        with chdir("."):  # until `build`: the command's paths count from where it was given
+            self._module, self._working_folder = _load(path), Path.cwd()
         if not callable(getattr(self._module, "build", None)):
             raise InputError(f"{path}: no function build(comm); define one that returns the problem")
         imported = {*_named_imports(path.resolve(), self._folder), *_loaded_files(set(sys.modules) - known)}
-        self.inputs = [path, *sorted(imported - {path.resolve()}), *self._data_files()]
-        self._fingerprint = hashlib.sha256(b"".join(digest(file).encode() for file in self.inputs)).hexdigest()
+        self.inputs = [path.absolute(), *sorted(imported - {path.resolve()}), *self._data_files()]
+        self._digests = [digest(file) for file in self.inputs]
 
     def fingerprint(self) -> str:
-        return self._fingerprint
+        return hashlib.sha256("".join(self._digests).encode()).hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
         """One, since separate solves scale best; but a model that builds on COMM_WORLD needs all the ranks."""
@@ -56,11 +60,23 @@ class ModelJob:
                 f"{self.path}: build uses COMM_WORLD and never its argument, so groups of ranks cannot solve side by "
                 "side; create the mesh on comm, or leave out --ranks-per-solve"
             )
+        os.chdir(self._working_folder)
         problem = self._module.build(comm)
         if offered(problem, "bounds") is None or not callable(offered(problem, "value")):
             raise InputError(
                 f"{self.path}: build returned {problem!r:.60}; return an object with bounds, value(x) and gradient(x)"
             )
+        if ranks_of(problem) > comm.size:
+            raise InputError(
+                f"{self.path}: the problem lies on {ranks_of(problem)} ranks, but build was given {comm.size}; create "
+                f"the mesh on the comm of build(comm), or give --ranks-per-solve {ranks_of(problem)}"
+            )
+        for file in map(Path, offered(problem, "input_files") or ()):
+            if not file.is_file():
+                raise InputError(f"{self.path}: input_files lists {file}, which is not a file")
+            if not any(file.samefile(known) for known in self.inputs):
+                self.inputs.append(file.absolute())
+                self._digests.append(digest(file))
         try:
             Space(problem.bounds, offered(problem, "names"), offered(problem, "log"))
         except InputError as error:
@@ -168,13 +184,21 @@ def _is_users(file: Path) -> bool:
 
 
 def _builds_on_world(tree: ast.Module) -> bool:
-    """Whether the file passes COMM_WORLD to something, and `build` never looks at its own argument."""
+    """Whether the file passes COMM_WORLD to something, by any name, and `build` never looks at its own argument."""
     builds = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "build"]
     if not builds or not builds[-1].args.args:
         return False
     comm = builds[-1].args.args[0].arg
     if any(isinstance(node, ast.Name) and node.id == comm for node in ast.walk(builds[-1])):
         return False
+    names = {"COMM_WORLD"}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and _last_name(node.value) in names:
+            names |= set(map(_last_name, node.targets)) - {""}
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
     arguments = (argument for call in calls for argument in [*call.args, *(word.value for word in call.keywords)])
-    return any(isinstance(argument, ast.Attribute) and argument.attr == "COMM_WORLD" for argument in arguments)
+    return any(_last_name(argument) in names for argument in arguments)
+
+
+def _last_name(node: ast.expr) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""

@@ -8,10 +8,10 @@ import math
 import os
 import platform
 import sys
-import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, chdir, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,6 @@ from pdeopt.driver.loop import Plan, evaluate_all, optimise, require_count
 from pdeopt.driver.search import Search
 from pdeopt.driver.workers import Workers
 from pdeopt.engine.optimizer import Optimizer
-from pdeopt.engine.records import Proposal
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.jit import protect_compilation
 
@@ -74,7 +73,8 @@ def run(
     from pdeopt.driver.groups import Groups  # starts MPI, whose absence `world` has explained
 
     groups = Groups(everyone, ranks_per_solve or job.ranks_per_solve(everyone.size))
-    with ExitStack() as stack:
+    out = out.absolute()
+    with chdir("."), ExitStack() as stack:  # a model may change the working directory
         folder = groups.on_root(lambda: stack.enter_context(closing(Folder(out))))
         problem = job.build(groups.comm, groups.peers, out / STORE)
         sitting = _Sitting(job, options, problem, groups, folder)
@@ -110,8 +110,9 @@ class _Sitting:
 
     def optimise(self) -> OptimizeResult:
         with deferred_signals() as signals:
+            evaluator = self.groups.agreeing(partial(evaluate, self.problem))
             result = self.groups.drive(
-                self._evaluate, lambda workers: self._loop(workers, signals), side_by_side=not self.offers["cheap"]
+                evaluator, lambda workers: self._loop(workers, signals), side_by_side=not self.offers["cheap"]
             )
         if not result.success:
             raise SolveFailed(f"{self.job.inputs[0]}: {result.stop}")
@@ -149,10 +150,6 @@ class _Sitting:
     def _new_optimizer(self, workers: int) -> Optimizer:
         options = self.options
         return Optimizer(method=options.method, seed=options.seed, workers=workers, **self.offers, **options.settings)
-
-    def _evaluate(self, proposal: Proposal) -> Outcome:
-        start = time.monotonic()
-        return evaluate(self.problem, proposal, lambda evaluation: self.groups.agree(evaluation, start))
 
     def _loop(self, workers: Workers, signals: list[int]) -> OptimizeResult:
         """What rank 0 does while the groups serve."""

@@ -30,6 +30,12 @@ def offered(problem: Any, name: str) -> Any:
     return getattr(problem, name, None)
 
 
+def ranks_of(problem: Any) -> int:
+    """How many ranks share the problem's solves, if it offers its `comm`."""
+    size = offered(offered(problem, "comm"), "size")
+    return size if isinstance(size, int) else 1
+
+
 def offers_jacobian(problem: Any) -> bool:
     return offered(problem, "residuals") is not None and offered(problem, "jacobian") is not None
 

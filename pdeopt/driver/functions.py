@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pdeopt.driver.evaluate import Outcome, evaluate
+from pdeopt.driver.evaluate import Agreement, Outcome, evaluate
 from pdeopt.engine.records import Proposal
 from pdeopt.errors import InputError
 
@@ -28,10 +28,10 @@ class Functions:
         if not isinstance(self.least_squares, bool):
             raise InputError("residuals is True or False: True says that fun returns them, and jac their Jacobian")
 
-    def evaluate(self, proposal: Proposal) -> Outcome:
+    def evaluate(self, proposal: Proposal, agree: Agreement = lambda evaluation: evaluation) -> Outcome:
         if self.jac is True:  # already paid for
             proposal = replace(proposal, gradient_below=np.inf)
-        return evaluate(_AtOnePoint(self), proposal)
+        return evaluate(_AtOnePoint(self), proposal, agree)
 
 
 class _AtOnePoint:

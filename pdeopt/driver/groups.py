@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
 from pdeopt.driver.dispatch import TO_LOOP, TO_WORKER, OnGroups, OtherRankFailed, Reply, Stop, Turns
-from pdeopt.driver.evaluate import Evaluator, Outcome, failed
+from pdeopt.driver.evaluate import Agreement, Evaluator, Outcome, failed
 from pdeopt.driver.waiting import wait_until
 from pdeopt.driver.workers import InProcess, Workers
 from pdeopt.engine.records import Evaluation, Proposal
@@ -82,6 +83,10 @@ class Groups:
         if np.isnan(values).any():
             return failed(evaluation, self._group.bcast(evaluation.failure, root=int(np.isnan(values).argmax())))
         return replace(evaluation, value=float(values[0]))
+
+    def agreeing(self, evaluator: Callable[[Proposal, Agreement], Outcome]) -> Evaluator:
+        """The evaluator, with the ranks of a group held to one outcome."""
+        return lambda proposal: evaluator(proposal, partial(self.agree, since=time.monotonic()))
 
     def drive[T](self, evaluator: Evaluator, loop: Callable[[Workers], T], side_by_side: bool = True) -> T:
         """Run `loop` on rank 0, with the groups (or the first alone) as its workers. Every rank returns its result."""

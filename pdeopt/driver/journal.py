@@ -148,15 +148,19 @@ def _decode(entry: dict[str, Any]) -> Record:
         jacobian = None
         if residuals is not None and "jacobian" in entry:
             jacobian = _finite(_unpack(entry["jacobian"]), (len(residuals), len(x)))
-        evaluation = Evaluation(
-            x, float(_finite(entry["value"], ())), gradient, residuals, jacobian, str(entry["kind"])
-        )
-    outcome = Outcome(evaluation, float(_finite(entry["seconds"], ())), int(entry["solves"]), int(entry["worker"]))
+        evaluation = Evaluation(x, _number(entry["value"]), gradient, residuals, jacobian, str(entry["kind"]))
+    outcome = Outcome(evaluation, _number(entry["seconds"]), int(entry["solves"]), int(entry["worker"]))
     return Record(int(entry["number"]), outcome, tuple((str(call), int(n)) for call, n in entry["steps"]))
 
 
 def _unpack(text: str) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text, validate=True), "<f8")
+
+
+def _number(item: Any) -> float:
+    if not math.isfinite(item):
+        raise ValueError("a number is not finite")
+    return float(item)
 
 
 def _finite(numbers: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """`pdeopt run` under mpirun."""
 
+import ast
 import json
 import os
 import signal
@@ -7,6 +8,8 @@ import subprocess
 
 import pytest
 from helpers import CHECKOUT, python
+
+from pdeopt.cli.model import _builds_on_world
 
 
 def test_every_group_solves_and_another_rank_count_resumes(model):
@@ -126,3 +129,36 @@ def test_the_first_group_rests_if_its_solves_hold_up_the_others():
         print(len(calls) if comm.rank == 0 else "", end="")
     """
     assert 1 <= int(python("-c", script, ranks=4).stdout) <= 5
+
+
+def test_a_problem_that_is_split_over_the_ranks_is_evaluated_by_all_at_one_point(tmp_path):
+    script = """if True:
+        import sys
+        import pdeopt
+        from mpi4py import MPI
+
+        class Problem:
+            bounds, comm = [(0, 1)], MPI.COMM_WORLD
+
+            def value(self, x):
+                assert len(set(self.comm.allgather(x[0]))) == 1
+                return (x[0] - 0.3) ** 2
+
+        problem = Problem()
+        for options in {"comm": problem.comm}, {"journal": sys.argv[1]}, {"seed": None}, {}:
+            assert pdeopt.minimize(problem, budget=4, **options).nfev == 4
+            assert pdeopt.minimize(problem.value, problem.bounds, budget=5, **options).nfev == 5
+    """
+    python("-c", script, tmp_path / "journal", ranks=2, timeout=60)
+
+
+def test_a_problem_on_more_ranks_than_its_group_is_refused(model):
+    bowl = model()
+    bowl.path.write_text(bowl.path.read_text().replace("Bowl(comm)", "Bowl(MPI.COMM_WORLD)"))
+    assert "--ranks-per-solve 2" in bowl.run(ranks=2, status=2).stderr
+
+
+def test_the_world_is_recognised_under_another_name():
+    for use, builds in ("make_mesh(everyone)", True), ("print(everyone.rank)", False):
+        tree = ast.parse(f"everyone = MPI.COMM_WORLD\ndef build(comm):\n    {use}")
+        assert _builds_on_world(tree) == builds

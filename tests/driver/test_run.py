@@ -5,6 +5,7 @@ import json
 import signal
 
 import pytest
+from helpers import pdeopt
 
 from pdeopt.cli.folder import Folder
 from pdeopt.errors import InputError
@@ -149,3 +150,31 @@ def test_a_time_limit_ends_in_a_result(model):
     bowl = model()
     bowl.run("--budget 1000 --time-limit 1", SLEEP=0.1)
     assert "time limit" in bowl.result()["stop"] and 0 < bowl.result()["evaluations"] <= 10
+
+
+def test_a_model_may_change_the_working_directory_and_name_the_files_that_it_reads(tmp_path):
+    (folder := tmp_path / "kiln").mkdir()
+    (folder / "model.py").write_text(
+        "import os\n"
+        "os.chdir(os.path.dirname(__file__))\n"
+        "class Problem:\n"
+        "    bounds, input_files = [(0, 1)], ['level.txt']\n"
+        "    def value(self, x):\n"
+        "        return float(open('level.txt').read())\n"
+        "def build(comm):\n"
+        "    return Problem()\n"
+    )
+    for level in 1, 2:
+        (folder / "level.txt").write_text(str(level))
+        pdeopt("run", "kiln/model.py", "--out", "out", "--budget", 1, cwd=tmp_path)
+        result = json.loads((tmp_path / "out" / "result.json").read_text())
+        assert result["objective"] == level and result["title"] == "kiln"
+
+
+def test_a_file_in_the_place_of_the_earlier_results_is_named(tmp_path):
+    (tmp_path / "earlier").write_text("mine")
+    folder = Folder(tmp_path)
+    folder.claim({"fingerprint": "a"})
+    with pytest.raises(InputError, match="earlier"):
+        folder.claim({"fingerprint": "b"})
+    folder.close()
