@@ -15,6 +15,7 @@ import pdeopt
 from pdeopt.cli import examples
 from pdeopt.cli.guard import guarded, is_root
 from pdeopt.cli.job import open_job
+from pdeopt.errors import InputError
 
 app = typer.Typer(
     help="Locate sources from readings, place sources to match a field, or optimise a PDE of your own.",
@@ -53,7 +54,7 @@ def _options(
 
 @command
 def demo(out: Annotated[Path, typer.Option(help="The results folder.")] = Path("pdeopt-demo")) -> None:
-    """Locate three leaks in a shipped study, and say where the report is."""
+    """Locate three leaks in a shipped study."""
     _run_and_report(examples.examples()[examples.DEMO], out)
 
 
@@ -112,7 +113,7 @@ def simulate(
     sigma: Annotated[float, typer.Option(min=0, help="A deviation in the readings' own unit.")] = 0,
     seed: Seed = 0,
 ) -> None:
-    """Solve for given sources: the field, and readings with optional noise."""
+    """Make the field and the readings of given sources."""
     from pdeopt.cli.simulate import simulate
 
     simulate(file, out or Path(f"{file.stem}-simulated"), noise, sigma, seed)
@@ -121,8 +122,13 @@ def simulate(
 @command
 def report(folder: Annotated[Path, typer.Argument(help="A results folder.")]) -> None:
     """Draw the report again, also for a run in progress."""
-    if is_root():
-        _report(folder)
+    try:
+        if is_root():
+            _report(folder)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{folder}: its files are damaged ({error!r:.80}); run the command again to rewrite them"
+        ) from None
 
 
 def _run_and_report(file: Path, out: Path, **options: Any) -> None:

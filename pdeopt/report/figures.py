@@ -34,15 +34,12 @@ def figures(results: Results) -> Iterator[tuple[str, str, bytes]]:
     """Each figure's title, caption and picture."""
     result, picture = results.result, results.picture
     if picture:
-        at = ", ".join(f"{name} = {value:.4g}" for name, value in result.get("field_at", {}).items())
-        height = [f"z = {z:.4g}" for z in picture["height"]]
-        where = f", for {' and '.join(filter(None, [at, *height]))}" if at or height else ""
+        shown = [*result.get("field_at", {}).items(), *(("z", z) for z in picture["height"])]
+        at = ", ".join(f"{name} = {value:.4g}" for name, value in shown)
+        where = f", for {at}" if at else ""
         if "target" in picture:
-            yield (
-                "The field",
-                f"The field of the sources found{where}, beside the target.",
-                _png(draw_site, picture, result),
-            )
+            caption = f"The field of the sources found{where}, beside the target."
+            yield "The field", caption, _png(draw_site, picture, result)
         else:
             caption = f"What the sources found add to a reading{where}. The outline around a source is its 95% region."
             yield "The site", caption, _png(draw_site, picture, result)
@@ -51,10 +48,9 @@ def figures(results: Results) -> Iterator[tuple[str, str, bytes]]:
         caption += " Hollow points were below the detection limit." if picture["below"].any() else ""
         yield "The fit", caption, _png(_draw_fit, picture)
     if np.isfinite(picture.get("smallest_seen", np.nan)).any():
-        caption = "The smallest further source that the sensors would have seen" + ", at the worst height" * len(
-            picture["height"]
-        )
-        yield "What could have been missed", caption + ".", _png(draw_detection, picture, result)
+        height = ", at the worst height" if len(picture["height"]) else ""
+        caption = f"The smallest further source that the sensors would have seen{height}."
+        yield "What could have been missed", caption, _png(draw_detection, picture, result)
     if np.isfinite(results.values).any():
         failed = int(np.isnan(results.values).sum())
         caption = "Every evaluation, and the best so far." + f" {failed} failed, and are not drawn." * (failed > 0)

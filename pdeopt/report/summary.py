@@ -33,7 +33,7 @@ def sentence(results: Results) -> str:
     subject = f"One source at {where}" if one else f"{len(sources)} sources at {where}"
     if "total" not in result:
         share = result["relative_mismatch"]
-        closeness = "best" if share is None else f"best, leaving {100 * share:.3g}% of the mismatch without sources"
+        closeness = "best" if share is None else f"best, and cut{'s' * one} the mismatch to {100 * share:.3g}%"
         return f"{subject} {'matches' if one else 'match'} the target {closeness}."
     total, interval = result["total"]["strength"], result["total"]["strength_interval"]
     strength = f"{'' if one else 'total '}strength of {rounded(total, min(_reach(interval), abs(total)))}"
@@ -106,16 +106,15 @@ def rounded(value: float, precision: float | None) -> str:
 
 def _sources(sources: list[dict[str, Any]]) -> Table:
     axes, sure = list("xyz"[: len(sources[0]["position"])]), "strength_std" in sources[0]
-    more = [key for key in ("on", "off", "latitude", "longitude") if key in sources[0]]
+    times, degrees = (keys if keys[0] in sources[0] else () for keys in (("on", "off"), ("latitude", "longitude")))
     rows = []
     for number, source in enumerate(sources, 1):
         deviations = source.get("position_std", [None] * len(axes))
         row = [str(number), *(_plus_minus(*pair) for pair in zip(source["position"], deviations, strict=True))]
         row += [_estimate(source, "strength"), *([_span(source["strength_interval"])] if sure else [])]
-        rows.append(
-            row + ["still on" if key == "off" and source["still_on"] else _estimate(source, key) for key in more]
-        )
-    return Table("Sources", ["", *axes, "strength", *["95% interval"] * sure, *more], rows)
+        row += ["still on" if key == "off" and source["still_on"] else _estimate(source, key) for key in times]
+        rows.append(row + [f"{source[key]:.7f}" for key in degrees])
+    return Table("Sources", ["", *axes, "strength", *["95% interval"] * sure, *times, *degrees], rows)
 
 
 def _count(entry: dict[str, Any], answer: int) -> list[str]:
