@@ -1,6 +1,6 @@
 """Values that are interpolated into the state, and so stand outside the weak form: Dirichlet and initial data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -160,8 +160,15 @@ class Data:
 
     def values(self) -> np.ndarray:
         """Zero in the rows that no piece covers."""
+        return self._laid(self._values)
+
+    def partial(self, index: int) -> np.ndarray:
+        """The derivative of the values by one entry of x."""
+        return self._laid(interpolant for i, interpolant in self._partials if i == index)
+
+    def _laid(self, interpolants: Iterable["_Interpolant"]) -> np.ndarray:
         values = np.zeros(len(self.covered))
-        for interpolant in self._values:
+        for interpolant in interpolants:
             values[interpolant.target.rows] = interpolant()
         return values
 

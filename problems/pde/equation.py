@@ -6,12 +6,14 @@ K^T z = -b on the free ones. What is left of b + K^T z on the Dirichlet rows is 
     dJ/dp += z · dF/dp + (b + K^T z) · dg/dp,        dJ/d(level) += (dF/d(level))^T z.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import ufl
 from dolfinx import fem
 from petsc4py import PETSc
+from ufl.classes import Zero
 
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.problems.pde.assembly import Matrix, Partials, Vector
@@ -19,7 +21,7 @@ from pdeopt.problems.pde.balance import Balance
 from pdeopt.problems.pde.data import Data, standalone
 from pdeopt.problems.pde.misfit import scalar_spaces
 from pdeopt.problems.pde.state import State
-from pdeopt.problems.pde.symbolic import at_zero, depends, derivative, map_integrands, prepare, separate
+from pdeopt.problems.pde.symbolic import at_zero, depends, derivative, map_integrands, partials, prepare, separate
 from pdeopt.problems.solver import LinearSolver, Options, Use
 
 
@@ -37,7 +39,7 @@ class Equation:
         # A transient's matrix is worth new factors for each x, if they then serve all its steps.
         drifts = depends(K, varying if state.time else [state.u, *state.parameters])
         self._use: Use = "often" if not drifts else "changing" if self.linear and not state.time else "drifting"
-        self._K = Matrix(K, dofs.comm)
+        self._F, self._K = F, Matrix(K, dofs.comm)
         self._A = PETSc.Mat()  # K, balanced, with the identity in its Dirichlet rows and columns
         self._solver: LinearSolver | None = None
         self._finite = True
@@ -81,6 +83,26 @@ class Equation:
         fixed = self.boundary.covered
         d = self._solve(np.where(fixed, 0, -residual - self._K.times(gap)), tolerance=tolerance)
         return np.where(fixed, gap, d)
+
+    def tangents(self) -> np.ndarray:
+        """du/dp of a steady state, with a column and a solve for each entry of x."""
+        self.linearise()
+        return np.column_stack(
+            [self.correction(slope(), self.boundary.partial(i)) for i, slope in enumerate(self._slopes)]
+        )
+
+    @cached_property
+    def _slopes(self) -> list[Vector]:
+        """dF/dp for each entry of x."""
+        integrals = self._F.integrals()
+        table = zip(*(partials(integral.integrand(), self.state.parameters) for integral in integrals), strict=True)
+        forms = (
+            ufl.Form(
+                [old.reconstruct(new) for old, new in zip(integrals, row, strict=True) if not isinstance(new, Zero)]
+            )
+            for row in table
+        )
+        return [Vector(form, self.state.dofs) for form in forms]
 
     def start_adjoint(self) -> None:
         self._z_sum[:] = 0

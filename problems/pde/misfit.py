@@ -86,6 +86,7 @@ class Sensors:
         self._S = sp.csr_array((S.data, rows[S.indices], S.indptr), shape=(S.shape[0], dofs.local))
         self._shares, self._weight, self._dofs = _time_shares(readings, time), factor * readings.weight, dofs
         self._model = self._weighted = np.zeros(len(readings.value))
+        self.count, self.is_squares = len(readings.value), factor > 0
 
     def restart(self) -> None:
         self._model = np.zeros_like(self._model)
@@ -101,6 +102,16 @@ class Sensors:
         residual[self._readings.below & (residual < 0)] = 0  # under the detection limit, as the reading says
         self._weighted = self._weight * residual
         return float(self._weighted @ residual / 2)
+
+    def residuals(self) -> np.ndarray:
+        """Of the last `value`, which is half the sum of their squares."""
+        return self._weighted / np.sqrt(np.where(self._weight > 0, self._weight, 1))
+
+    def jacobian(self, tangents: np.ndarray) -> np.ndarray:
+        """Of the residuals of a steady state, whose derivatives by the parameters are the columns of `tangents`."""
+        slopes = self._dofs.total(self._S @ self._dofs.share(tangents))[self._readings.place]
+        counts = ~self._readings.below | (self._weighted > 0)
+        return (counts * np.sqrt(self._weight))[:, None] * slopes
 
     def load(self, n: int) -> np.ndarray | float:
         """The derivative of the last `value` by u_n."""

@@ -66,6 +66,10 @@ class Objective:
             else:
                 self._integrals.append(_Integral(part, factor, state.steps, state))
 
+    def least_squares(self) -> list[Sensors]:
+        """The misfits, if the objective is their sum of squares and nothing else."""
+        return [] if self._integrals or not all(sensors.is_squares for sensors in self._sensors) else self._sensors
+
     def record(self, n: int) -> None:
         """Step 0 starts a new sum."""
         if n == 0:

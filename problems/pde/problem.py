@@ -3,7 +3,7 @@
 The gradient holds the partial derivatives by the parameters, in their own units. equation.py has the adjoint of a step.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -30,6 +30,8 @@ from pdeopt.problems.pde.time import History, States, TimeSteps, count_checkpoin
 from pdeopt.problems.solver import Options
 
 FRAMES = 100  # at most, after the initial state, in the file for ParaView
+# The largest fit that offers its Jacobian, which costs a solve for each parameter and is kept in the journal.
+FIT_PARAMETERS, FIT_READINGS = 8, 2000
 
 
 class PdeProblem:
@@ -77,6 +79,9 @@ class PdeProblem:
         self._checkpoints = count_checkpoints(time, rows) if time else None
         self._newton, options = Newton.split(petsc_options or {})
         self._objective = Objective(parts, state)
+        squares = self._objective.least_squares()
+        is_small = len(self.names) <= FIT_PARAMETERS and sum(sensors.count for sensors in squares) <= FIT_READINGS
+        self._squares = squares if is_small and time is None else []
         self._initial = Data(initial, state.parameters, state.dofs) if initial else None
         self._equation = Equation(F, state, Data(boundary, state.parameters, state.dofs), options)
         self.linear = self._equation.linear
@@ -90,6 +95,15 @@ class PdeProblem:
         if self.linear and not options:
             with self._parameters.at_ordinary_values():
                 self._equation.refuse_singular()
+
+    @property
+    def residuals(self) -> Callable[[Any], np.ndarray] | None:
+        """Offered, with `jacobian`, by a small steady fit to sensors. A search then takes Gauss-Newton steps."""
+        return self._residuals if self._squares else None
+
+    @property
+    def jacobian(self) -> Callable[[Any], np.ndarray] | None:
+        return self._jacobian if self._squares else None
 
     @property
     def solves(self) -> int:
@@ -113,9 +127,7 @@ class PdeProblem:
 
     def gradient(self, x: Any) -> np.ndarray:
         """Costs only the adjoint if `value` was last called at the same x."""
-        x = self._parameters.vector(x)
-        if self._watch.changed() or self._x is None or not np.array_equal(x, self._x):
-            self.value(x)
+        x = self._solved_at(x)
         if self._gradient is None:
             assert self._history is not None
             history, self._history, self._x = self._history, None, None  # it can be walked only once
@@ -147,6 +159,22 @@ class PdeProblem:
     def __exit__(self, kind: type | None, *_: object) -> None:
         if kind is None:  # an error may be this rank's alone
             self.close()
+
+    def _solved_at(self, x: Any) -> np.ndarray:
+        x = self._parameters.vector(x)
+        if self._watch.changed() or self._x is None or not np.array_equal(x, self._x):
+            self.value(x)
+        return x
+
+    def _residuals(self, x: Any) -> np.ndarray:
+        self._solved_at(x)
+        return np.concatenate([sensors.residuals() for sensors in self._squares])
+
+    def _jacobian(self, x: Any) -> np.ndarray:
+        self._parameters.assign(self._solved_at(x))
+        self._state.put(self.u, self._last)
+        tangents = self._equation.tangents()
+        return np.vstack([sensors.jacobian(tangents) for sensors in self._squares])
 
     def _begin(self, x: np.ndarray) -> States:
         """Set the parameters and the initial state, and return the levels of the first step."""

@@ -96,7 +96,8 @@ def somewhere(problem):
 
 def numbers(problem):
     with problem:
-        return [problem.value(somewhere(problem)), *problem.gradient(somewhere(problem))]
+        x = somewhere(problem)
+        return [problem.value(x), *problem.gradient(x), *(problem.jacobian(x).sum(axis=0) if problem.jacobian else ())]
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from dolfinx import fem, mesh
 from dolfinx.fem.petsc import NonlinearProblem
 from helpers import python
 from mpi4py import MPI
-from pde_cases import CASES, bottom, contract, heat, left, numbers, reaction, somewhere, square, unsymmetric
+from pde_cases import CASES, bottom, contract, crowded, heat, left, numbers, reaction, somewhere, square, unsymmetric
 from petsc4py import PETSc
 
 from pdeopt import SolveFailed, check_gradient
@@ -188,6 +188,7 @@ def test_a_reading_under_the_detection_limit(tmp_path):
     level = Parameter(msh, "level", 0, 3)
     with PdeProblem((u - level) * v * ufl.dx, u, objective=Misfit(u, tmp_path / "r.csv")) as problem:
         assert [problem.value([0.5]), problem.value([3]), *problem.gradient([3])] == pytest.approx([0, 2, 2])
+        assert [problem.jacobian([x]).item() for x in (0.5, 3)] == pytest.approx([0, 1])
 
 
 def test_a_transient_is_written_frame_by_frame(tmp_path):
@@ -244,3 +245,14 @@ def test_each_part_of_a_mixed_state_converges_whatever_the_units_of_the_other():
         with PdeProblem(F, w, [Dirichlet(0, left, part) for part in (0, 1)], u**2 * ufl.dx) as problem:
             found.append([problem.value([x]) for x in (5, 1, 1.1)])
         assert found[-1] == pytest.approx(found[0], rel=1e-9)
+
+
+def test_a_steady_fit_to_sensors_offers_its_jacobian():
+    with crowded(WORLD) as problem:
+        x, h = somewhere(problem), 1e-6
+        jacobian, residuals = problem.jacobian(x), problem.residuals(x)
+        assert residuals @ residuals / 2 == pytest.approx(problem.value(x))
+        differences = [(problem.residuals(x + e) - problem.residuals(x - e)) / (2 * h) for e in h * np.eye(2)]
+        assert jacobian == pytest.approx(np.transpose(differences), abs=1e-7)
+    with contract(WORLD) as problem:
+        assert problem.residuals is problem.jacobian is None
