@@ -1,8 +1,13 @@
+import re
+from dataclasses import fields
+
 import numpy as np
 import pytest
+from helpers import CHECKOUT, python
 from scipy.optimize import Bounds
 
 from pdeopt.engine.optimizer import Optimizer
+from pdeopt.engine.presets import Settings
 from pdeopt.engine.space import Space
 from pdeopt.engine.symmetry import aligned
 from pdeopt.errors import InputError
@@ -118,3 +123,9 @@ def test_shuffled_blocks_are_put_back(seed):
     for row in shuffled:
         row[blocks] = row[rng.permutation(blocks)]
     np.testing.assert_array_equal(aligned(shuffled, x, blocks), near)
+
+
+def test_the_manual_runs_and_lists_every_setting():
+    page = (CHECKOUT / "docs" / "lago.md").read_text()
+    python("-c", "\n".join(re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL)))
+    assert [field.name for field in fields(Settings) if f"`{field.name}`" not in page] == []

@@ -29,7 +29,7 @@ def departures() -> None:
     """Each setting of the default put back to the paper's value, alone, on the tuning half."""
     undone = "initial gamma restarts local_gp shrink_to_step warp smooth additive inward gradient_share nu refit"
     for changes in [{}, *({name: getattr(PAPER, name)} for name in undone.split()), {"reach": 1e9}]:
-        count = 3 if changes.keys() & {"gamma", "restarts"} else 12  # these two spend their whole budgets
+        count = 3 if "gamma" in changes else 12  # with that, many runs spend their whole budgets
         runs = run(partial(lago, **changes, budget=200), names("tuning"), seeds("tuning", count))
         hits = [bool(one["hit"]) for group in runs.values() for one in group]
         print(changes, f"{geometric_mean(solves(runs).flat):.1f} solves, {sum(hits)}/{len(hits)} hits", flush=True)
