@@ -37,6 +37,11 @@ class Job(Protocol):
         """
 
 
+def default_title(path: Path) -> str:
+    """The file's name, or its folder's if that says nothing."""
+    return (path.stem in ("model", "study") and path.resolve().parent.name) or path.stem
+
+
 def open_job(path: Path, purpose: str = "run") -> Job:
     """A study or a model, by the file's ending."""
     if path.suffix.lower() == ".py":

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from pdeopt.cli.job import default_title
 from pdeopt.driver.evaluate import offered, ranks_of
 from pdeopt.engine.space import Space
 from pdeopt.errors import InputError
@@ -36,7 +37,7 @@ class ModelJob:
         self.path = path
         self.options: dict[str, Any] = {}
         self._folder = path.resolve().parent
-        self.title = (path.stem == "model" and self._folder.name) or path.stem
+        self.title = default_title(path)
         self._tree = _parse(path)
         known = set(sys.modules)
         with chdir("."):  # until `build`: the command's paths count from where it was given

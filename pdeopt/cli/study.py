@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pdeopt.cli.job import default_title
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import Readings, load_readings, wind_constants
 from pdeopt.study.capacity import require_memory
@@ -31,7 +32,7 @@ class StudyJob:
     def __init__(self, path: Path, purpose: str = "run") -> None:
         self.path, self._purpose = path, purpose
         self.study = study = load_study(path)
-        self.title, self.inputs = study.title or path.stem, [path, *study.files]
+        self.title, self.inputs = study.title or default_title(path), [path, *study.files]
         self.options: dict[str, Any] = study.optimizer.model_dump(exclude_none=True)
         self.readings: Readings | None = None
         self.values = study.constant_values

@@ -54,7 +54,7 @@ class Answer:
             "notes": survey.given.notes + problem.transport.notes + self._discounted(),
         }
         entries |= write_maps(folder, survey, problem, uncertainty, self.mesh_error)
-        entries["warnings"] = list(caveats(entries, problem, uncertainty))
+        entries["warnings"] = list(caveats(entries, problem, self.x, uncertainty))
         if not survey.study.fitted:
             entries |= {"x": self.x, "names": problem.names}
         if problem.transport.dofs.comm.rank == 0:

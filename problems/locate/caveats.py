@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pdeopt.problems.locate.descent import descend
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.uncertainty import Uncertainty
 
@@ -14,13 +15,15 @@ PATTERN = 0.6  # correlation between neighbouring residuals
 NOTABLE_MOVE, NOTABLE_CHANGE = 0.003, 0.02  # by the mesh: of the region's diagonal, and of a strength
 
 
-def caveats(entries: dict[str, Any], problem: Localisation, uncertainty: Uncertainty) -> Iterator[str]:
+def caveats(entries: dict[str, Any], problem: Localisation, x: np.ndarray, uncertainty: Uncertainty) -> Iterator[str]:
     study = problem.transport.study
     yield from problem.bound_warnings(problem.sites, problem.fit.strengths)
     if uncertainty.freedom < 1:
         yield "There are no more readings than unknowns, so many layouts fit them. Add readings."
     elif problem.misfit.readings.absolute and not uncertainty.as_given:
         yield f"The residuals are {uncertainty.noise:.3g} times as large as sigma says; the intervals allow for that."
+    if problem.cheap and _gain_of_descending(problem, x) > uncertainty.noise**2 / 2:
+        yield "The search was cut short: the fit can still improve. Run it again, with more budget or time."
     yield from _on_resolution(entries, problem)
     for name, constant in entries["constants"].items():
         if np.isclose(constant["value"], [study.fitted[name].low, study.fitted[name].high], 1e-5, 0).any():
@@ -31,6 +34,12 @@ def caveats(entries: dict[str, Any], problem: Localisation, uncertainty: Uncerta
         yield "The sensors would see no source at all in more than half of the region."
     if entries["alternatives"]:
         yield "Other layouts fit about as well, and the intervals do not cover them."
+
+
+def _gain_of_descending(problem: Localisation, x: np.ndarray) -> float:
+    trial = problem.with_count(problem.count)
+    gain = problem.fit.value - trial.value(descend(trial, x, 1e-2))
+    return gain if gain > 1e-12 * np.sum((problem.fit.slope * problem.misfit.readings.value) ** 2) else 0.0
 
 
 def _on_count(counts: list[dict[str, Any]], problem: Localisation, uncertainty: Uncertainty) -> Iterator[str]:

@@ -7,6 +7,7 @@ back at the best candidate, with all strengths fitted anew, until no such move h
 import numpy as np
 
 SWEEPS = 6
+SINGLES = 4  # starts for one source
 SKETCH = 400  # the most readings that the scan works with
 
 
@@ -18,7 +19,7 @@ def promising_layouts(D: np.ndarray, b: np.ndarray, count: int, limits: tuple[fl
         D, b = D @ basis, b @ basis
     scan = _Scan(D, b, limits)
     if count == 1:  # the lattice may be too coarse for a narrow plume, so its best point need not lead to the best
-        return np.argsort(scan.misfits([]), kind="stable")[:tries, None]
+        return np.argsort(scan.misfits([]), kind="stable")[:SINGLES, None]
     found: dict[tuple[int, ...], float] = {}
     for attempt in range(tries):
         layout = list(rng.integers(len(D), size=count - 1 if attempt else 0))

@@ -79,6 +79,14 @@ def test_deviations_are_those_of_the_exact_model(tmp_path):
     assert ratio < 0.9
 
 
+def test_a_search_that_was_cut_short_says_so(tmp_path):
+    study = write_study(tmp_path, SERIES.study(32, 1), columns_of(POINTS, value=VALUES))
+    assert [any("cut short" in warning for warning in solve(study, budget=n)["warnings"]) for n in (1, 20)] == [
+        True,
+        False,
+    ]
+
+
 def test_a_sigma_that_is_too_small_is_noticed(tmp_path):
     result = fit(tmp_path, VALUES + np.random.default_rng(1).normal(0, 0.01, 25), sigma=0.001)
     assert (result["sources"][0]["position_std"] > 0.6 * deviations(POINTS, 0.01)[:2]).all()
