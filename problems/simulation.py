@@ -34,19 +34,18 @@ class Simulation:
         centres = self.sites[:, :d]
         box = np.array([centres.min(axis=0), centres.max(axis=0)]) if len(centres) else domain.cells.box[[0, 0]]
         footprint = make_footprint(self.transport, study.sources.width, box)
-        loads = footprint.loads(centres)
         if experiment is None or readings is None or study.readings is None:
-            operator = Operator(self.transport, "once")
+            operator, load = Operator(self.transport, "once"), footprint.loads(centres) @ self.strengths[:, None]
             operator.set(values)
-            self.field = (operator.driven(values) + operator.forward(loads @ self.strengths[:, None]))[:, 0]
+            self.field = (operator.driven(values) + operator.forward(load))[:, 0]
             operator.close()
             return
-        shown = 0 if readings.time is None else int(readings.time.argmax())
-        self.field = experiment.fields(loads, self.sites[:, d:], shown) @ np.r_[1, self.strengths]
-        background = 0.0 if isinstance(study.readings.background, str) else study.readings.background
-        self.predicted = (
-            study.readings.scale * Solved(experiment, footprint).predict(self.sites, self.strengths) + background
+        route = Solved(experiment, footprint)
+        self.field = route.field(
+            self.sites, self.strengths, 0 if readings.time is None else int(readings.time.argmax())
         )
+        background = 0.0 if isinstance(study.readings.background, str) else study.readings.background
+        self.predicted = study.readings.scale * route.predict(self.sites, self.strengths) + background
         experiment.close()
 
     def write(self, folder: Path) -> float:

@@ -84,5 +84,5 @@ LAYERS = re.findall(r"^\| `([\w/]+)/` \|[^|]*\| (`.*) \|$", (DOCS / "architectur
 @pytest.mark.parametrize(("folder", "allowed"), LAYERS)
 def test_each_layer_imports_only_what_the_architecture_allows(folder, allowed):
     assert len(LAYERS) == 7
-    names = {*re.findall(r"`(\w+)`", allowed), folder.rpartition("/")[2], "errors", "numpy", "scipy"}
+    names = {*re.findall(r"`(\w+)`", allowed), folder.rpartition("/")[2], "errors", "space", "numpy", "scipy"}
     assert [(file.name, name) for file, name in imports(CHECKOUT / folder) if name not in names] == []

@@ -14,8 +14,8 @@ from pdeopt.check.differences import SIGMAS, Line
 from pdeopt.check.result import GradientCheck, PointCheck
 from pdeopt.driver.evaluate import Agreement, evaluate, offered, offers_derivatives, offers_jacobian
 from pdeopt.engine.records import Evaluation, Proposal
-from pdeopt.engine.space import Space
 from pdeopt.errors import InputError
+from pdeopt.space import Space
 
 NEGLIGIBLE = 1e-9  # of the largest derivative: what rounding may leave in one that should be zero
 ATTEMPTS = 10  # for each point wanted, where solves fail

@@ -11,7 +11,7 @@ import numpy as np
 
 from pdeopt.check.differences import EPS
 from pdeopt.engine.records import Evaluation, Proposal
-from pdeopt.engine.space import Space
+from pdeopt.space import Space
 
 STEPS = np.array([1e-3, 1.07e-4, 0.93e-5])  # in the unit cube; uneven, so that rounded values cannot agree by chance
 TOLERANCE = 1e-3

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 from pdeopt.cli.job import default_title
 from pdeopt.driver.evaluate import offered, ranks_of
-from pdeopt.engine.space import Space
 from pdeopt.errors import InputError
 from pdeopt.jit import protect_compilation
+from pdeopt.space import Space
 
 if TYPE_CHECKING:
     from mpi4py import MPI

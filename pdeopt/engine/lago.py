@@ -17,9 +17,9 @@ from pdeopt.engine.pool import Pool
 from pdeopt.engine.presets import PAPER, Settings
 from pdeopt.engine.records import Proposal
 from pdeopt.engine.settings import override
-from pdeopt.engine.space import latin_hypercube
 from pdeopt.engine.stopping import Progress
 from pdeopt.engine.strategy import Task
+from pdeopt.space import latin_hypercube
 
 SAME = 1e-9  # starting points this near are one point
 MIDDLE = 0.3  # the width of the central box that holds the first point

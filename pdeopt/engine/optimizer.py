@@ -9,10 +9,10 @@ import numpy as np
 from pdeopt.engine.history import History
 from pdeopt.engine.lago import default_lago, paper_lago
 from pdeopt.engine.records import Evaluation, Proposal
-from pdeopt.engine.space import Space
 from pdeopt.engine.ssei import Ssei
 from pdeopt.engine.strategy import Strategy, Task
 from pdeopt.errors import InputError, suggest
+from pdeopt.space import Space
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult

@@ -18,6 +18,7 @@ from pdeopt.engine.settings import override
 from pdeopt.engine.ssei_multipoint import several_points
 from pdeopt.engine.ssei_subspaces import draw_subspaces, maximise
 from pdeopt.engine.strategy import Task
+from pdeopt.space import latin_hypercube
 
 MOST_VALUES, MOST_OBSERVATIONS = 400, 600  # in the process, so that the cost of a round stops growing
 APART = 1e-7  # points that are nearer than this count as one
@@ -55,7 +56,7 @@ class Ssei:
         missing = self._initial - len(history) - len(history.pending) - len(design)
         if np.isfinite(history.y).sum() < 2 or history.is_flat():
             missing = n
-        design += list(_latin_hypercube(rng, int(np.clip(missing, 0, n - len(design))), history.dim))
+        design += list(latin_hypercube(rng, int(np.clip(missing, 0, n - len(design))), history.dim))
         yield from (Proposal(u, "initial") for u in design)
         if len(design) < n:
             yield from (Proposal(u, "global") for u in self._batch(n - len(design)))
@@ -106,10 +107,6 @@ class Ssei:
                 points = several_points(acquisition, points[0], centre, free, share, rng)
             for k in range(share):
                 yield points[k] if k < len(points) and history.distance(points[k]) > APART else next(spare, centre)
-
-
-def _latin_hypercube(rng: np.random.Generator, count: int, dim: int) -> np.ndarray:
-    return (rng.random((count, dim)).argsort(axis=0) + rng.random((count, dim))) / max(count, 1)
 
 
 def _training_set(history: History) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -53,7 +53,7 @@ class Answer:
             "alternatives": self._alternatives(),
             "notes": survey.given.notes + problem.transport.notes + self._discounted(),
         }
-        entries |= write_maps(folder, survey, problem, uncertainty, self.mesh_error)
+        entries |= write_maps(folder, self.inquiry, problem, uncertainty, self.mesh_error)
         entries["warnings"] = list(caveats(entries, problem, self.x, uncertainty))
         if not survey.study.fitted:
             entries |= {"x": self.x, "names": problem.names}

@@ -25,9 +25,9 @@ class Discretisation:
         work, degree = finer * survey.experiment.runs, study.mesh.degree
         self.method: str | None
         if cells := study.mesh.cells:
-            ratio = (
-                0.5 if work < (SMALL if min(cells) > 3 else LARGE) else 4 if work > LARGE and min(cells) >= 64 else 2
-            )
+            ratio: float = 4 if work > LARGE and min(cells) >= 64 else 2
+            if work < (SMALL if min(cells) > 3 else LARGE):
+                ratio = 0.5
             order = 2 if study.time else degree + 1
             self._study, self._factor = study.coarser(ratio, ratio), 1 / (ratio**order - 1)
             self.method = f"a mesh of {' × '.join(map(str, self._study.mesh.cells or []))} cells"
@@ -51,6 +51,11 @@ class Discretisation:
             return nothing
         problem.transport.solves += experiment.transport.solves - before
         return problem.effect(self._factor * (other - problem.field_at_sensors)[None])[0]
+
+    @property
+    def coarse_model(self) -> Solved | None:
+        """The model that `error` has set up, if it is the cheaper one."""
+        return vars(self).get("_other") if self.method and self._factor > 0 else None
 
     def close(self) -> None:
         if "_other" in vars(self):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from pdeopt.problems.locate.coverage import next_sensor, smallest_seen
+from pdeopt.problems.locate.inquiry import Inquiry
 from pdeopt.problems.locate.problem import Localisation
-from pdeopt.problems.locate.routes import Stored
+from pdeopt.problems.locate.routes import Solved, Stored
 from pdeopt.problems.locate.survey import Survey
 from pdeopt.problems.locate.uncertainty import Uncertainty
 from pdeopt.problems.transport.picture import Raster, write_field, write_picture
@@ -15,6 +16,7 @@ from pdeopt.study.readings import Readings
 from pdeopt.study.writing import describing_columns, write_table
 
 CONDITIONS = 8  # at most, that a further sensor is judged under
+FINE_ENOUGH = 100_000  # unknowns × time steps, past which a coarser model can place that sensor
 WORK = 300_000  # unknowns, over those conditions
 
 
@@ -32,23 +34,20 @@ def write_residuals(path: Path, readings: Readings, predicted: np.ndarray) -> No
 
 
 def write_maps(
-    folder: Path, survey: Survey, problem: Localisation, uncertainty: Uncertainty, mesh_error: np.ndarray
+    folder: Path, inquiry: Inquiry, problem: Localisation, uncertainty: Uncertainty, mesh_error: np.ndarray
 ) -> dict[str, Any]:
     """Returns what the maps tell, for result.json."""
-    readings, transport, d = survey.readings, problem.transport, problem.transport.dim
-    shown, raster = _shown_readings(problem), Raster(transport, np.median(readings.start[:, -1]))
-    loads = survey.footprint.loads(problem.sites[:, :d], slopes=True)
-    times, sampled = np.repeat(problem.sites[:, d:], 1 + d, axis=0), []
-    for reading in reversed(shown):
-        sampled.append(raster.sample(fields := survey.experiment.fields(loads, times, reading)))
-    field = fields[:, 0] + fields[:, 1 :: 1 + d] @ problem.fit.strengths
+    survey, transport, d = inquiry.survey, problem.transport, problem.transport.dim
+    readings, shown = survey.readings, _shown_readings(problem)
+    raster = Raster(transport, np.median(readings.start[:, -1]))
+    field = Solved(survey.experiment, survey.footprint).field(problem.sites, problem.fit.strengths, shown[0])
     write_field(transport, folder, field)
 
     when = (
         readings.conditions[readings.condition[shown[0]]] if readings.time is None else {"t": readings.time[shown[0]]}
     )
     entries: dict[str, Any] = {"field_at": when, "next_sensor": None, "smallest_seen": None}
-    if problem.count and (best := next_sensor(problem, uncertainty, raster.points, np.array(sampled))):
+    if problem.count and (best := next_sensor(problem, uncertainty, *_sensitivities(inquiry, problem, shown, raster))):
         entries["next_sensor"] = {"position": best[0], "deviation_ratio": best[1]}
     arrays = raster.frame | {
         "field": raster.image(field) * problem.misfit.scale,
@@ -68,6 +67,20 @@ def write_maps(
         entries["smallest_seen"] = np.nanquantile(smallest, 0.5, method="lower")
     write_picture(transport, folder, arrays)
     return entries
+
+
+def _sensitivities(
+    inquiry: Inquiry, problem: Localisation, shown: list[int], raster: Raster
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points and fields for `next_sensor`; of a large study, from its coarse model."""
+    survey, d = inquiry.survey, problem.transport.dim
+    model: Solved | Survey = survey
+    work = problem.transport.V.dofmap.index_map.size_global * (survey.study.time.steps if survey.study.time else 1)
+    if work > FINE_ENOUGH and (coarse := inquiry.resolution.coarse_model):
+        model, raster = coarse, Raster(coarse.experiment.transport, np.median(survey.readings.start[:, -1]))
+    loads = model.footprint.loads(problem.sites[:, :d], slopes=True)
+    times = np.repeat(problem.sites[:, d:], 1 + d, axis=0)
+    return raster.points, np.array([raster.sample(model.experiment.fields(loads, times, i)) for i in shown])
 
 
 def _shown_readings(problem: Localisation) -> list[int]:

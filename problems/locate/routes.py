@@ -44,13 +44,22 @@ class Solved:
 
     def predict(self, sites: np.ndarray, strengths: np.ndarray) -> np.ndarray:
         """(m,): the field at the sensors, for one layout."""
-        if sites.shape[1] > self._dim:
-            return self.base + strengths @ self.respond(sites, slopes=False)[:, 0]
-        return self.base + self.experiment.forward(self.footprint.loads(sites) @ strengths[:, None])[0]
+        return self.base + self.experiment.forward(*self._together(sites, strengths)).sum(axis=0)
+
+    def field(self, sites: np.ndarray, strengths: np.ndarray, reading: int) -> np.ndarray:
+        """The whole field of one layout, when a reading was taken."""
+        return self.experiment.fields(*self._together(sites, strengths), reading).sum(axis=1)
 
     def pull_back(self, sites: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(k, d, 1): the derivatives of a weighted sum of the readings."""
         return self.footprint.products(sites, self.footprint.gather(self.experiment.adjoint(weights)))[:, 1:]
+
+    def _together(self, sites: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Loads and their times. Sources that are always on make one load."""
+        loads = self.footprint.loads(sites[:, : self._dim]) * strengths
+        return (
+            (loads, sites[:, self._dim :]) if sites.shape[1] > self._dim else (loads.sum(axis=1, keepdims=True), None)
+        )
 
 
 class Lattice:

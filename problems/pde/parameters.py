@@ -8,8 +8,8 @@ import numpy as np
 import ufl
 from dolfinx import fem, mesh
 
-from pdeopt.engine.space import Space
 from pdeopt.errors import InputError
+from pdeopt.space import Space
 
 
 class Parameter(fem.Constant):

@@ -13,7 +13,6 @@ import ufl
 from dolfinx import fem
 from ufl.classes import Expr
 
-from pdeopt.engine.space import Space
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.problems.output import write_fields
 from pdeopt.problems.pde.assembly import Watch
@@ -28,6 +27,7 @@ from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.symbolic import Symbolic, contents, depends
 from pdeopt.problems.pde.time import History, States, TimeSteps, count_checkpoints
 from pdeopt.problems.solver import Options
+from pdeopt.space import Space
 
 FRAMES = 100  # at most, after the initial state, in the file for ParaView
 # The largest fit that offers its Jacobian, which costs a solve for each parameter and is kept in the journal.

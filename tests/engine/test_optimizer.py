@@ -8,9 +8,9 @@ from scipy.optimize import Bounds
 
 from pdeopt.engine.optimizer import Optimizer
 from pdeopt.engine.presets import Settings
-from pdeopt.engine.space import Space
 from pdeopt.engine.symmetry import aligned
 from pdeopt.errors import InputError
+from pdeopt.space import Space
 
 SQUARE = [(0, 1), (0, 1)]
 

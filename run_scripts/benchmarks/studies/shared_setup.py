@@ -1,25 +1,35 @@
-"""The wall time of a study's set-up, from its mesh to its stored adjoints, when every rank is a group of its own.
+"""The wall time of a localisation's set-up when every rank is a group of its own.
 
 Usage: [mpirun -n RANKS] python shared_setup.py STUDY.toml
 """
 
-import statistics
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 from mpi4py import MPI
 
 from pdeopt.cli.study import StudyJob
+from pdeopt.problems.locate.survey import Survey
+
+
+def now() -> float:
+    MPI.COMM_WORLD.barrier()
+    return time.perf_counter()
+
+
+def timed(path: Path) -> tuple[float, float]:
+    """All of it, from the mesh on; and the adjoints, which are the part that ranks share."""
+    job, start = StudyJob(path), now()
+    domain = job.domain(MPI.COMM_SELF)
+    assert job.readings is not None
+    survey, middle = Survey(domain, job.study, job.readings), now()
+    survey.problem(1, MPI.COMM_WORLD).close()
+    return now() - start, now() - middle
+
 
 if __name__ == "__main__":
-    world, seconds = MPI.COMM_WORLD, []
-    for _ in range(6):  # the first also imports and compiles
-        job = StudyJob(Path(sys.argv[1]))
-        world.barrier()
-        start = time.perf_counter()
-        job.build(MPI.COMM_SELF, world, None).close()
-        world.barrier()
-        seconds.append(time.perf_counter() - start)
-    if world.rank == 0:
-        print(f"{world.size} rank(s): {statistics.median(seconds[1:]):.2f} s")
+    whole, adjoints = np.median([timed(Path(sys.argv[1])) for _ in range(8)][1:], axis=0)  # the first compiles
+    if MPI.COMM_WORLD.rank == 0:
+        print(f"{MPI.COMM_WORLD.size} rank(s): {whole:.3f} s, of which the adjoints {adjoints:.3f} s")
