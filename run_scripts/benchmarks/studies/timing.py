@@ -1,14 +1,22 @@
 """What a command costs, start-up included."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+# A child inherits its parent's peak memory, so a small process of its own starts the command.
+METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
@@ -16,22 +24,17 @@ class Cost:
     seconds: float
     cpu: float
     megabytes: int
-    printed: str
 
 
 def measure(*arguments: Any, ranks: int = 1, status: int = 0) -> Cost:
     """Of `python ARGUMENTS`."""
     launcher = ["timeout", "3600", "mpirun", "-n", str(ranks)] if ranks > 1 else []
-    start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([*launcher, sys.executable, *map(str, arguments)], stdout=log, stderr=log)
-        _, code, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(code)
-        log.seek(0)
-        printed = log.read()
-    if process.returncode != status:
-        raise RuntimeError(f"{process.args} exited with {process.returncode}:\n{printed}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024, printed)
+    command = [*launcher, sys.executable, *map(str, arguments)]
+    done = subprocess.run([sys.executable, "-c", METER, *command], capture_output=True, text=True)
+    if done.returncode != status:
+        raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stderr}")
+    seconds, cpu, kilobytes = map(float, done.stdout.split())
+    return Cost(seconds, cpu, int(kilobytes / 1024))
 
 
 def pdeopt_run(study: Path, *options: Any, ranks: int = 1, out: Path | None = None) -> tuple[Cost, dict[str, Any]]:
