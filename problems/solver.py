@@ -52,7 +52,7 @@ def choose(unknowns: int, dim: int, ranks: int, use: Use, saddle: bool = False) 
         return MULTIGRID
     if ranks == 1 and use == "drifting" and 5_000 < unknowns < 300_000 and PETSc.Sys.hasExternalPackage("umfpack"):
         return UMFPACK  # between the two
-    if ranks == 1 and unknowns < {"often": 600_000, "changing": 10_000}.get(use, 40_000):
+    if ranks == 1 and unknowns < {"often": 600_000, "changing": 10_000, "block": 12_000}.get(use, 40_000):
         return NATIVE
     return MUMPS | {"mat_mumps_icntl_7": 2}  # in 2D, nested dissection costs more than it saves
 

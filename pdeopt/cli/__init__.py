@@ -14,7 +14,7 @@ import typer
 import pdeopt
 from pdeopt.cli import examples
 from pdeopt.cli.guard import guarded, is_root
-from pdeopt.cli.job import open_job
+from pdeopt.cli.job import default_title, open_job
 from pdeopt.errors import InputError
 
 app = typer.Typer(
@@ -74,7 +74,7 @@ def init(
 @command
 def run(
     file: File,
-    out: Annotated[Path | None, typer.Option(help="The results folder. Default: FILE's name, with -results.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The results folder. Default: NAME-results.")] = None,
     budget: Annotated[int | None, typer.Option(help="Evaluations to spend. Default: stop by itself.")] = None,
     stop_early: Annotated[bool | None, typer.Option(help="With a budget, also stop by itself.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Of the search. Default: 0.")] = None,
@@ -86,7 +86,7 @@ def run(
 ) -> None:
     """Optimise a study or a model. The same command resumes."""
     options = {"budget": budget, "stop_early": stop_early, "seed": seed, "method": method, "batch": batch}
-    folder = out or Path(f"{file.stem}-results")
+    folder = out or Path(f"{default_title(file)}-results")
     _run_and_report(file, folder, ranks_per_solve=ranks_per_solve, time_limit=time_limit, check=check, **options)
 
 
@@ -108,7 +108,7 @@ def check(
 @command
 def simulate(
     file: Annotated[Path, typer.Argument(help="A study with sources.given.")],
-    out: Annotated[Path | None, typer.Option(help="The folder. Default: FILE's name, with -simulated.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder. Default: NAME-simulated.")] = None,
     noise: Annotated[float, typer.Option(min=0, help="Each reading's deviation, as a share of it: 0.01 is 1%.")] = 0,
     sigma: Annotated[float, typer.Option(min=0, help="A deviation in the readings' own unit.")] = 0,
     seed: Seed = 0,
@@ -116,7 +116,7 @@ def simulate(
     """Make the field and the readings of given sources."""
     from pdeopt.cli.simulate import simulate
 
-    simulate(file, out or Path(f"{file.stem}-simulated"), noise, sigma, seed)
+    simulate(file, out or Path(f"{default_title(file)}-simulated"), noise, sigma, seed)
 
 
 @command

@@ -122,7 +122,7 @@ class SolverSection(Section):
 
 class Study(Section):
     title: str | None = None
-    """For the summary and the report. Default: the file's name."""
+    """For the summary and the report. Default: the file's name, or its folder's for `study.toml`."""
     mesh: MeshSection
     constants: dict[str, Constant] = Field(default_factory=dict)
     """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources."""

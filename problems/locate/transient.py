@@ -79,12 +79,11 @@ class Transient:
             marching = self._march_back(when, np.arange(runs), sp.eye_array(runs, format="csc")[:, columns])
         else:
             marching = self._march_back(self._when, self.readings.place, sp.eye_array(runs, format="csc")[:, columns])
-        mixing = None if self._switching else self._mixing(self._amplitudes(ALWAYS)[0]).tocsc()
-        for n, fields in marching if len(columns) else ():
-            if mixing is None:
+        if len(columns) and self._switching:
+            for n, fields in marching:
                 stored[:, n * runs + columns] = gather(fields)
-            else:
-                stored += gather(fields) @ mixing[:, n * runs + columns].toarray().T
+        elif len(columns):
+            self._add_up(stored, gather, columns, marching)
         return self.driven() if 0 in columns else np.zeros(len(self._share))
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -101,6 +100,23 @@ class Transient:
 
     def close(self) -> None:
         self._operator.close()
+
+    def _add_up(
+        self,
+        stored: np.ndarray,
+        gather: Callable[[np.ndarray], np.ndarray],
+        columns: np.ndarray,
+        marching: Iterator[tuple[int, np.ndarray]],
+    ) -> None:
+        """Σ aₙ Λₙ for each reading. Between readings the steps have equal weights, so their fields are added first."""
+        mixing = self._mixing(self._amplitudes(ALWAYS)[0]).tocsc()
+        marks = (np.random.default_rng(0).uniform(1, 2, mixing.shape[0]) @ mixing).reshape(-1, self.columns)
+        total: np.ndarray | float = 0.0
+        for n, fields in marching:
+            total = total + fields
+            if n == 1 or not np.allclose(marks[n], marks[n - 1], rtol=1e-14, atol=0):
+                stored += gather(np.asarray(total)) @ mixing[:, n * self.columns + columns].toarray().T
+                total = 0.0
 
     def _amplitudes(self, times: np.ndarray) -> np.ndarray:
         """(3, N + 1): a, and its derivatives by the times on and off."""
