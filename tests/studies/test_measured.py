@@ -37,5 +37,10 @@ def test_chilbolton_from_raw_files_with_an_unknown_count(tmp_path, release):
     assert_within(result, true_sources(DATA, release), *RELEASES[release][1:])
 
 
+def test_chilbolton_with_fitted_constants(tmp_path):
+    result = solve(write_study(tmp_path, raw(DATA, "3and4", fitted=True)))
+    assert_within(result, true_sources(DATA, "3and4"), RELEASES["3and4"][1], 2)
+
+
 def test_prairie_grass(tmp_path):
     assert_within(solve(write_study(tmp_path, prairie_grass(DATA))), PRAIRIE_GRASS, 30, 1.5)

@@ -38,7 +38,7 @@ def main(path: Path) -> None:
     bcs = [fem.dirichletbc(0.0, fem.locate_dofs_topological(V, d - 1, mesh.exterior_facet_indices(msh.topology)), V)]
 
     A, ksp, options = create_matrix(a), PETSc.KSP().create(MPI.COMM_SELF), PETSc.Options()
-    large = A.size[0] > 40_000
+    large = A.size[0] > (12_000 if d == 2 else 40_000)
     if d == 3 and large:
         chosen = {
             "ksp_type": "gmres",
