@@ -98,8 +98,8 @@ class Uncertainty:
 
     def _linearise(self, mesh_error: np.ndarray) -> None:
         """The deviation `noise` of the residuals, and what it and the mesh do to z in a linear fit."""
-        fit, r = self._problem.fit, self._r
-        self._signal = float(np.linalg.norm(fit.slope * self._problem.misfit.readings.value))
+        fit, misfit, r = self._problem.fit, self._problem.misfit, self._r
+        self._signal = float(np.linalg.norm(misfit.compare(misfit.readings.value)[1] * misfit.readings.value))
         measured = np.sqrt(r @ r / self.freedom) if self.freedom > 0 else self._signal / np.sqrt(len(r))
         self.noise = 1.0 if self.as_given else max(measured, 1e-12 * self._signal, 1e-150)
         self._degrees = 1e9 if self.as_given else max(self.freedom, 2)

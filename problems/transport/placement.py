@@ -4,6 +4,9 @@ The search runs over a box. Where that holds more than the allowed cells (a hole
 centre outside them stands for the nearest point inside, so every point of the search is a layout that may be built.
 """
 
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 from dolfinx import geometry
 
@@ -33,6 +36,7 @@ class Placement:
             self.hull, self._locator = cells.box_of(among), Locator(cells, among)
             self._middles = geometry.create_midpoint_tree(cells.mesh, cells.dim, among.astype(np.int32))
             self._step = 1e-4 * min(cells.comm.allgather(cells.size[among].min(initial=np.inf)))
+            self._require_room()
 
     def place(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The allowed centres (k, d), and their slopes: [i, a, b] is that of coordinate b by given coordinate a."""
@@ -45,6 +49,14 @@ class Placement:
 
     def allows(self, points: np.ndarray) -> np.ndarray:
         return np.ones(len(points), bool) if self._locator is None else self._locator.find(points)[3]
+
+    def _require_room(self) -> None:
+        """A box can touch cells' bounding boxes and yet lie wholly in a hole."""
+        for corner in product(*self.box.T):
+            with suppress(SolveFailed):
+                self._nearest_in_box(np.array([corner]))
+                return
+        raise InputError(f"sources.region = {self.box.tolist()} holds no part of the mesh; move or widen it")
 
     def _nearest_in_box(self, points: np.ndarray) -> np.ndarray:
         """The nearest cell may stick out of the box. Going to and fro between the two ends where they meet."""

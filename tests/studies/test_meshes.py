@@ -150,3 +150,5 @@ def test_a_source_put_in_a_hole_stays_in_its_region(tmp_path):
         (site,), _ = problem.place(x)
         assert site[1] < 0.5901
         assert np.linalg.norm(site - 0.5) == pytest.approx(0.2, abs=0.02)
+    with pytest.raises(InputError, match=r"sources\.region"):
+        build(tmp_path, on_file(path, sources={"region": [[0.38, 0.38], [0.62, 0.62]]}), columns)
