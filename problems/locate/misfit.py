@@ -127,7 +127,7 @@ class Misfit:
             return state(strengths, levels[-1] - strengths @ levels[:-1])
 
         residuals, slope = self.compare(self.readings.value)
-        best = step(self.readings.value, residuals - shift, slope)
+        best = step(self.readings.value, residuals - shift, slope * ~self.readings.below)  # a limit asks for nothing
         for _ in range(0 if self._linear else MAX_STEPS):
             trial = step(best.predicted, best.residuals, best.slope)
             for _ in range(12):

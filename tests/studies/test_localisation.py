@@ -119,6 +119,7 @@ def test_readings_below_the_limit_bound_the_field_and_do_not_bias_it(tmp_path):
     tables = changed(SERIES.study(64, 1), readings={"misfit": "log", "detection_limit": limit})
     columns = columns_of(points, value=np.where(values < limit, 0, values))
     assert_found(solve(write_study(tmp_path, tables, columns)), truth, 0.003, 0.02)
+    assert solve(write_study(tmp_path, tables, columns | {"value": 0 * values}))["sources"][0]["strength"] == 0
 
 
 def test_many_readings_give_the_same_fit_and_a_small_journal(tmp_path):
