@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -40,6 +41,11 @@ class Job(Protocol):
 def default_title(path: Path) -> str:
     """The file's name, or its folder's if that says nothing."""
     return (path.stem in ("model", "study") and path.resolve().parent.name) or path.stem
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def open_job(path: Path, purpose: str = "run") -> Job:

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from pdeopt.cli.job import default_title
+from pdeopt.cli.job import default_title, digest
 from pdeopt.driver.evaluate import offered, ranks_of
 from pdeopt.errors import InputError
 from pdeopt.jit import protect_compilation
@@ -103,11 +103,6 @@ class ModelJob:
 def parameter_names(problem: Any, count: int) -> list[str]:
     names = offered(problem, "names")
     return [f"x[{i}]" for i in range(count)] if names is None else [str(name) for name in names]
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _parse(path: Path) -> ast.Module:

@@ -19,8 +19,8 @@ import numpy as np
 
 from pdeopt.cli.folder import FORMAT, STORE, Folder
 from pdeopt.cli.guard import STARTED, Interrupted, deferred_signals, world
-from pdeopt.cli.job import Job
-from pdeopt.cli.model import digest, parameter_names
+from pdeopt.cli.job import Job, digest
+from pdeopt.cli.model import parameter_names
 from pdeopt.cli.progress import progress, say
 from pdeopt.driver.evaluate import Outcome, engine_arguments, evaluate, offered
 from pdeopt.driver.journal import Journal

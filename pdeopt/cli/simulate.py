@@ -12,7 +12,7 @@ import tomli_w
 
 from pdeopt.cli.folder import require_writable
 from pdeopt.cli.guard import world
-from pdeopt.cli.model import digest
+from pdeopt.cli.job import digest
 from pdeopt.cli.progress import say
 from pdeopt.cli.study import StudyJob
 from pdeopt.errors import InputError

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pdeopt.cli.job import default_title
+from pdeopt.cli.job import default_title, digest
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import Readings, load_readings, wind_constants
 from pdeopt.study.capacity import require_memory
@@ -48,8 +48,7 @@ class StudyJob:
         document["optimizer"] = {k: v for k, v in document.get("optimizer", {}).items() if k not in NOT_INPUTS}
         total = hashlib.sha256(json.dumps(document, default=str).encode())
         for file in self.inputs[1:]:
-            with file.open("rb") as stream:
-                total.update(hashlib.file_digest(stream, "sha256").digest())
+            total.update(bytes.fromhex(digest(file)))
         return total.hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:

@@ -157,6 +157,11 @@ class Study(Section):
         return {name: value for name, value in self.constants.items() if isinstance(value, Fitted)}
 
     @property
+    def steps(self) -> int:
+        """Solves in one run of the model: 1 if it is steady."""
+        return self.time.steps if self.time else 1
+
+    @property
     def constant_values(self) -> dict[str, float]:
         """With each fitted constant in the middle of its range."""
         return {name: value.middle if isinstance(value, Fitted) else value for name, value in self.constants.items()}

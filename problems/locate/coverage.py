@@ -3,6 +3,7 @@
 import numpy as np
 
 from pdeopt.problems.locate.count import THRESHOLD
+from pdeopt.problems.locate.descent import left_over
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.routes import Stored
 from pdeopt.problems.locate.uncertainty import Uncertainty
@@ -14,8 +15,8 @@ def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty
     if (last := route.experiment.last_time) is not None:
         responses = responses[(sites[:, -2] == 0) & (sites[:, -1] == last)]
     effects = problem.effect(responses)
-    basis = np.linalg.qr(uncertainty.J[:, np.diff(uncertainty.bounds)[:, 0] > 0])[0]  # the fit takes up this much
-    visible = np.linalg.norm(effects - (effects @ basis) @ basis.T, axis=1)
+    free = np.diff(uncertainty.bounds)[:, 0] > 0
+    visible = np.linalg.norm(left_over(effects, uncertainty.J[:, free]), axis=1)
     needed = np.sqrt(THRESHOLD * uncertainty.noise**2 * uncertainty.inflation + 4 * mesh_error @ mesh_error)
     seen = visible > 1e-12 * np.linalg.norm(effects, axis=1).max()
     strengths = np.full(route.lattice.allowed.shape, np.nan)

@@ -56,3 +56,9 @@ def condensed_jacobian(J: np.ndarray, r: np.ndarray) -> np.ndarray:
         return J
     R = np.linalg.qr(np.column_stack([r, J]), "r")
     return (R * np.where(np.diag(R) < 0, -1, 1)[:, None])[:, 1:]
+
+
+def left_over(effects: np.ndarray, J: np.ndarray) -> np.ndarray:
+    """What is left of (n, m) changes of the residuals once the parameters with the (m, p) Jacobian J have adjusted."""
+    basis = np.linalg.qr(J)[0]
+    return effects - (effects @ basis) @ basis.T

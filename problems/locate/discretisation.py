@@ -1,7 +1,5 @@
 """How far the mesh and the time step move the predictions, by solving once more at another resolution."""
 
-from functools import cached_property
-
 import numpy as np
 
 from pdeopt.errors import InputError, SolveFailed
@@ -21,9 +19,10 @@ class Discretisation:
 
     def __init__(self, survey: Survey) -> None:
         self._survey, study, transport = survey, survey.study, survey.experiment.transport
-        finer = transport.V.dofmap.index_map.size_global * 2**transport.dim
+        finer = transport.unknowns * 2**transport.dim
         work, degree = finer * survey.experiment.runs, study.mesh.degree
         self.method: str | None
+        self._other: Solved | None = None  # set up when it is first needed
         if cells := study.mesh.cells:
             ratio: float = 4 if work > LARGE and min(cells) >= 64 else 2
             if work < (SMALL if min(cells) > 3 else LARGE):
@@ -42,6 +41,7 @@ class Discretisation:
         if self.method is None or not (problem.fit.strengths.any() or problem.transport.driven):
             return nothing
         try:
+            self._other = self._other or self._set_up()
             experiment, footprint = self._other.experiment, self._other.footprint
             experiment.constants = self._survey.experiment.constants
             before = experiment.transport.solves
@@ -55,14 +55,13 @@ class Discretisation:
     @property
     def coarse_model(self) -> Solved | None:
         """The model that `error` has set up, if it is the cheaper one."""
-        return vars(self).get("_other") if self.method and self._factor > 0 else None
+        return self._other if self.method and self._factor > 0 else None
 
     def close(self) -> None:
-        if "_other" in vars(self):
+        if self._other is not None:
             self._other.experiment.close()
 
-    @cached_property
-    def _other(self) -> Solved:
+    def _set_up(self) -> Solved:
         domain = self._survey.experiment.transport.domain
         if self._study.mesh.cells:
             domain = make_domain(domain.mesh.comm, self._study.mesh)

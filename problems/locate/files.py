@@ -75,7 +75,7 @@ def _sensitivities(
     """The points and fields for `next_sensor`; of a large study, from its coarse model."""
     survey, d = inquiry.survey, problem.transport.dim
     model: Solved | Survey = survey
-    work = problem.transport.V.dofmap.index_map.size_global * (survey.study.time.steps if survey.study.time else 1)
+    work = problem.transport.unknowns * survey.study.steps
     if work > FINE_ENOUGH and (coarse := inquiry.resolution.coarse_model):
         model, raster = coarse, Raster(coarse.experiment.transport, np.median(survey.readings.start[:, -1]))
     loads = model.footprint.loads(problem.sites[:, :d], slopes=True)
@@ -89,6 +89,6 @@ def _shown_readings(problem: Localisation) -> list[int]:
     signal = np.abs(problem.fit.strengths @ problem.responses[:, 0]) * np.sqrt(readings.weight)
     _, first, group = np.unique(readings.condition if readings.time is None else readings.time, True, True)
     strongest = int(np.bincount(group, signal).argmax())
-    room = WORK // problem.transport.V.dofmap.index_map.size_global if readings.time is None else 0
+    room = WORK // problem.transport.unknowns if readings.time is None else 0
     spread = np.linspace(0, len(first) - 1, min(len(first), CONDITIONS, room)).round().astype(int)
     return first[[strongest, *(i for i in spread if i != strongest)]].tolist()

@@ -68,7 +68,7 @@ class Inquiry:
     def _counted(self, problem: Localisation) -> Localisation:
         """With the count that the readings call for; the driver needs at least one source to search for."""
         if not self._auto:
-            return problem.with_count(problem.count)
+            return problem
         self.ladder = Ladder(problem, self.survey.study.sources.max_count, self.resolution.error)
         rung = chosen(self.ladder.rungs)
         counted = problem.with_count(max(rung.count, 1))

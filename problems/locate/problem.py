@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pdeopt.problems.locate.descent import condensed_jacobian, condensed_residuals, descend
+from pdeopt.problems.locate.descent import condensed_jacobian, condensed_residuals, descend, left_over
 from pdeopt.problems.locate.misfit import Misfit
 from pdeopt.problems.locate.routes import Solved, Stored
 from pdeopt.problems.locate.starts import promising_layouts
@@ -83,8 +83,7 @@ class Localisation(SourceSearch):
         """What is left of (n, m) effects once the strengths that are off their bounds have adjusted too."""
         low, high = self.strength_range
         free = self.effect(self.responses[(low < self.fit.strengths) & (self.fit.strengths < high), 0])
-        basis = np.linalg.qr(free.T)[0]
-        return effects - (effects @ basis) @ basis.T
+        return left_over(effects, free.T)
 
     @property
     def field_at_sensors(self) -> np.ndarray:
@@ -110,9 +109,9 @@ class Localisation(SourceSearch):
         if not isinstance(self.route, Stored):
             return np.r_[x, self.site_bounds.mean(axis=1)]
         fewer, (sites, responses) = self.with_count(self.count - 1), self.route.catalogue
-        basis = np.linalg.qr(fewer.full_jacobian(x))[0]
-        D = fewer.unexplained(fewer.effect(responses))
-        best = promising_layouts(D - (D @ basis) @ basis.T, -fewer.fit.residuals, 1, self.strength_range, 1)
+        J = fewer.full_jacobian(x)
+        D = left_over(fewer.unexplained(fewer.effect(responses)), J)
+        best = promising_layouts(D, -fewer.fit.residuals, 1, self.strength_range, 1)
         return np.r_[x, sites[best[0, 0]]]
 
     def search(self) -> list[tuple[float, np.ndarray]]:

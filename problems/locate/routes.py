@@ -135,9 +135,8 @@ def solve_adjoints(
 def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> bool:
     """Whether to take the stored route: as the study says, or else by cost and memory."""
     transport, study = experiment.transport, experiment.transport.study
-    steps = study.time.steps if study.time else 1
     size = 8 * experiment.probes * max(transport.dofs.comm.allgather(footprint.size))
-    size += 100 * len(experiment.readings.value) * steps
+    size += 100 * len(experiment.readings.value) * study.steps
     if study.sources.switching and study.solver.route == "solved":
         raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
     if study.sources.switching and size > STORE_MEMORY:
@@ -149,7 +148,7 @@ def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> b
         return study.solver.route != "solved"
     # A box can be searched on a coarse mesh first, which leaves the solved route only the finish.
     solves = count * (FINISH * (1 + transport.dim) if study.mesh.box else SEARCH * (count + 1))
-    quick = experiment.columns * steps * transport.V.dofmap.index_map.size_global <= QUICK
+    quick = experiment.columns * study.steps * transport.unknowns <= QUICK
     return size <= STORE_MEMORY and (quick or experiment.columns <= solves * experiment.runs)
 
 

@@ -39,7 +39,7 @@ class Steady:
 
     def keep_factors(self) -> None:
         """Expect many forward solves: keep a factorisation for each condition, as far as memory allows."""
-        each = self.transport.V.dofmap.index_map.size_global * (1500 if self.transport.dim == 2 else 8000)
+        each = self.transport.unknowns * (1500 if self.transport.dim == 2 else 8000)
         self.close()
         room = np.clip(FACTOR_MEMORY * self.transport.dofs.comm.size // each, 1, min(self.runs, 64))
         self._operators = [Operator(self.transport, "often") for _ in range(int(room))]
@@ -71,7 +71,7 @@ class Steady:
 
         Returns those runs' share of `driven`, which costs little while each factorisation is at hand.
         """
-        driven, width = np.zeros(self.probes), max(8, BLOCK_ENTRIES // self.transport.V.dofmap.index_map.size_global)
+        driven, width = np.zeros(self.probes), max(8, BLOCK_ENTRIES // self.transport.unknowns)
         for condition, probes in self._groups(columns):
             for block in np.array_split(probes, np.ceil(len(probes) / width)):
                 loads = self.sensors[self._place[block]].toarray().T

@@ -42,6 +42,7 @@ class Transport:
         self.domain, self.study, self.degree, self.dim = domain, study, degree, domain.cells.dim
         self.V = fem.functionspace(domain.mesh, ("Lagrange", degree))
         self.dofs = Dofs(self.V)
+        self.unknowns: int = self.V.dofmap.index_map.size_global  # over all ranks
         self.nodes: np.ndarray = self.V.tabulate_dof_coordinates()[:, : self.dim]
         for corner in domain.cells.box:  # a formula such as sqrt(y) must not see the rounding in these
             np.copyto(self.nodes, corner, where=np.abs(self.nodes - corner) <= 1e-3 * domain.cells.tolerance)
