@@ -2,6 +2,7 @@
 
 from pdeopt.study.field_tables import read_field
 from pdeopt.study.geography import geojson
+from pdeopt.study.pooling import pooled
 from pdeopt.study.readings import Readings
 from pdeopt.study.survey import load_readings, read_readings
 from pdeopt.study.wind import wind_constants
@@ -11,6 +12,7 @@ __all__ = [
     "Readings",
     "geojson",
     "load_readings",
+    "pooled",
     "read_field",
     "read_readings",
     "wind_constants",

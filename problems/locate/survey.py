@@ -16,9 +16,9 @@ from pdeopt.problems.sensors import sensor_matrix
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.footprints import make_footprint
 from pdeopt.problems.transport.placement import Placement
+from pdeopt.study import pooled
 from pdeopt.study.readings import Readings
 from pdeopt.study.schema import Study
-from pdeopt.study.thinning import pooled
 
 
 def make_experiment(domain: Domain, study: Study, readings: Readings) -> Experiment:
