@@ -1,4 +1,4 @@
-"""Boxes: triangles in 2D, hexahedra in 3D, with sides named xmin, xmax, ymin and so on."""
+"""Boxes: triangles or quadrilaterals in 2D, hexahedra in 3D, with sides named xmin, xmax, ymin and so on."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,11 @@ from mpi4py import MPI
 from pdeopt.meshes.domain import Domain, exterior_facets
 
 
-def box_domain(comm: MPI.Comm, axes: Sequence[np.ndarray]) -> Domain:
+def box_domain(comm: MPI.Comm, axes: Sequence[np.ndarray], quadrilaterals: bool = False) -> Domain:
     """The grid with these rising coordinates along each axis."""
     dim, counts = len(axes), [len(axis) - 1 for axis in axes]
-    create, kind = (mesh.create_rectangle, "triangle") if dim == 2 else (mesh.create_box, "hexahedron")
+    flat = "quadrilateral" if quadrilaterals else "triangle"
+    create, kind = (mesh.create_rectangle, flat) if dim == 2 else (mesh.create_box, "hexahedron")
     # Mesh the grid's indices first: the sides are then found by whole numbers, wherever the box lies.
     corners = np.array([[0] * dim, counts], float)
     msh = create(comm, corners, counts, mesh.CellType[kind], ghost_mode=mesh.GhostMode.none)

@@ -12,7 +12,7 @@ from pdeopt.problems.locate.survey import make_experiment
 from pdeopt.problems.sensors import format_point
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
-from pdeopt.problems.transport.footprints import make_footprint
+from pdeopt.problems.sources import make_footprint
 from pdeopt.problems.transport.operator import Operator
 from pdeopt.problems.transport.picture import Raster, write_field, write_picture
 from pdeopt.study.readings import Readings

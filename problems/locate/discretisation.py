@@ -6,7 +6,7 @@ from pdeopt.errors import InputError, SolveFailed
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.routes import Solved
 from pdeopt.problems.locate.survey import Survey, make_experiment
-from pdeopt.problems.transport.footprints import make_footprint
+from pdeopt.problems.sources import make_footprint
 from pdeopt.problems.transport.site import make_domain
 
 SMALL = 20_000  # unknowns, over all conditions, for which a finer mesh costs next to nothing

@@ -19,7 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from pdeopt.errors import InputError
-from pdeopt.problems.transport.strengths import best_strengths
+from pdeopt.problems.sources.strengths import best_strengths
 from pdeopt.study.data_sections import ReadingsSection
 from pdeopt.study.readings import Readings
 

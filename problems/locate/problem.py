@@ -14,8 +14,8 @@ from pdeopt.problems.locate.descent import condensed_jacobian, condensed_residua
 from pdeopt.problems.locate.misfit import Misfit
 from pdeopt.problems.locate.routes import Solved, Stored
 from pdeopt.problems.locate.starts import promising_layouts
-from pdeopt.problems.transport.placement import Placement
-from pdeopt.problems.transport.search import SourceSearch
+from pdeopt.problems.sources.placement import Placement
+from pdeopt.problems.sources.search import SourceSearch
 
 TRIES = 24  # of the scan for starting layouts
 STARTS = 8

@@ -13,8 +13,8 @@ from pdeopt.errors import InputError
 from pdeopt.problems.locate.steady import Steady
 from pdeopt.problems.locate.transient import Transient
 from pdeopt.problems.sensors import point_matrix
-from pdeopt.problems.transport.footprints import Footprint
-from pdeopt.problems.transport.placement import Placement
+from pdeopt.problems.sources import Footprint
+from pdeopt.problems.sources.placement import Placement
 
 type Experiment = Steady | Transient
 

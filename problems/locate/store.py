@@ -13,7 +13,7 @@ import numpy as np
 
 import pdeopt
 from pdeopt.problems.locate.routes import Experiment, Lattice
-from pdeopt.problems.transport.footprints import Footprint
+from pdeopt.problems.sources import Footprint
 
 FORMAT = 1
 

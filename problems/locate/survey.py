@@ -14,8 +14,8 @@ from pdeopt.problems.locate.store import Store
 from pdeopt.problems.locate.transient import Transient
 from pdeopt.problems.sensors import sensor_matrix
 from pdeopt.problems.transport.equation import Transport
-from pdeopt.problems.transport.footprints import make_footprint
-from pdeopt.problems.transport.placement import Placement
+from pdeopt.problems.sources import make_footprint
+from pdeopt.problems.sources.placement import Placement
 from pdeopt.study import pooled
 from pdeopt.study.readings import Readings
 from pdeopt.study.schema import Study

@@ -1,1 +1,1 @@
-"""The PDE of a study, and the sources that drive it."""
+"""The PDE of a study."""

@@ -6,7 +6,7 @@ A site is a source's centre, followed by its times on and off if those are sough
 import numpy as np
 
 from pdeopt.problems.transport.equation import Transport
-from pdeopt.problems.transport.placement import Placement
+from pdeopt.problems.sources.placement import Placement
 
 
 class SourceSearch:
