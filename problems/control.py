@@ -16,14 +16,14 @@ import ufl
 from dolfinx import fem, mesh
 
 from pdeopt.errors import InputError
-from pdeopt.problems.transport.coefficients import Coefficients, Values
-from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.sources import make_footprint
-from pdeopt.problems.transport.operator import Operator
-from pdeopt.problems.transport.picture import Raster, write_field, write_picture
 from pdeopt.problems.sources.placement import Placement, region_of
 from pdeopt.problems.sources.search import SourceSearch
 from pdeopt.problems.sources.strengths import best_strengths
+from pdeopt.problems.transport.coefficients import Coefficients, Values
+from pdeopt.problems.transport.equation import Transport
+from pdeopt.problems.transport.operator import Operator
+from pdeopt.problems.transport.picture import Raster, write_field, write_picture
 from pdeopt.problems.transport.tabulated import tabulated_function
 
 

@@ -7,12 +7,11 @@ import numpy as np
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
 from pdeopt.meshes.cells import Locator
-from pdeopt.problems.locate.routes import Solved
-from pdeopt.problems.locate.survey import make_experiment
+from pdeopt.problems.locate.model import Model
 from pdeopt.problems.sensors import format_point
+from pdeopt.problems.sources import make_footprint
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
-from pdeopt.problems.sources import make_footprint
 from pdeopt.problems.transport.operator import Operator
 from pdeopt.problems.transport.picture import Raster, write_field, write_picture
 from pdeopt.study.readings import Readings
@@ -29,24 +28,21 @@ class Simulation:
             raise InputError(
                 f"the constant {next(iter(study.fitted))} is to be fitted; give it a number to simulate with"
             )
-        experiment = None if readings is None else make_experiment(domain, study, readings)
-        self.transport = Transport(domain, study) if experiment is None else experiment.transport
-        centres = self.sites[:, :d]
-        box = np.array([centres.min(axis=0), centres.max(axis=0)]) if len(centres) else domain.cells.box[[0, 0]]
-        footprint = make_footprint(self.transport, study.sources.width, box)
-        if experiment is None or readings is None or study.readings is None:
-            operator, load = Operator(self.transport, "once"), footprint.loads(centres) @ self.strengths[:, None]
+        self.transport, centres = Transport(domain, study), self.sites[:, :d]
+        hull = np.array([centres.min(axis=0), centres.max(axis=0)]) if len(centres) else domain.cells.box[[0, 0]]
+        if readings is None or study.readings is None:
+            operator = Operator(self.transport, "few")
             operator.set(values)
-            self.field = (operator.driven(values) + operator.forward(load))[:, 0]
+            load = make_footprint(self.transport, study.sources.width, hull).total_load(centres, self.strengths)
+            self.field = operator.field(values, load)[:, 0]
             operator.close()
             return
-        route = Solved(experiment, footprint)
-        self.field = route.field(
-            self.sites, self.strengths, 0 if readings.time is None else int(readings.time.argmax())
-        )
+        model = Model(self.transport, readings, hull)
+        shown = 0 if readings.time is None else int(readings.time.argmax())
+        at_sensors, self.field = model.run(self.sites, self.strengths, shown)
         background = 0.0 if isinstance(study.readings.background, str) else study.readings.background
-        self.predicted = study.readings.scale * route.predict(self.sites, self.strengths) + background
-        experiment.close()
+        self.predicted = study.readings.scale * at_sensors + background
+        model.close()
 
     def write(self, folder: Path) -> float:
         """Write the field and its picture, and return the field's integral."""

@@ -16,7 +16,7 @@ from pdeopt.errors import InputError, SolveFailed
 type Options = Mapping[str, Any]
 # One matrix serves a few solves, many at once, or many one after another. Or it is assembled anew, and its old factors
 # are worth a try: sometimes, as when it is "changing" with the parameters, or mostly, as Newton's "drifting" Jacobian.
-type Use = Literal["once", "block", "often", "changing", "drifting"]
+type Use = Literal["few", "block", "often", "changing", "drifting"]
 
 RESIDUAL_LIMIT = 1e-6  # relative; sound solves leave 1e-10 or less, singular ones more than 1
 
@@ -29,6 +29,8 @@ MULTIGRID = {
     "ksp_pc_side": "right",  # so that the tolerance is on the true residual
     "ksp_rtol": 1e-11,
     "ksp_max_it": 150,
+    "ksp_guess_type": "fischer",  # start from the best blend of the last solutions
+    "ksp_guess_fischer_model": "2,4",
     "pc_type": "hypre",
     "pc_hypre_boomeramg_strong_threshold": 0.5,
     "pc_hypre_boomeramg_coarsen_type": "HMIS",
@@ -45,16 +47,25 @@ def choose(unknowns: int, dim: int, ranks: int, use: Use, saddle: bool = False) 
     if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
         return MUMPS | {"mat_mumps_icntl_14": 200} | ({} if dim == 3 else {"mat_mumps_icntl_7": 2})
     if dim == 3:
-        if unknowns > (15_000 if use in ("once", "changing", "drifting") else 80_000):
+        if unknowns > (15_000 if use in ("few", "changing", "drifting") else 80_000):
             return MULTIGRID
         return NATIVE if ranks == 1 and unknowns < 3_000 else MUMPS
-    if unknowns > 2_000_000:
+    if unknowns > (120_000 if use == "few" else 2_000_000):
         return MULTIGRID
     if ranks == 1 and use == "drifting" and 5_000 < unknowns < 300_000 and PETSc.Sys.hasExternalPackage("umfpack"):
         return UMFPACK  # between the two
     if ranks == 1 and unknowns < {"often": 600_000, "changing": 10_000, "block": 12_000}.get(use, 40_000):
         return NATIVE
     return MUMPS | {"mat_mumps_icntl_7": 2}  # in 2D, nested dissection costs more than it saves
+
+
+def estimated_seconds(unknowns: int, dim: int, solves: float) -> float:
+    """Of one matrix and so many solves with it on one core, by the better solver. Only for comparing plans."""
+    if dim == 2:
+        assembly, direct, multigrid = 0.3, 2 * (unknowns / 16_000) ** 0.3 + 0.06 * solves, 1 + solves
+    else:
+        assembly, direct, multigrid = 2, 36 * (unknowns / 50_000) ** 0.8 + 0.1 * solves, 3 + 3 * solves
+    return 1e-6 * unknowns * (assembly + min(direct, multigrid))
 
 
 class LinearSolver:

@@ -53,6 +53,9 @@ def install_stack(prefix: Path, lock: int) -> None:
         megabytes = sum(record.size or 0 for record in records) // 10**6
         say(f"[2/3] installing DOLFINx, PETSc, MPI and Gmsh ({len(records)} packages, {megabytes} MB) in {prefix}")
         asyncio.run(rattler.install(records, prefix, show_progress=True))
+    # The installer leaves pure Python uncompiled, which costs each run a quarter of a second if it may not write.
+    libraries = next(prefix.glob("lib/python3.*/site-packages"))
+    subprocess.run([prefix / "bin" / "python", "-I", "-m", "compileall", "-qq", "-j0", libraries], pass_fds=[lock])
     launcher = prefix / "bin" / "pdeopt"
     launcher.write_text(LAUNCHER)
     launcher.chmod(0o755)

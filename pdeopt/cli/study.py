@@ -68,11 +68,15 @@ class StudyJob:
         with self.named():
             domain = self.domain(comm)
             from pdeopt.api import minimize
-            from pdeopt.problems.posing import PosedStudy, problem_to_check
+            from pdeopt.problems.posing import PosedControl, PosedLocalisation, problem_to_check
 
             if self._purpose == "check":
                 return problem_to_check(domain, self.study, self.readings, self.values)
-            self._posed = PosedStudy(domain, self.study, self.readings, self.values, minimize, peers, store)
+            self._posed: PosedControl | PosedLocalisation
+            if self.readings is None:
+                self._posed = PosedControl(domain, self.study, self.values, minimize)
+            else:
+                self._posed = PosedLocalisation(domain, self.study, self.readings, minimize, peers, store)
             return self._posed.problem
 
     def conclude(self, problem: Any, result: OptimizeResult, folder: Path) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from pdeopt.problems.locate.calibration import constant_effects
 from pdeopt.problems.locate.caveats import caveats
 from pdeopt.problems.locate.count import margin
+from pdeopt.problems.locate.estimate import Estimate
 from pdeopt.problems.locate.files import misses, write_maps, write_residuals
 from pdeopt.problems.locate.inquiry import Inquiry
-from pdeopt.problems.locate.uncertainty import LEVEL, Uncertainty
+from pdeopt.problems.locate.uncertainty import LEVEL, Constants, Uncertainty
 from pdeopt.study import geojson
 from pdeopt.study.table import spans
 
@@ -20,13 +22,13 @@ RIVALS = 5
 class Answer:
     """Sources are numbered from left to right."""
 
-    def __init__(self, inquiry: Inquiry) -> None:
-        self.inquiry, self.survey, self.problem = inquiry, inquiry.survey, inquiry.fitted
-        layout = inquiry.x.reshape(self.problem.sites.shape)
+    def __init__(self, inquiry: Inquiry, estimate: Estimate) -> None:
+        self.inquiry, self.estimate, self.survey, self.problem = inquiry, estimate, inquiry.survey, estimate.evaluated()
+        layout = estimate.x.reshape(self.problem.sites.shape)
         self.x = layout[np.lexsort(self.problem.sites.T[::-1])].ravel()
         self.problem.value(self.x)
         self.mesh_error = inquiry.resolution.error(self.problem)
-        self.uncertainty = Uncertainty(self.problem, self.x, inquiry.constants(), self.mesh_error)
+        self.uncertainty = Uncertainty(self.problem, self.x, self._fitted_constants(), self.mesh_error)
         self.dim = self.problem.transport.dim
         each = len(self.problem.site_names) + 1
         self._index = np.arange(self.problem.count * each).reshape(-1, each)
@@ -48,12 +50,13 @@ class Answer:
             "readings": len(predicted),
             "rms_residual": np.sqrt(np.mean(misses(survey.given, predicted) ** 2)),
             "route": "stored" if problem.cheap else "solved",
+            "searched_on": self._stand_in(),
             "discretisation": self.inquiry.resolution.method,
             "counts": self._counts(),
             "alternatives": self._alternatives(),
-            "notes": survey.given.notes + problem.transport.notes + self._discounted(),
+            "notes": survey.given.notes + survey.own.transport.notes + self._discounted(),
         }
-        entries |= write_maps(folder, self.inquiry, problem, uncertainty, self.mesh_error)
+        entries |= write_maps(folder, self.inquiry, self.estimate.snapshot, problem, uncertainty, self.mesh_error)
         entries["warnings"] = list(caveats(entries, problem, self.x, uncertainty))
         if not survey.study.fitted:
             entries |= {"x": self.x, "names": problem.names}
@@ -63,6 +66,18 @@ class Answer:
                 features = geojson(site, sources, [source["outline"] for source in sources], survey.readings)
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))
         return entries
+
+    def _fitted_constants(self) -> Constants:
+        fitted, values = self.survey.study.fitted.values(), np.array(list(self.estimate.constants.values()))
+        log = np.array([constant.log for constant in fitted], bool)
+        z, bounds = values.copy(), np.array([[constant.low, constant.high] for constant in fitted]).reshape(-1, 2)
+        z[log], bounds[log] = np.log(z[log]), np.log(bounds[log])
+        effects = constant_effects(self.survey, self.problem, self.estimate.constants)
+        return Constants(z, bounds, effects * np.where(log, values, 1)[:, None])
+
+    def _stand_in(self) -> dict[str, Any] | None:
+        study = self.survey.searched.study
+        return {"cells": study.mesh.cells, "steps": study.time and study.time.steps} if self.survey.coarse else None
 
     def _estimate(self, name: str, weights: np.ndarray, count: int = 1) -> dict[str, Any]:
         """A sum of `count` parameters that have the same bounds."""
@@ -129,7 +144,7 @@ class Answer:
         positions = self._index[:, : self.dim].ravel()
         reach = np.array([max(self.uncertainty.of(self._unit[i])[1:]) for i in positions])
         reach = np.maximum(reach, 0.01 * np.ptp(self.problem.placement.box, axis=0).max())
-        for x in self.inquiry.rivals[: 2 * RIVALS]:
+        for x in self.estimate.rivals[: 2 * RIVALS]:
             value = trial.value(x)
             z = self.uncertainty.matched(trial)
             if self.uncertainty.fits_as_well(value) and all(

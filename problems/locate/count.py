@@ -54,10 +54,6 @@ def margin(rung: Rung, ladder: list[Rung]) -> float:
     return max(cases, default=0.0)
 
 
-def chosen(ladder: list[Rung]) -> Rung:
-    return next(rung for rung in ladder if margin(rung, ladder) < 1)
-
-
 class Ladder:
     """The best fits with 0, 1, 2, ... sources, until more have stopped helping."""
 
@@ -69,10 +65,18 @@ class Ladder:
             if count > 1 and problem.with_count(count).freedom < 2:
                 break
             trial = problem.with_count(count)
-            trial.known += [trial.with_one_more(self.rungs[-1].x)] if count > 1 else []
+            if count == problem.count:
+                trial.known = list(problem.known)
+            if count > 1:
+                trial.known.append(trial.with_one_more(self.rungs[-1].x))
             self.rungs.append(self._rung(trial, trial.search()[0][1]))
-            if count >= chosen(self.rungs).count + PATIENCE and not self._still_falling():
+            if count >= self.chosen.count + PATIENCE and not self._still_falling():
                 break
+
+    @property
+    def chosen(self) -> Rung:
+        """The smallest count that no larger one beats."""
+        return next(rung for rung in self.rungs if margin(rung, self.rungs) < 1)
 
     def improve(self, count: int, x: np.ndarray) -> None:
         """Take a fit from a longer search, if it is better."""

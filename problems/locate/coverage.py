@@ -12,7 +12,7 @@ from pdeopt.problems.locate.uncertainty import Uncertainty
 def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty, mesh_error: np.ndarray) -> np.ndarray:
     """On the route's lattice: the strength at which one more point source, always on, would have been believed."""
     sites, responses = route.catalogue
-    if (last := route.experiment.last_time) is not None:
+    if (last := route.model.experiment.last_time) is not None:
         responses = responses[(sites[:, -2] == 0) & (sites[:, -1] == last)]
     effects = problem.effect(responses)
     free = np.diff(uncertainty.bounds)[:, 0] > 0
@@ -47,7 +47,7 @@ def next_sensor(
     saved = np.einsum("pcn,pcn->p", gain[..., position], answered)
     # Close to a source the reading depends on its shape, which the model does not know.
     variances = np.diag(covariance)[position].reshape(k, d)
-    nearest = np.maximum(2 * np.sqrt(variances.sum(axis=1)), 3 * problem.route.footprint.width)
+    nearest = np.maximum(2 * np.sqrt(variances.sum(axis=1)), 3 * problem.transport.study.sources.width)
     nearest = np.maximum(nearest, 0.02 * np.ptp(points, axis=0).max())
     clear = (np.linalg.norm(points[:, None] - problem.sites[:, :d], axis=2) > nearest).all(axis=1)
     if not clear.any() or not variances.any():

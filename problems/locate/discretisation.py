@@ -3,11 +3,9 @@
 import numpy as np
 
 from pdeopt.errors import InputError, SolveFailed
+from pdeopt.problems.locate.model import Model
 from pdeopt.problems.locate.problem import Localisation
-from pdeopt.problems.locate.routes import Solved
-from pdeopt.problems.locate.survey import Survey, make_experiment
-from pdeopt.problems.sources import make_footprint
-from pdeopt.problems.transport.site import make_domain
+from pdeopt.problems.locate.survey import Survey
 
 SMALL = 20_000  # unknowns, over all conditions, for which a finer mesh costs next to nothing
 LARGE = 500_000  # the same, past which even half the cells cost too much
@@ -15,14 +13,17 @@ LARGEST = 1_500_000  # unknowns of the comparison, for a mesh file
 
 
 class Discretisation:
-    """A box gets fewer cells or, if small, more, with Richardson's factor. A mesh file gets the next degree."""
+    """A box gets fewer cells or, if small, more, with Richardson's factor. A mesh file gets the next degree.
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey, study, transport = survey, survey.study, survey.experiment.transport
-        finer = transport.unknowns * 2**transport.dim
-        work, degree = finer * survey.experiment.runs, study.mesh.degree
+    `method` names the other resolution, or is None if there is none to be had.
+    """
+
+    def __init__(self, survey: Survey, model: Model) -> None:
+        self._survey, self._stand_in, study = survey, model is not survey.own, model.study
+        finer = model.transport.unknowns * 2**model.transport.dim
+        work, degree = finer * model.experiment.runs, study.mesh.degree
         self.method: str | None
-        self._other: Solved | None = None  # set up when it is first needed
+        self._other: Model | None = None  # set up when it is first needed
         if cells := study.mesh.cells:
             ratio: float = 4 if work > LARGE and min(cells) >= 64 else 2
             if work < (SMALL if min(cells) > 3 else LARGE):
@@ -41,31 +42,14 @@ class Discretisation:
         if self.method is None or not (problem.fit.strengths.any() or problem.transport.driven):
             return nothing
         try:
-            self._other = self._other or self._set_up()
-            experiment, footprint = self._other.experiment, self._other.footprint
-            experiment.constants = self._survey.experiment.constants
-            before = experiment.transport.solves
-            other = Solved(experiment, footprint).predict(problem.sites, problem.fit.strengths)
+            self._other = self._other or self._survey.model_of(self._study, self._stand_in)
+            other = self._other.predict(problem.sites, problem.fit.strengths)
         except (InputError, SolveFailed):  # such as a formula that is undefined closer to a wall
             self.method = None
             return nothing
-        problem.transport.solves += experiment.transport.solves - before
         return problem.effect(self._factor * (other - problem.field_at_sensors)[None])[0]
 
     @property
-    def coarse_model(self) -> Solved | None:
+    def coarser_model(self) -> Model | None:
         """The model that `error` has set up, if it is the cheaper one."""
         return self._other if self.method and self._factor > 0 else None
-
-    def close(self) -> None:
-        if self._other is not None:
-            self._other.experiment.close()
-
-    def _set_up(self) -> Solved:
-        domain = self._survey.experiment.transport.domain
-        if self._study.mesh.cells:
-            domain = make_domain(domain.mesh.comm, self._study.mesh)
-        experiment = make_experiment(domain, self._study, self._survey.readings)
-        return Solved(
-            experiment, make_footprint(experiment.transport, self._study.sources.width, self._survey.placement.hull)
-        )

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from pdeopt.problems.locate.coverage import next_sensor, smallest_seen
+from pdeopt.problems.locate.estimate import Snapshot
 from pdeopt.problems.locate.inquiry import Inquiry
 from pdeopt.problems.locate.problem import Localisation
-from pdeopt.problems.locate.routes import Solved, Stored
-from pdeopt.problems.locate.survey import Survey
+from pdeopt.problems.locate.routes import Stored
 from pdeopt.problems.locate.uncertainty import Uncertainty
 from pdeopt.problems.transport.picture import Raster, write_field, write_picture
 from pdeopt.study.readings import Readings
@@ -34,13 +34,21 @@ def write_residuals(path: Path, readings: Readings, predicted: np.ndarray) -> No
 
 
 def write_maps(
-    folder: Path, inquiry: Inquiry, problem: Localisation, uncertainty: Uncertainty, mesh_error: np.ndarray
+    folder: Path,
+    inquiry: Inquiry,
+    snapshot: Snapshot | None,
+    problem: Localisation,
+    uncertainty: Uncertainty,
+    mesh_error: np.ndarray,
 ) -> dict[str, Any]:
     """Returns what the maps tell, for result.json."""
-    survey, transport, d = inquiry.survey, problem.transport, problem.transport.dim
-    readings, shown = survey.readings, _shown_readings(problem)
+    own, readings = inquiry.survey.own, inquiry.survey.readings
+    transport, d = own.transport, own.transport.dim
+    if snapshot is None:
+        reading = problem.strongest_reading()
+        snapshot = Snapshot(reading, own.field(problem.sites, problem.fit.strengths, reading))
+    field, shown = snapshot.field, _shown_readings(problem, snapshot.reading)
     raster = Raster(transport, np.median(readings.start[:, -1]))
-    field = Solved(survey.experiment, survey.footprint).field(problem.sites, problem.fit.strengths, shown[0])
     write_field(transport, folder, field)
 
     when = (
@@ -73,22 +81,20 @@ def _sensitivities(
     inquiry: Inquiry, problem: Localisation, shown: list[int], raster: Raster
 ) -> tuple[np.ndarray, np.ndarray]:
     """The points and fields for `next_sensor`; of a large study, from its coarse model."""
-    survey, d = inquiry.survey, problem.transport.dim
-    model: Solved | Survey = survey
-    work = problem.transport.unknowns * survey.study.steps
-    if work > FINE_ENOUGH and (coarse := inquiry.resolution.coarse_model):
-        model, raster = coarse, Raster(coarse.experiment.transport, np.median(survey.readings.start[:, -1]))
+    model, d = problem.route.model, problem.transport.dim
+    if model.transport.unknowns * model.study.steps > FINE_ENOUGH and not inquiry.survey.coarse:
+        model = inquiry.resolution.coarser_model or model
+    if model is not inquiry.survey.own:
+        raster = Raster(model.transport, np.median(model.readings.start[:, -1]))
     loads = model.footprint.loads(problem.sites[:, :d], slopes=True)
     times = np.repeat(problem.sites[:, d:], 1 + d, axis=0)
     return raster.points, np.array([raster.sample(model.experiment.fields(loads, times, i)) for i in shown])
 
 
-def _shown_readings(problem: Localisation) -> list[int]:
-    """A reading from each of a few conditions or times, first the one at which the sensors saw most."""
+def _shown_readings(problem: Localisation, strongest: int) -> list[int]:
+    """That one and, in a steady study, one from each of a few other conditions."""
     readings = problem.misfit.readings
-    signal = np.abs(problem.fit.strengths @ problem.responses[:, 0]) * np.sqrt(readings.weight)
-    _, first, group = np.unique(readings.condition if readings.time is None else readings.time, True, True)
-    strongest = int(np.bincount(group, signal).argmax())
+    first = np.unique(readings.condition, return_index=True)[1]
     room = WORK // problem.transport.unknowns if readings.time is None else 0
-    spread = np.linspace(0, len(first) - 1, min(len(first), CONDITIONS, room)).round().astype(int)
-    return first[[strongest, *(i for i in spread if i != strongest)]].tolist()
+    spread = first[np.linspace(0, len(first) - 1, min(len(first), CONDITIONS, room)).round().astype(int)]
+    return [strongest, *(int(i) for i in spread if readings.condition[i] != readings.condition[strongest])]

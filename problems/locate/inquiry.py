@@ -1,87 +1,121 @@
-"""The steps of a localisation study around the driver's search: choose the count before it, and confirm it after."""
+"""The steps of a localisation around the driver's search.
+
+Before it: choose the model to search, the count, and for a robust misfit the readings to trust. After it: finish the
+estimate in the study's own model, and confirm the count.
+"""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from mpi4py import MPI
 
 from pdeopt.problems.locate.calibration import Calibration
-from pdeopt.problems.locate.count import Ladder, chosen
-from pdeopt.problems.locate.descent import descend
+from pdeopt.problems.locate.count import Ladder, Rung
 from pdeopt.problems.locate.discretisation import Discretisation
+from pdeopt.problems.locate.estimate import Estimate, corrected, finished, is_trusted, refitted
 from pdeopt.problems.locate.outliers import settle_trust
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.survey import Survey
-from pdeopt.problems.locate.uncertainty import Constants
 
-RECOUNTS = 2  # how often the constants are fitted again because the count has changed
+RECOUNTS = 2  # how often the estimate is made again because the count has changed
 
 
 class Inquiry:
-    """`problem` is for the driver. `settle` leaves `fitted` at the answer `x`, with other minima in `rivals`."""
+    """`problem` is for the driver, and `settle` takes its result. `ladder` holds the fits of other counts, if any.
 
-    def __init__(
-        self, survey: Survey, peers: MPI.Comm | None = None, store: Path | None = None, lead: "Inquiry | None" = None
-    ) -> None:
-        """`lead` is the same inquiry, settled, on a coarser mesh."""
-        self.survey, self.resolution, study = survey, Discretisation(survey), survey.study
+    `lead` is the estimate of the same study on a cheaper model. Groups of ranks that are `peers` share the set-up.
+    """
+
+    def __init__(self, survey: Survey, peers: MPI.Comm | None = None, lead: Estimate | None = None) -> None:
+        self.survey, self._study, self._peers = survey, survey.study, peers
+        self.resolution = Discretisation(survey, survey.own)
         self.ladder: Ladder | None = None
         self.problem: Localisation | Calibration
-        self._auto = study.sources.count == "auto"
-        count, adapt = study.sources.count_or(1), survey.misfit.kind == "robust"
-        if lead is not None:
-            survey.leads |= {rung.count: [rung.x] for rung in (lead.ladder.rungs if lead.ladder else [])}
-            survey.leads[lead.fitted.count] = [lead.x, *lead.rivals]
-            survey.experiment.constants, count = lead.survey.experiment.constants, max(lead.fitted.count, 1)
-        if not study.fitted or adapt or (self._auto and lead is None):
-            self.problem = trial = self._counted(survey.problem(count, peers, None if study.fitted else store))
-            if adapt:
-                settle_trust(trial)
-                self.problem = trial = self._counted(trial)
-            count = trial.count
-        if study.fitted:
-            self.problem = Calibration(survey, count)
-            if lead is not None:
-                self.problem.starts, self.problem.scouted = lead.values[None], True
-
-    def settle(self, x: np.ndarray, minima: Sequence[np.ndarray]) -> None:
-        """Take the driver's best point and its other minima."""
-        if isinstance(self.problem, Calibration):
-            self._settle_constants(self.problem, x)
+        count = max(lead.problem.count, 1) if lead else self._study.sources.count_or(1)
+        if self._study.fitted:
+            self.problem = self._calibration(count, lead)
         else:
-            self.fitted, self.x, self.rivals, self.values = self.problem, x, list(minima), np.zeros(0)
-            if self.ladder:
-                self.ladder.improve(self.problem.count, x)
-        if self.ladder and (rung := chosen(self.ladder.rungs)).count != self.fitted.count:
-            self.fitted, self.x, self.rivals = self.fitted.with_count(rung.count), rung.x, []
-        self.fitted.value(self.x)
+            self.problem = self._localisation(count)
 
-    def constants(self) -> Constants:
-        if not isinstance(problem := self.problem, Calibration):
-            return Constants(np.zeros(0), np.zeros((0, 2)), np.zeros((0, len(self.survey.readings.value))))
-        z, bounds = self.values.copy(), problem.bounds.copy()
-        z[problem.log], bounds[problem.log] = np.log(z[problem.log]), np.log(bounds[problem.log])
-        effects = problem.effects(self.values, self.fitted)
-        return Constants(z, bounds, effects * np.where(problem.log, self.values, 1)[:, None])
+    def settle(self, x: np.ndarray, minima: Sequence[np.ndarray]) -> Estimate:
+        """From the driver's best point and its other minima."""
+        model_changes = self.survey.coarse or bool(self._study.fitted)
+        if isinstance(self.problem, Calibration):
+            estimate = Estimate.calibrated(self.problem, x)
+        else:
+            estimate = Estimate(self.problem, x, rivals=list(minima))
+        estimate = finished(self.survey, estimate)
+        if self._study.sources.count == "auto":
+            estimate = self._with_chosen_count(self._recounted(estimate) if model_changes else estimate)
+        self.survey.set_constants(estimate.constants)
+        return estimate
 
-    def _counted(self, problem: Localisation) -> Localisation:
-        """With the count that the readings call for; the driver needs at least one source to search for."""
-        if not self._auto:
+    def _localisation(self, count: int) -> Localisation:
+        """On the coarsest model that proves close enough to the study's own, at a first estimate."""
+        survey = self.survey
+        while survey.coarse:
+            rough = self._adapted(survey.problem(count, self._peers), Discretisation(survey, survey.searched))
+            first = corrected(survey, Estimate(rough, rough.search()[0][1], survey.constants))
+            trusted = is_trusted(first)
+            if self._peers.bcast(trusted) if self._peers else trusted:
+                first.problem.known = [first.x]
+                return self._adapted(first.problem, self.resolution)
+            survey.refine()
+        return self._adapted(survey.problem(count, self._peers), self.resolution)
+
+    def _calibration(self, count: int, lead: Estimate | None) -> Calibration:
+        """A lead has chosen the count already. The rest of `_localisation` is done at its constants."""
+        if lead:
+            self.survey.set_constants(lead.constants)
+        counted = lead is not None or self._study.sources.count != "auto"
+        if counted and not self.survey.coarse and self.survey.misfit.kind != "robust":
+            problem = Calibration(self.survey, count)
+        else:
+            inner = self._localisation(count)
+            problem = Calibration(self.survey, inner.count, inner.defect)
+        if lead:
+            problem.starts, problem.scouted = np.array([list(lead.constants.values())]), True
+        return problem
+
+    def _adapted(self, problem: Localisation, resolution: Discretisation) -> Localisation:
+        """With the count, and the trust in each reading, that the readings call for."""
+        problem = self._counted(problem, resolution)
+        if self.survey.misfit.kind == "robust":
+            settle_trust(problem)
+            problem = self._counted(problem, resolution)
+        return problem
+
+    def _counted(self, problem: Localisation, resolution: Discretisation) -> Localisation:
+        if self._study.sources.count != "auto":
             return problem
-        self.ladder = Ladder(problem, self.survey.study.sources.max_count, self.resolution.error)
-        rung = chosen(self.ladder.rungs)
-        counted = problem.with_count(max(rung.count, 1))
-        counted.known.insert(0, self.ladder.rungs[counted.count].x)
+        rung = self._climb(problem, resolution)
+        counted = problem.with_count(rung.count)
+        counted.known.insert(0, rung.x)
         return counted
 
-    def _settle_constants(self, problem: Calibration, x: np.ndarray) -> None:
-        problem.residuals(x)
-        for recounts in range(RECOUNTS, -1, -1):
-            count = self._counted(problem.inner).count
-            if count == problem.count or not recounts:
+    def _climb(self, problem: Localisation, resolution: Discretisation) -> Rung:
+        """Fit each count, and return the fit to go on from. A search needs at least one source."""
+        self.ladder = Ladder(problem, self._study.sources.max_count, resolution.error)
+        return self.ladder.rungs[max(self.ladder.chosen.count, 1)]
+
+    def _recounted(self, estimate: Estimate) -> Estimate:
+        """The ladder was climbed with other constants or another defect, so climb it again with the estimate's."""
+        for left in range(RECOUNTS, -1, -1):
+            self.survey.set_constants(estimate.constants)
+            estimate.problem.known = [estimate.x]
+            rung = self._climb(estimate.problem, self.resolution)
+            if rung.count == estimate.problem.count or not left:
                 break
-            problem.count = count
-            x = descend(problem, x, 1e-4)
-        self.fitted, self.values = problem.inner, x
-        self.x, *self.rivals = [point for _, point in problem.minima]
+            estimate = finished(self.survey, refitted(self.survey, _at_rung(estimate, rung)))
+        return estimate
+
+    def _with_chosen_count(self, estimate: Estimate) -> Estimate:
+        assert self.ladder is not None
+        self.ladder.improve(estimate.problem.count, estimate.x)
+        if self.ladder.chosen.count == estimate.problem.count:
+            return estimate
+        return finished(self.survey, _at_rung(estimate, self.ladder.chosen))
+
+
+def _at_rung(estimate: Estimate, rung: Rung) -> Estimate:
+    return Estimate(estimate.problem.with_count(rung.count), rung.x, estimate.constants)

@@ -24,23 +24,39 @@ type Leads = Mapping[int, Sequence[np.ndarray]]
 
 
 class Localisation(SourceSearch):
-    """After `value`, `sites` and `fit` describe the layout."""
+    """After `value`, `sites` and `fit` describe the layout. `defect` is added to the field at the sensors."""
 
-    def __init__(self, route: Stored | Solved, misfit: Misfit, placement: Placement, count: int, leads: Leads) -> None:
-        super().__init__(route.experiment.transport, placement, count, route.experiment.last_time)
+    def __init__(
+        self,
+        route: Stored | Solved,
+        misfit: Misfit,
+        placement: Placement,
+        count: int,
+        leads: Leads,
+        defect: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(route.model.transport, placement, count, route.model.experiment.last_time)
         self.route, self.misfit, self._leads = route, misfit, leads
+        self.defect = np.zeros(len(misfit.readings.value)) if defect is None else defect
         self.cheap = isinstance(route, Stored)
         self.shift: np.ndarray | float = 0.0  # of the residuals, to refit as if the readings were others
         self.known = list(leads.get(count, []))  # good layouts, to start from first
         self.scouted = bool(self.known) and not self.cheap
 
     def with_count(self, count: int) -> "Localisation":
-        return Localisation(self.route, self.misfit, self.placement, count, self._leads)
+        return Localisation(self.route, self.misfit, self.placement, count, self._leads, self.defect)
+
+    def with_defect(self, defect: np.ndarray | None) -> "Localisation":
+        return Localisation(self.route, self.misfit, self.placement, self.count, self._leads, defect)
+
+    @cached_property
+    def _base(self) -> np.ndarray:
+        return self.route.base + self.defect
 
     def value(self, x: np.ndarray) -> float:
         self.sites, self._chain = self.place(x)
         self.responses = self.route.respond(self.sites, slopes=False)
-        self.fit = self.misfit.fit(self.responses[:, 0], self.route.base, self.shift)
+        self.fit = self.misfit.fit(self.responses[:, 0], self._base, self.shift)
         return self.fit.value
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
@@ -87,7 +103,14 @@ class Localisation(SourceSearch):
 
     @property
     def field_at_sensors(self) -> np.ndarray:
-        return self.route.base + self.fit.strengths @ self.responses[:, 0]
+        return self._base + self.fit.strengths @ self.responses[:, 0]
+
+    def strongest_reading(self) -> int:
+        """One from the condition, or the time, at which the sensors saw most."""
+        readings = self.misfit.readings
+        signal = np.abs(self.fit.strengths @ self.responses[:, 0]) * np.sqrt(readings.weight)
+        _, first, group = np.unique(readings.condition if readings.time is None else readings.time, True, True)
+        return int(first[np.bincount(group, signal).argmax()])
 
     @property
     def freedom(self) -> int:
@@ -100,7 +123,7 @@ class Localisation(SourceSearch):
         if not isinstance(self.route, Stored) or not 0 < self.count < len(self.route.lattice.points):
             return np.array(self.known) if self.known else None
         sites, responses = self.route.catalogue
-        D, b = self.misfit.linearised(responses, self.route.base)
+        D, b = self.misfit.linearised(responses, self._base)
         layouts = promising_layouts(D, b, self.count, self.strength_range, TRIES)
         return np.vstack([*self.known, sites[layouts[:STARTS]].reshape(-1, len(self.bounds))])
 
@@ -127,4 +150,4 @@ class Localisation(SourceSearch):
         return [(self.fit.value, best), *minima[1:]]
 
     def close(self) -> None:
-        self.route.experiment.close()
+        self.route.model.close()

@@ -1,6 +1,7 @@
 """Two routes from sources' sites to what the sensors read of each at unit strength. They agree to rounding.
 
-`respond` returns (k, 1, m), or (k, 1 + p, m) with the derivatives by the p numbers of each site.
+`respond` returns (k, 1, m), or (k, 1 + p, m) with the derivatives by the p numbers of each site. `base` is what the
+sensors read without sources.
 """
 
 from functools import cached_property
@@ -10,13 +11,9 @@ import numpy as np
 from mpi4py import MPI
 
 from pdeopt.errors import InputError
-from pdeopt.problems.locate.steady import Steady
-from pdeopt.problems.locate.transient import Transient
+from pdeopt.problems.locate.model import Model
 from pdeopt.problems.sensors import point_matrix
-from pdeopt.problems.sources import Footprint
 from pdeopt.problems.sources.placement import Placement
-
-type Experiment = Steady | Transient
 
 STORE_MEMORY = 2.5e9  # bytes on one rank
 SEARCH, FINISH = 150, 8  # typical evaluations by the solved route: of a whole search, per source; and of its finish
@@ -28,46 +25,32 @@ LATTICE_ENTRIES = 8e6
 class Solved:
     """A forward solve for each source and condition, and an adjoint solve for a gradient."""
 
-    def __init__(self, experiment: Experiment, footprint: Footprint) -> None:
-        self.experiment, self.footprint, self._dim = experiment, footprint, experiment.transport.dim
+    def __init__(self, model: Model) -> None:
+        self.model = model
 
     @cached_property
     def base(self) -> np.ndarray:
-        """The readings without sources."""
-        return self.experiment.driven()
+        return self.model.experiment.driven()
 
     def respond(self, sites: np.ndarray, slopes: bool) -> np.ndarray:
-        rows = 1 + slopes * self._dim
-        loads = self.footprint.loads(sites[:, : self._dim], slopes)
-        readings = self.experiment.forward(loads, np.repeat(sites[:, self._dim :], rows, axis=0))
+        centres, times = np.hsplit(sites, [self.model.transport.dim])
+        rows = 1 + slopes * centres.shape[1]
+        loads = self.model.footprint.loads(centres, slopes)
+        readings = self.model.experiment.forward(loads, np.repeat(times, rows, axis=0))
         return readings.reshape(len(sites), rows, readings.shape[1])
-
-    def predict(self, sites: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        """(m,): the field at the sensors, for one layout."""
-        return self.base + self.experiment.forward(*self._together(sites, strengths)).sum(axis=0)
-
-    def field(self, sites: np.ndarray, strengths: np.ndarray, reading: int) -> np.ndarray:
-        """The whole field of one layout, when a reading was taken."""
-        return self.experiment.fields(*self._together(sites, strengths), reading).sum(axis=1)
 
     def pull_back(self, sites: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(k, d, 1): the derivatives of a weighted sum of the readings."""
-        return self.footprint.products(sites, self.footprint.gather(self.experiment.adjoint(weights)))[:, 1:]
-
-    def _together(self, sites: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Loads and their times. Sources that are always on make one load."""
-        loads = self.footprint.loads(sites[:, : self._dim]) * strengths
-        return (
-            (loads, sites[:, self._dim :]) if sites.shape[1] > self._dim else (loads.sum(axis=1, keepdims=True), None)
-        )
+        footprint = self.model.footprint
+        return footprint.products(sites, footprint.gather(self.model.experiment.adjoint(weights)))[:, 1:]
 
 
 class Lattice:
     """Evenly spaced places for a source. `points` are those that are allowed."""
 
-    def __init__(self, experiment: Experiment, placement: Placement) -> None:
-        transport, (low, high) = experiment.transport, placement.box
-        size = max(experiment.probes, len(experiment.readings.value) * (10 if experiment.last_time else 1))
+    def __init__(self, model: Model, placement: Placement) -> None:
+        experiment, transport, (low, high) = model.experiment, model.transport, placement.box
+        size = max(experiment.probes, len(model.readings.value) * (10 if experiment.last_time else 1))
         wanted = np.clip(LATTICE_ENTRIES / size, 16, LATTICE_POINTS)
         lengths = (high - low)[high > low]
         spacing = np.prod(lengths / wanted ** (1 / len(lengths))) ** (1 / len(lengths)) if len(lengths) else 1.0
@@ -88,38 +71,35 @@ class Lattice:
 class Stored:
     """One adjoint run for each probe, once. After that a response touches only the stored rows under its source."""
 
-    def __init__(
-        self, experiment: Experiment, footprint: Footprint, lattice: Lattice, stored: np.ndarray, base: np.ndarray
-    ) -> None:
-        self.experiment, self.footprint, self.lattice, self.base = experiment, footprint, lattice, base
-        self._fields, on_lattice = np.split(stored, [footprint.size])
-        self._on_lattice = experiment.transport.dofs.total(on_lattice)
+    def __init__(self, model: Model, lattice: Lattice, stored: np.ndarray, base: np.ndarray) -> None:
+        self.model, self.lattice, self.base = model, lattice, base
+        self._fields, on_lattice = np.split(stored, [model.footprint.size])
+        self._on_lattice = model.transport.dofs.total(on_lattice)
 
     def respond(self, sites: np.ndarray, slopes: bool) -> np.ndarray:
         """The derivatives cost next to nothing, and always come along."""
-        d = self.experiment.transport.dim
-        products = self.footprint.products(sites[:, :d], self._fields)
-        responses = [self.experiment.read(part, site[d:]) for part, site in zip(products, sites, strict=True)]
-        return np.array(responses).reshape(len(sites), 1 + sites.shape[1], len(self.base))
+        d = self.model.transport.dim
+        products = self.model.footprint.products(sites[:, :d], self._fields)
+        return self.model.experiment.read(products, sites[:, d:])
 
     @cached_property
     def catalogue(self) -> tuple[np.ndarray, np.ndarray]:
         """Sites (n, p) on the lattice, and the responses (n, m) to point sources, for a few times on and off."""
-        points, last = self.lattice.points, self.experiment.last_time
+        points, experiment = self.lattice.points, self.model.experiment
         windows = np.zeros((1, 0))
-        if last is not None:
-            windows = np.array(list(combinations(np.linspace(0, last, 5), 2)))
+        if experiment.last_time is not None:
+            windows = np.array(list(combinations(np.linspace(0, experiment.last_time, 5), 2)))
         sites = np.hstack([np.tile(points, (len(windows), 1)), np.repeat(windows, len(points), axis=0)])
-        return sites, np.vstack([self.experiment.read(self._on_lattice, window)[: len(points)] for window in windows])
+        responses = experiment.read(np.broadcast_to(self._on_lattice, (len(windows), *self._on_lattice.shape)), windows)
+        return sites, responses[:, : len(points)].reshape(len(sites), len(self.base))
 
 
-def solve_adjoints(
-    experiment: Experiment, footprint: Footprint, lattice: Lattice, peers: MPI.Comm | None
-) -> tuple[np.ndarray, np.ndarray]:
+def solve_adjoints(model: Model, lattice: Lattice, peers: MPI.Comm | None) -> tuple[np.ndarray, np.ndarray]:
     """The arrays that `Stored` needs. Groups of ranks that are `peers` share the work."""
-    transport, columns = experiment.transport, np.arange(experiment.columns)
+    experiment, footprint, transport = model.experiment, model.footprint, model.transport
     if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
         peers = None
+    columns = np.arange(experiment.columns)
     stored = np.zeros((footprint.size + len(lattice.points), experiment.probes))
     base = experiment.store(
         stored,
@@ -132,13 +112,16 @@ def solve_adjoints(
     return stored, base
 
 
-def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> bool:
-    """Whether to take the stored route: as the study says, or else by cost and memory."""
-    transport, study = experiment.transport, experiment.transport.study
-    size = 8 * experiment.probes * max(transport.dofs.comm.allgather(footprint.size))
-    size += 100 * len(experiment.readings.value) * study.steps
+def worth_storing(model: Model, scouted: bool) -> bool:
+    """Whether to take the stored route: as the study says, or else by cost and memory.
+
+    If the search can be `scouted` on a cheaper model, the solved route would have only the finish to do.
+    """
+    study, experiment = model.study, model.experiment
     if study.sources.switching and study.solver.route == "solved":
         raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
+    size = 8 * experiment.probes * max(model.transport.dofs.comm.allgather(model.footprint.size))
+    size += 100 * len(model.readings.value) * study.steps
     if study.sources.switching and size > STORE_MEMORY:
         raise InputError(
             f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is {STORE_MEMORY / 1e9:g}; "
@@ -146,9 +129,9 @@ def worth_storing(experiment: Experiment, footprint: Footprint, count: int) -> b
         )
     if study.sources.switching or study.solver.route != "auto":
         return study.solver.route != "solved"
-    # A box can be searched on a coarse mesh first, which leaves the solved route only the finish.
-    solves = count * (FINISH * (1 + transport.dim) if study.mesh.box else SEARCH * (count + 1))
-    quick = experiment.columns * study.steps * transport.unknowns <= QUICK
+    count = study.sources.count_or(study.sources.max_count)
+    solves = count * (FINISH * (1 + model.transport.dim) if scouted else SEARCH * (count + 1))
+    quick = experiment.columns * study.steps * model.transport.unknowns <= QUICK
     return size <= STORE_MEMORY and (quick or experiment.columns <= solves * experiment.runs)
 
 

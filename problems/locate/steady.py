@@ -8,12 +8,14 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
+from pdeopt.problems.solver import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
 from pdeopt.study.readings import Readings
 
 FACTOR_MEMORY = 2e9  # bytes, for the factorisations that one rank keeps
+MOST_FACTORS = 64  # each takes some of the 2,048 communicators that a process has
 BLOCK_ENTRIES = 2.2e6  # of one block of right-hand sides
 
 
@@ -22,13 +24,14 @@ class Steady:
 
     last_time = None
 
-    def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array, constants: Values) -> None:
-        self.transport, self.readings, self.sensors, self.constants = transport, readings, sensors, constants
+    def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array) -> None:
+        self.transport, self.readings, self.sensors = transport, readings, sensors
+        self.constants: Values = transport.study.constant_values
         pairs, self._probe = np.unique(readings.condition * sensors.shape[0] + readings.place, return_inverse=True)
         self._condition, self._place = np.divmod(pairs, sensors.shape[0])
         self.probes = self.columns = len(pairs)  # `columns`: the adjoint runs that storing the probes takes
         self.runs = len(readings.conditions)  # the forward runs that one source's readings take
-        self._operators = [Operator(transport, "block")]
+        self._operators = [Operator(transport, "few")]
 
     def values(self, condition: int) -> Values:
         return {**self.readings.conditions[condition], **self.constants}
@@ -37,12 +40,18 @@ class Steady:
         """The operator of the calmest condition, which is the one that may be singular."""
         self._operator(int(np.argmin([self.transport.speed(self.values(c)) for c in range(self.runs)])))
 
-    def keep_factors(self) -> None:
-        """Expect many forward solves: keep a factorisation for each condition, as far as memory allows."""
+    def expect(self, use: Use) -> None:
+        """Unless all solves come in one block, keep a factorisation for each condition, as far as memory allows."""
         each = self.transport.unknowns * (1500 if self.transport.dim == 2 else 8000)
-        self.close()
-        room = np.clip(FACTOR_MEMORY * self.transport.dofs.comm.size // each, 1, min(self.runs, 64))
-        self._operators = [Operator(self.transport, "often") for _ in range(int(room))]
+        room = np.clip(FACTOR_MEMORY * self.transport.dofs.comm.size // each, 1, min(self.runs, MOST_FACTORS))
+        first, *others = self._operators
+        for operator in others:
+            operator.close()
+        first.expect(use)
+        self._operators = [
+            first,
+            *(Operator(self.transport, use) for _ in range(0 if use == "block" else int(room) - 1)),
+        ]
 
     def forward(self, loads: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
         """(k, m), for (local dofs, k) loads."""
@@ -57,6 +66,16 @@ class Steady:
         for condition, probes in self._groups(np.arange(self.probes)):
             result[probes] = self._driven(condition, probes)
         return self.transport.dofs.total(result)[self._probe]
+
+    def run(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> tuple[np.ndarray, np.ndarray]:
+        """The (m,) readings of one load together with the boundary data, and the field when one of them was taken."""
+        result = np.zeros(self.probes)
+        for condition, probes in self._groups(np.arange(self.probes)):
+            field = self._operator(condition).field(self.values(condition), loads)[:, 0]
+            result[probes] = self.sensors[self._place[probes]] @ field
+            if condition == self.readings.condition[reading]:
+                shown = field
+        return self.transport.dofs.total(result)[self._probe], shown
 
     def adjoint(self, weights: np.ndarray) -> np.ndarray:
         """The field (local dofs, 1) whose product with a load is the weighted sum of its readings."""
@@ -80,8 +99,8 @@ class Steady:
         return self.transport.dofs.total(driven)[self._probe]
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """From one source's (n, probes) products with stored fields to (n, m)."""
-        return products.take(self._probe, axis=1)
+        """From k sources' (k, n, probes) products with stored fields to (k, n, m)."""
+        return products.take(self._probe, axis=2)
 
     def fields(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> np.ndarray:
         """(local dofs, 1 + k): the field of the boundary data and those of the loads, when a reading was taken."""

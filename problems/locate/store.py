@@ -10,21 +10,22 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from mpi4py import MPI
 
 import pdeopt
-from pdeopt.problems.locate.routes import Experiment, Lattice
-from pdeopt.problems.sources import Footprint
+from pdeopt.problems.locate.model import Model
+from pdeopt.problems.locate.routes import Lattice
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Store:
-    def __init__(self, folder: Path, experiment: Experiment, footprint: Footprint, lattice: Lattice) -> None:
-        transport, readings = experiment.transport, experiment.readings
+    def __init__(self, folder: Path, model: Model, lattice: Lattice) -> None:
+        transport, readings, footprint = model.transport, model.readings, model.footprint
         study, self._comm = transport.study, transport.dofs.comm
-        model = study.model_dump(include={"site"}), study.mesh, study.physics, study.boundary, study.time, study.solver
+        pde = study.model_dump(include={"site"}), study.mesh, study.physics, study.boundary, study.time, study.solver
         sources = type(footprint).__name__, footprint.size, study.sources.width, study.sources.switching
-        key = hashlib.sha256(repr((FORMAT, pdeopt.__version__, model, sources, experiment.constants)).encode())
+        key = hashlib.sha256(repr((FORMAT, pdeopt.__version__, pde, sources, model.experiment.constants)).encode())
         key.update(repr((readings.conditions, readings.schedule)).encode())
         times = np.zeros(0) if readings.time is None else readings.time
         for array in (
@@ -44,14 +45,15 @@ class Store:
         self._stem = "adjoints-" + hashlib.sha256(b"".join(self._comm.allgather(key.digest()))).hexdigest()[:32]
         self._path = folder / f"{self._stem}-{self._comm.rank}.npz"
 
-    def load(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The stored fields and the readings without sources, if every rank has them whole."""
+    def load(self, peers: MPI.Comm | None) -> tuple[np.ndarray, np.ndarray] | None:
+        """The stored fields and the readings without sources, if every rank of every group has them whole."""
         try:
             with np.load(self._path, allow_pickle=False) as file:
                 arrays = file["fields"], file["base"]
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             arrays = None
-        return arrays if all(self._comm.allgather(arrays is not None)) else None
+        whole = self._comm.allreduce(arrays is not None, MPI.LAND)
+        return arrays if (peers.allreduce(whole, MPI.LAND) if peers else whole) else None
 
     def save(self, fields: np.ndarray, base: np.ndarray) -> None:
         """In place of any older ones. They only save time, so a disk that cannot take them is no error."""

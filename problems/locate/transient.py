@@ -19,6 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from pdeopt.errors import InputError
+from pdeopt.problems.solver import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
@@ -30,9 +31,10 @@ ALWAYS = np.array([0.0, np.inf])
 class Transient:
     """Has the methods of `Steady`. `times` holds each source's times on and off, or nothing if they are always on."""
 
-    def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array, constants: Values) -> None:
-        self.transport, self.readings, self.sensors, self.constants = transport, readings, sensors, constants
+    def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array) -> None:
+        self.transport, self.readings, self.sensors = transport, readings, sensors
         study = transport.study
+        self.constants: Values = study.constant_values
         assert study.time is not None and readings.time is not None
         if readings.time.max() <= 0:
             raise InputError(f"{readings.path}: no reading is later than t = 0; check the column t and time.start")
@@ -57,14 +59,19 @@ class Transient:
     def assemble(self) -> None:
         self._prepare(1)
 
-    def keep_factors(self) -> None:
-        """A run in time has one operator."""
+    def expect(self, use: Use) -> None:
+        """A run in time has one operator, and solves often."""
 
     def forward(self, loads: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
-        return self._observe(self._march(loads, times), loads.shape[1])
+        return self._observe(self._march(loads, times), loads.shape[1])[0]
 
     def driven(self) -> np.ndarray:
-        return self._observe(self._march(None, None), 1)[0] if self.transport.driven else np.zeros(len(self._share))
+        return self._observe(self._march(None, None), 1)[0][0]
+
+    def run(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> tuple[np.ndarray, np.ndarray]:
+        driven, lift = self._observe(self._march(None, None), 1, self._step_of(reading))
+        readings, fields = self._observe(self._march(loads, times), loads.shape[1], self._step_of(reading))
+        return driven[0] + readings.sum(axis=0), lift[:, 0] + fields.sum(axis=1)
 
     def adjoint(self, weights: np.ndarray) -> np.ndarray:
         amplitude = self._amplitudes(ALWAYS)[0]
@@ -90,16 +97,22 @@ class Transient:
         """With switching, two more rows follow: the derivatives of the first by the times on and off."""
         if not self._switching:
             return products
-        amplitude, *slopes = self._amplitudes(times)
-        return np.vstack([(self._mixing(amplitude) @ products.T).T, *(self._mixing(a) @ products[0] for a in slopes)])
+        result = np.empty((len(products), products.shape[1] + 2, len(self._share)))
+        for rows, part, window in zip(result, products, times, strict=True):
+            amplitude, by_on, by_off = map(self._mixing, self._amplitudes(window))
+            rows[:-2], rows[-2], rows[-1] = (amplitude @ part.T).T, by_on @ part[0], by_off @ part[0]
+        return result
 
     def fields(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> np.ndarray:
-        step = max(1, round(self._before[reading] + self._share[reading]))
+        step, nothing = self._step_of(reading), np.zeros((self.transport.dofs.local, 1))
         runs = (self._march(None, None), self._march(loads, times))
-        return np.hstack([next(field for n, field in run if n == step) for run in runs])
+        return np.hstack([next((field for n, field in run if n == step), nothing) for run in runs])
 
     def close(self) -> None:
         self._operator.close()
+
+    def _step_of(self, reading: int) -> int:
+        return max(1, round(self._before[reading] + self._share[reading]))
 
     def _add_up(
         self,
@@ -154,7 +167,9 @@ class Transient:
         return values
 
     def _march(self, loads: np.ndarray | None, times: np.ndarray | None) -> Iterator[tuple[int, np.ndarray]]:
-        """Each step's fields: of the loads, or without them of the boundary data."""
+        """Each step's fields: of the loads, or without them of the boundary data, unless those are zero."""
+        if loads is None and not self.transport.driven:
+            return
         count = 1 if loads is None else loads.shape[1]
         windows = np.zeros((count, 0)) if times is None else times
         amplitudes = np.array([self._amplitudes(window)[0] for window in windows]).reshape(count, self._steps + 1)
@@ -185,10 +200,15 @@ class Transient:
             later, latest = self._operator.mass.T @ field, later
             yield n, self._operator.stabilise(field, transpose=True)
 
-    def _observe(self, marching: Iterator[tuple[int, np.ndarray]], count: int) -> np.ndarray:
-        result = np.zeros((len(self._share), count))
+    def _observe(
+        self, marching: Iterator[tuple[int, np.ndarray]], count: int, step: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The (count, m) readings, and the fields at one step."""
+        result, shown = np.zeros((len(self._share), count)), np.zeros((self.transport.dofs.local, count))
         for n, u in marching:
+            if n == step:
+                shown = u
             span = slice(self._when.indptr[n], self._when.indptr[n + 1])
             if len(rows := self._when.indices[span]):
                 result[rows] += self._when.data[span, None] * (self.sensors @ u)[self.readings.place[rows]]
-        return self.transport.dofs.total(result).T
+        return self.transport.dofs.total(result).T, shown

@@ -133,7 +133,7 @@ def interval_loads(edges: np.ndarray, degree: int, centres: np.ndarray, width: f
         weighted = (weighted[1:] - u[:, :-1] * weighted[:-1]) * (width / np.diff(edges))
     loads = np.zeros((2, len(centres), degree * (len(edges) - 1) + 1))
     for node, part in enumerate(np.tensordot(LAGRANGE[degree], powers, 1)):
-        loads[..., node :: degree][..., : len(edges) - 1] += part
+        loads[..., node::degree][..., : len(edges) - 1] += part
     loads[1] /= width
     return loads.swapaxes(0, 1)
 

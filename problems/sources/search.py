@@ -5,8 +5,8 @@ A site is a source's centre, followed by its times on and off if those are sough
 
 import numpy as np
 
-from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.sources.placement import Placement
+from pdeopt.problems.transport.equation import Transport
 
 
 class SourceSearch:
@@ -29,7 +29,7 @@ class SourceSearch:
 
     @property
     def solves(self) -> int:
-        return self.transport.solves
+        return self.transport.tally.solves
 
     def value(self, x: np.ndarray) -> float:
         raise NotImplementedError

@@ -15,6 +15,7 @@ For f that term takes grad w as averaged at the nodes. It is then a matrix Z tha
 load ∫ f w, so one load serves every wind, and it stays continuous as a point source crosses from cell to cell.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,15 +30,23 @@ from pdeopt.meshes import Domain
 from pdeopt.problems.dofs import Dofs
 from pdeopt.problems.transport.boundaries import assign_facets
 from pdeopt.problems.transport.coefficients import Coefficients, Values
+from pdeopt.problems.transport.site import make_domain
 from pdeopt.problems.transport.tabulated import tabulated_function
 from pdeopt.study.formula import Formula
 from pdeopt.study.schema import Study
 
 
+@dataclass
+class Tally:
+    """Shared by all the versions of a study's PDE, at whatever resolution."""
+
+    solves: int = 0
+
+
 class Transport:
     """The space and the forms of a study's PDE. An `Operator` assembles them for one set of values."""
 
-    def __init__(self, domain: Domain, study: Study) -> None:
+    def __init__(self, domain: Domain, study: Study, tally: Tally | None = None) -> None:
         degree = study.mesh.degree
         self.domain, self.study, self.degree, self.dim = domain, study, degree, domain.cells.dim
         self.V = fem.functionspace(domain.mesh, ("Lagrange", degree))
@@ -46,7 +55,7 @@ class Transport:
         self.nodes: np.ndarray = self.V.tabulate_dof_coordinates()[:, : self.dim]
         for corner in domain.cells.box:  # a formula such as sqrt(y) must not see the rounding in these
             np.copyto(self.nodes, corner, where=np.abs(self.nodes - corner) <= 1e-3 * domain.cells.tolerance)
-        self.solves = 0
+        self.tally = tally or Tally()
         self.coefficients = make = Coefficients(domain)
         self.rate = fem.Constant(domain.mesh, 0.0)
         physics = study.physics
@@ -70,6 +79,11 @@ class Transport:
         self.fixed_dofs = np.unique(np.concatenate([np.zeros(0, np.int32), *(dofs for _, dofs in self._fixed)]))
         self.bcs = [fem.dirichletbc(0.0, self.fixed_dofs, self.V)]
         self._forms: dict[tuple[str, bool], fem.Form] = {}
+
+    def variant(self, study: Study, quadrilaterals: bool = False) -> "Transport":
+        """For the same study at another resolution. A box is meshed anew."""
+        domain = make_domain(self.dofs.comm, study.mesh, quadrilaterals) if study.mesh.box else self.domain
+        return Transport(domain, study, self.tally)
 
     def form(self, name: str, stabilised: bool) -> fem.Form:
         """One of "operator", "mass" (the part that `rate` multiplies), or "data" (the load from the boundary data)."""

@@ -4,6 +4,7 @@ import dolfinx.fem.petsc
 import numpy as np
 import scipy.sparse as sp
 from dolfinx import fem
+from petsc4py import PETSc
 
 from pdeopt.errors import InputError
 from pdeopt.problems.sensors import format_point
@@ -23,7 +24,14 @@ class Operator:
     def __init__(self, transport: Transport, use: Use) -> None:
         self.transport, self._dofs, self._use = transport, transport.dofs, use
         self._state: tuple[Values, float] | None = None
-        self._solver: LinearSolver | None = None
+        self._matrix: PETSc.Mat | None = None
+        self._solver: LinearSolver | None = None  # made for the first solve
+
+    def expect(self, use: Use) -> None:
+        """Choose the solver anew. The matrix stays."""
+        if self._solver is not None:
+            self._solver.close()
+        self._solver, self._use = None, use
 
     def set(self, values: Values, rate: float = 0.0) -> None:
         """Assemble for these values of the formulas' names, unless that is done already."""
@@ -34,12 +42,11 @@ class Operator:
         self._apply(values, rate)
         self._stabilised = transport.wind_dominates(values)
         form = transport.form("operator", self._stabilised)
-        if self._solver is None:
-            A = dolfinx.fem.petsc.create_matrix(form)
-            self._solver = LinearSolver(A, transport.dim, self._use, transport.study.solver.petsc)
-        self._solver.A.zeroEntries()
-        dolfinx.fem.petsc.assemble_matrix(self._solver.A, form, bcs=transport.bcs).assemble()
-        self._refuse_singular(self._solver, values)
+        if self._matrix is None:
+            self._matrix = dolfinx.fem.petsc.create_matrix(form)
+        self._matrix.zeroEntries()
+        dolfinx.fem.petsc.assemble_matrix(self._matrix, form, bcs=transport.bcs).assemble()
+        self._refuse_singular(self._matrix, values)
         self._stabiliser = transport.stabiliser() if self._stabilised else None
         self._mass = transport.local_matrix(transport.form("mass", self._stabilised)) if rate else None
         self._state = dict(values), rate
@@ -60,10 +67,11 @@ class Operator:
         return loads + S @ (self._dofs.share(self._dofs.collect(loads)) / D[:, None])
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        assert self._solver is not None
+        if self._solver is None:
+            self._solver = LinearSolver(self._matrix, self.transport.dim, self._use, self.transport.study.solver.petsc)
         b = np.array(right, order="F")
         b[self.transport.fixed_dofs] = 0
-        self.transport.solves += b.shape[1]
+        self.transport.tally.solves += b.shape[1]
         return self._dofs.share(self._solver.solve(self._dofs.collect(b), transpose))
 
     def forward(self, loads: np.ndarray) -> np.ndarray:
@@ -84,24 +92,28 @@ class Operator:
         data = fem.assemble_vector(self.transport.form("data", self._stabilised)).array
         return lift[:, None] + self.solve(data[:, None] + right)
 
+    def field(self, values: Values, load: np.ndarray) -> np.ndarray:
+        """The steady field (local dofs, 1) of one load together with the boundary data."""
+        return self.driven(values, self.stabilise(load)) if self.transport.driven else self.forward(load)
+
     def close(self) -> None:
-        if self._solver is not None:
-            self._solver.close()
-            self._solver.A.destroy()
-        self._solver = self._state = None
+        self.expect(self._use)
+        if self._matrix is not None:
+            self._matrix.destroy()
+        self._matrix = self._state = None
 
     def _apply(self, values: Values, rate: float) -> None:
         self.transport.coefficients.set(values)
         self.transport.rate.value = rate
 
-    def _refuse_singular(self, solver: LinearSolver, values: Values) -> None:
+    def _refuse_singular(self, A: PETSc.Mat, values: Values) -> None:
         """Singular if a constant on a piece of the mesh solves the equation or its adjoint. Solvers would not say."""
-        ones, sums = solver.A.createVecs()
-        solver.A.getDiagonal(sums)
+        ones, sums = A.createVecs()
+        A.getDiagonal(sums)
         size = np.abs(sums.array_r)
         ones.set(1)
         leaking = np.zeros((len(size), 2))
-        for column, multiply in zip(leaking.T, (solver.A.mult, solver.A.multTranspose), strict=True):
+        for column, multiply in zip(leaking.T, (A.mult, A.multTranspose), strict=True):
             multiply(ones, sums)
             column[:] = np.abs(sums.array_r) > 1e-13 * size
         ones.destroy()

@@ -7,8 +7,8 @@ from series import write_study
 from study_runs import SQUARE, gmsh_file, square
 
 from pdeopt.cli.study import StudyJob
-from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.sources import make_footprint
+from pdeopt.problems.transport.equation import Transport
 
 CUBE = 'SetFactory("OpenCASCADE"); Box(1) = {0, 0, 0, 1, 1, 1}; Mesh.MeshSizeMax = 0.25;'
 MESHES = {

@@ -12,6 +12,7 @@ from mpi4py import MPI
 
 from pdeopt.cli.study import StudyJob
 from pdeopt.problems.locate.survey import Survey
+from pdeopt.problems.transport.equation import Transport
 
 
 def now() -> float:
@@ -24,7 +25,7 @@ def timed(path: Path) -> tuple[float, float]:
     job, start = StudyJob(path), now()
     domain = job.domain(MPI.COMM_SELF)
     assert job.readings is not None
-    survey, middle = Survey(domain, job.study, job.readings), now()
+    survey, middle = Survey(Transport(domain, job.study), job.readings), now()
     survey.problem(1, MPI.COMM_WORLD).close()
     return now() - start, now() - middle
 

@@ -1,0 +1,54 @@
+"""Coarse versions of a study, which stand in for it in the global search. Only a box's mesh can be made coarser."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pdeopt.problems.locate.model import Model
+from pdeopt.problems.solver import estimated_seconds
+from pdeopt.study.schema import SolverSection, Study
+
+UNKNOWNS = {2: 4_500, 3: 9_000}  # of the coarsest stand-in, by dimension
+STEPS = 100  # its time steps
+FEWEST_CELLS = 8  # along an axis, unless the study has fewer
+FINISH = 3  # forward runs of the study's own model that correct a stand-in, typically
+CALIBRATIONS = 10  # how often the adjoints are solved where constants are fitted, typically
+SET_UP = 0.2  # seconds, for one more mesh and its forms
+SAVING = 1.5  # how many times faster a stand-in must promise to be
+
+
+def coarsened(study: Study, unknowns: float, steps: float) -> Study:
+    """With about so many unknowns and time steps, or the study's own if those are fewer; and the default solver."""
+    mesh = study.mesh
+    if mesh.cells:
+        cells, ratios = np.array(mesh.cells), np.geomspace(1, max(mesh.cells), 200)[:, None]
+        choices = np.maximum(np.round(cells / ratios), np.minimum(cells, FEWEST_CELLS))
+        best = np.abs(np.prod(mesh.degree * choices + 1, axis=1) - unknowns).argmin()
+        mesh = mesh.model_copy(update={"cells": choices[best].astype(int).tolist()})
+    shorter = study.coarser(1, max(1.0, study.steps / steps))
+    return shorter.model_copy(update={"mesh": mesh, "solver": SolverSection()})
+
+
+def stand_ins(own: Model) -> Iterator[Study]:
+    """Each has half the cell size and time step of the last. They end where one would save too little."""
+    study, experiment, dim = own.study, own.experiment, own.transport.dim
+    if not study.mesh.cells or study.solver.route != "auto":
+        return
+
+    def seconds(model: Study, columns: float, passes: int) -> float:
+        """Of some passes over all conditions. A lone condition keeps its factors from one pass to the next."""
+        if experiment.runs == 1 and not study.fitted:
+            columns, passes = columns * passes, 1
+        each = estimated_seconds(model.mesh.size[0], dim, model.steps * columns / experiment.runs)
+        return passes * experiment.runs * each
+
+    repeats = CALIBRATIONS if study.fitted else 1
+    direct = seconds(study, experiment.columns, repeats) + seconds(study, experiment.runs, 1) * bool(study.time)
+    finish = SET_UP + seconds(study, experiment.runs, FINISH)
+    level = 0
+    while True:
+        coarse = coarsened(study, UNKNOWNS[dim] * 2 ** (dim * level), STEPS * 2**level)
+        if SAVING * (seconds(coarse, experiment.columns, repeats) + finish) > direct:
+            return
+        yield coarse
+        level += 1

@@ -1,0 +1,134 @@
+"""An estimate of the sources, and how one made on a coarse stand-in becomes that of the study's own model.
+
+The *defect* is what the sensors read of the estimate in the study's own model, less what they read of it in the
+stand-in. With the defect added, the stand-in is exact at the estimate, and its error nearby is of second order. So a
+refit on the stand-in and one forward run of the own model, in turn, converge in two or three rounds (defect
+correction). At the end the own model's residuals are orthogonal to the stand-in's Jacobian.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pdeopt.problems.locate.calibration import Calibration
+from pdeopt.problems.locate.descent import descend
+from pdeopt.problems.locate.problem import Localisation
+from pdeopt.problems.locate.survey import Survey
+
+TRUSTED = 0.05  # the largest defect of a usable stand-in, as a share of what the sources add to the readings
+SETTLED = 0.05  # a refit that would move the estimate by less than this many deviations is left out
+ROUNDING = 1e-8  # of the signal: so is one that changes the residuals by less
+ROUNDS = 8  # with one stand-in
+RIVALS = 3  # other minima that are tried in the own model, at most
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The whole field in the study's own model, when one reading was taken."""
+
+    reading: int
+    field: np.ndarray
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`problem` is at these values of the fitted `constants`. `rivals` are other minima of it, best first."""
+
+    problem: Localisation
+    x: np.ndarray
+    constants: dict[str, float] = field(default_factory=dict)
+    rivals: list[np.ndarray] = field(default_factory=list)
+    snapshot: Snapshot | None = None
+
+    @classmethod
+    def calibrated(cls, calibration: Calibration, values: np.ndarray) -> "Estimate":
+        """The best layout at these constants."""
+        calibration.ensure(values)
+        best, *rivals = [x for _, x in calibration.minima]
+        return cls(calibration.inner, best, calibration.named(values), rivals)
+
+    def evaluated(self) -> Localisation:
+        """The problem, left at x."""
+        self.problem.ensure(self.x)
+        return self.problem
+
+    @property
+    def distance(self) -> float:
+        """|r|."""
+        return float(np.linalg.norm(self.evaluated().fit.residuals))
+
+
+def refitted(survey: Survey, estimate: Estimate) -> Estimate:
+    """The nearest minimum, over the constants too."""
+    problem = estimate.problem
+    if not estimate.constants:
+        return replace(estimate, x=descend(problem, estimate.x, 1e-10), snapshot=None)
+    calibration = Calibration(survey, problem.count, problem.defect)
+    return Estimate.calibrated(calibration, descend(calibration, np.array(list(estimate.constants.values())), 1e-6))
+
+
+def corrected(survey: Survey, estimate: Estimate) -> Estimate:
+    """With the defect at its x, from one run of the own model."""
+    problem = estimate.evaluated()
+    survey.set_constants(estimate.constants)
+    reading = problem.strongest_reading()
+    predicted, whole = survey.own.run(problem.sites, problem.fit.strengths, reading)
+    defect = problem.defect + predicted - problem.field_at_sensors
+    return replace(estimate, problem=problem.with_defect(defect), snapshot=Snapshot(reading, whole))
+
+
+def is_trusted(estimate: Estimate) -> bool:
+    """Whether the stand-in of a corrected estimate is close enough to the own model to lead the search."""
+    defect, signal = _sizes(estimate)
+    return defect <= TRUSTED * signal
+
+
+def finished(survey: Survey, estimate: Estimate) -> Estimate:
+    """The estimate of the study's own model. Finer stand-ins take over if the corrections do not settle."""
+    while survey.coarse:
+        if (settled := _settled(survey, estimate)) and is_trusted(settled):
+            return _best_of_rivals(survey, settled)
+        survey.refine()
+        survey.set_constants(estimate.constants)
+        estimate = refitted(survey, replace(estimate, problem=survey.problem(estimate.problem.count)))
+    return estimate
+
+
+def _settled(survey: Survey, estimate: Estimate, to_beat: float = np.inf) -> Estimate | None:
+    """None if the corrections do not settle, or if |r| will not end below `to_beat`."""
+    for _ in range(ROUNDS):
+        before = estimate.evaluated().fit.strengths
+        estimate = corrected(survey, estimate)
+        if not estimate.problem.count:
+            return estimate
+        # The strengths adjust to the new defect at once, which counts as a move too.
+        problem = estimate.evaluated()
+        adjusted = np.linalg.norm(problem.effect((before - problem.fit.strengths)[None] @ problem.responses[:, 0]))
+        start, better = estimate.distance, refitted(survey, estimate)
+        if better.distance >= to_beat:
+            return None
+        moved = np.sqrt(adjusted**2 + max(start**2 - better.distance**2, 0))
+        if moved <= SETTLED * better.distance / np.sqrt(max(problem.freedom, 1)) + ROUNDING * _sizes(estimate)[1]:
+            return estimate
+        estimate = better
+    return None
+
+
+def _best_of_rivals(survey: Survey, estimate: Estimate) -> Estimate:
+    """Another minimum has another defect, so one that loses by less than a defect may win in the own model."""
+    best, reach = estimate, estimate.distance + _sizes(estimate)[0]
+    for x in [] if estimate.constants else estimate.rivals[:RIVALS]:
+        rival = Estimate(
+            estimate.problem, x, rivals=[estimate.x, *(other for other in estimate.rivals if other is not x)]
+        )
+        if rival.distance < reach:
+            best = _settled(survey, rival, to_beat=best.distance) or best
+    return best
+
+
+def _sizes(estimate: Estimate) -> tuple[float, float]:
+    """What the defect, and what the sources, change the residuals by."""
+    problem = estimate.evaluated()
+    changes = np.array([problem.defect, problem.fit.strengths @ problem.responses[:, 0]])
+    defect, signal = np.linalg.norm(changes * problem.fit.slope * problem.misfit.scale, axis=1)
+    return float(defect), float(signal)
