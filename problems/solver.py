@@ -46,12 +46,13 @@ def choose(unknowns: int, dim: int, ranks: int, use: Use, saddle: bool = False) 
     """PETSc's own LU has the fastest single solve, MUMPS the fastest large factorisation and block solve."""
     if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
         return MUMPS | {"mat_mumps_icntl_14": 200} | ({} if dim == 3 else {"mat_mumps_icntl_7": 2})
+    multigrid = MULTIGRID | ({"ksp_rtol": 1e-9} if use == "few" else {})  # nothing takes differences of those
     if dim == 3:
         if unknowns > (15_000 if use in ("few", "changing", "drifting") else 80_000):
-            return MULTIGRID
+            return multigrid
         return NATIVE if ranks == 1 and unknowns < 3_000 else MUMPS
     if unknowns > (120_000 if use == "few" else 2_000_000):
-        return MULTIGRID
+        return multigrid | {"pc_hypre_boomeramg_strong_threshold": 0.25}
     if ranks == 1 and use == "drifting" and 5_000 < unknowns < 300_000 and PETSc.Sys.hasExternalPackage("umfpack"):
         return UMFPACK  # between the two
     if ranks == 1 and unknowns < {"often": 600_000, "changing": 10_000, "block": 12_000}.get(use, 40_000):
@@ -99,7 +100,7 @@ class LinearSolver:
             X = self._checked_solve(B, transpose)
         except SolveFailed:
             self._forget()  # PETSc remembers a failed factorisation
-            if self._options != MULTIGRID:
+            if self._given or self._package:
                 raise
             self._options = MUMPS  # multigrid can fail where the wind dominates
             X = self._checked_solve(B, transpose)

@@ -16,12 +16,16 @@ def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty
         responses = responses[(sites[:, -2] == 0) & (sites[:, -1] == last)]
     effects = problem.effect(responses)
     free = np.diff(uncertainty.bounds)[:, 0] > 0
-    visible = np.linalg.norm(left_over(effects, uncertainty.J[:, free]), axis=1)
+    visible = _lengths(left_over(effects, uncertainty.J[:, free]))
     needed = np.sqrt(THRESHOLD * uncertainty.noise**2 * uncertainty.inflation + 4 * mesh_error @ mesh_error)
-    seen = visible > 1e-12 * np.linalg.norm(effects, axis=1).max()
+    seen = visible > 1e-12 * _lengths(effects).max()
     strengths = np.full(route.lattice.allowed.shape, np.nan)
     strengths[route.lattice.allowed] = np.divide(needed, visible, np.full(len(visible), np.inf), where=seen)
     return strengths.reshape([len(axis) for axis in route.lattice.axes])
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.vecdot(rows, rows))  # `norm` would make two copies
 
 
 def next_sensor(

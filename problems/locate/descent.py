@@ -61,4 +61,5 @@ def condensed_jacobian(J: np.ndarray, r: np.ndarray) -> np.ndarray:
 def left_over(effects: np.ndarray, J: np.ndarray) -> np.ndarray:
     """What is left of (n, m) changes of the residuals once the parameters with the (m, p) Jacobian J have adjusted."""
     basis = np.linalg.qr(J)[0]
-    return effects - (effects @ basis) @ basis.T
+    explained = (effects @ basis) @ basis.T
+    return np.subtract(effects, explained, out=explained)

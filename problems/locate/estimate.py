@@ -17,7 +17,7 @@ from pdeopt.problems.locate.survey import Survey
 
 TRUSTED = 0.05  # the largest defect of a usable stand-in, as a share of what the sources add to the readings
 SETTLED = 0.05  # a refit that would move the estimate by less than this many deviations is left out
-ROUNDING = 1e-8  # of the signal: so is one that changes the residuals by less
+ROUNDING = 2e-7  # of the signal: the least deviation, for readings without noise
 ROUNDS = 8  # with one stand-in
 RIVALS = 3  # other minima that are tried in the own model, at most
 
@@ -97,18 +97,18 @@ def finished(survey: Survey, estimate: Estimate) -> Estimate:
 def _settled(survey: Survey, estimate: Estimate, to_beat: float = np.inf) -> Estimate | None:
     """None if the corrections do not settle, or if |r| will not end below `to_beat`."""
     for _ in range(ROUNDS):
-        before = estimate.evaluated().fit.strengths
+        strengths = estimate.evaluated().fit.strengths
         estimate = corrected(survey, estimate)
-        if not estimate.problem.count:
+        problem = estimate.evaluated()
+        if not problem.count:
             return estimate
         # The strengths adjust to the new defect at once, which counts as a move too.
-        problem = estimate.evaluated()
-        adjusted = np.linalg.norm(problem.effect((before - problem.fit.strengths)[None] @ problem.responses[:, 0]))
-        start, better = estimate.distance, refitted(survey, estimate)
+        adjusted = problem.effect((strengths - problem.fit.strengths)[None] @ problem.responses[:, 0])
+        better = refitted(survey, estimate)
         if better.distance >= to_beat:
             return None
-        moved = np.sqrt(adjusted**2 + max(start**2 - better.distance**2, 0))
-        if moved <= SETTLED * better.distance / np.sqrt(max(problem.freedom, 1)) + ROUNDING * _sizes(estimate)[1]:
+        gain = max(estimate.distance**2 - better.distance**2, 0)
+        if np.sqrt(np.sum(adjusted**2) + gain) <= SETTLED * _noise(better):
             return estimate
         estimate = better
     return None
@@ -116,14 +116,22 @@ def _settled(survey: Survey, estimate: Estimate, to_beat: float = np.inf) -> Est
 
 def _best_of_rivals(survey: Survey, estimate: Estimate) -> Estimate:
     """Another minimum has another defect, so one that loses by less than a defect may win in the own model."""
-    best, reach = estimate, estimate.distance + _sizes(estimate)[0]
-    for x in [] if estimate.constants else estimate.rivals[:RIVALS]:
-        rival = Estimate(
-            estimate.problem, x, rivals=[estimate.x, *(other for other in estimate.rivals if other is not x)]
-        )
-        if rival.distance < reach:
+    if estimate.constants:  # a refit over the constants searches all layouts anew
+        return estimate
+    best, residuals = estimate, estimate.evaluated().fit.residuals
+    reach = estimate.distance + _sizes(estimate)[0]
+    for i, x in enumerate(estimate.rivals[:RIVALS]):
+        others = [estimate.x, *estimate.rivals[:i], *estimate.rivals[i + 1 :]]
+        rival = refitted(survey, Estimate(estimate.problem, x, rivals=others))
+        differs = np.linalg.norm(rival.evaluated().fit.residuals - residuals) > _noise(estimate) / 2
+        if differs and rival.distance < reach:
             best = _settled(survey, rival, to_beat=best.distance) or best
     return best
+
+
+def _noise(estimate: Estimate) -> float:
+    """The deviation of one residual."""
+    return estimate.distance / np.sqrt(max(estimate.problem.freedom, 1)) + ROUNDING * _sizes(estimate)[1]
 
 
 def _sizes(estimate: Estimate) -> tuple[float, float]:

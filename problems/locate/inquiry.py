@@ -55,10 +55,11 @@ class Inquiry:
         survey = self.survey
         while survey.coarse:
             rough = self._adapted(survey.problem(count, self._peers), Discretisation(survey, survey.searched))
-            first = corrected(survey, Estimate(rough, rough.search()[0][1], survey.constants))
+            minima = np.array([x for _, x in rough.search()])
+            first = corrected(survey, Estimate(rough, minima[0], survey.constants))
             trusted = is_trusted(first)
             if self._peers.bcast(trusted) if self._peers else trusted:
-                first.problem.known = [first.x]
+                first.problem.known, first.problem.starts = [first.x], minima
                 return self._adapted(first.problem, self.resolution)
             survey.refine()
         return self._adapted(survey.problem(count, self._peers), self.resolution)

@@ -150,5 +150,5 @@ class Misfit:
         """D and b such that r is about q·D - b where the predictions are near the readings."""
         y = self.readings.value
         slope = self.compare(y)[1]
-        rows = self.centre(slope * np.vstack([self.scale * responses, y - self.scale * base - self._known]), slope)[0]
-        return rows[:-1], rows[-1]
+        unexplained = slope * (y - self.scale * base - self._known)
+        return self.centre(responses * (self.scale * slope), slope)[0], self.centre(unexplained[None], slope)[0][0]

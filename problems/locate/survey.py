@@ -86,6 +86,7 @@ class Survey:
         for level, study in self._stand_ins:
             with suppress(InputError):  # such as a formula that is undefined in the middle of a larger cell
                 if worth_storing(model := self.model_of(study, stand_in=True), scouted):
+                    model.experiment.expect("block")
                     self.own.experiment.expect("few")
                     self.searched, self._lattice = model, Lattice(model, self.placement)
                     self._folder = self._store and self._store / f"coarse-{level}"
