@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from dolfinx import mesh
+from dolfinx import la, mesh
+from scipy.sparse import coo_array
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.meshes.cells import Cells
@@ -19,7 +20,6 @@ class Domain:
     regions: dict[str, np.ndarray]  # by tag, and by name too where there is one
     boundaries: dict[str, np.ndarray]
     tags: dict[str, str] = field(default_factory=dict)  # the tag of each name, for messages
-    pieces: list[np.ndarray] = field(default_factory=list)  # the cells of each, if it is known to be in several
     filled: bool = False  # known to fill its bounding box
 
     @cached_property
@@ -30,6 +30,17 @@ class Domain:
     def exterior(self) -> np.ndarray:
         """The facets on the outside of the mesh."""
         return exterior_facets(self.mesh)
+
+    @cached_property
+    def pieces(self) -> list[np.ndarray]:
+        """This rank's cells in each of the parts that share no node; empty if the mesh is all one. Collective."""
+        if self.filled:
+            return []
+        count, piece = _connected_cells(self.mesh)
+        if count == 1:
+            return []
+        ends = np.cumsum(np.bincount(piece, minlength=count))
+        return np.split(np.argsort(piece, kind="stable"), ends[:-1])
 
     def region(self, name: str | int) -> np.ndarray:
         return self._look_up(self.regions, "region", str(name))
@@ -52,3 +63,28 @@ class Domain:
 def exterior_facets(msh: mesh.Mesh) -> np.ndarray:
     msh.topology.create_connectivity(msh.topology.dim - 1, msh.topology.dim)
     return mesh.exterior_facet_indices(msh.topology)
+
+
+def _connected_cells(msh: mesh.Mesh) -> tuple[int, np.ndarray]:
+    """The number of pieces, and the piece of each cell. Each rank finds its own, and shared nodes then join them."""
+    comm, cells, index_map = msh.comm, msh.geometry.dofmaps[0], msh.geometry.index_map()
+    first_nodes = np.repeat(cells[:, 0], cells.shape[1] - 1)
+    count, piece = _components(len(msh.geometry.x), first_nodes, cells[:, 1:].ravel())
+    counts = comm.allgather(count)
+    piece = piece.astype(np.int64) + sum(counts[: comm.rank])
+
+    at_owner = la.vector(index_map, dtype=np.int64)
+    at_owner.array[:] = piece
+    at_owner.scatter_forward()
+    ghosts = slice(index_map.size_local, None)
+    joints = np.unique(np.column_stack([piece[ghosts], at_owner.array[ghosts]]), axis=0)
+    count, joined = _components(sum(counts), *np.concatenate(comm.allgather(joints)).T)
+    return count, joined[piece[cells[:, 0]]]
+
+
+def _components(size: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, np.ndarray]:
+    """Of the graph with these edges."""
+    from scipy.sparse.csgraph import connected_components  # slow to import, and a box has no need of it
+
+    edges = coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(size, size))
+    return connected_components(edges, directed=False)

@@ -2,32 +2,61 @@
 
 import os
 import resource
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pdeopt.errors import InputError
 from pdeopt.study.physics_sections import MeshSection
 
 BYTES_PER_UNKNOWN = 1500  # the least that a run was measured to take
 MOST_UNKNOWNS = 2**31 - 1  # PETSc's indices
+GROUPS = Path("/sys/fs/cgroup")
+OWN_GROUPS = Path("/proc/self/cgroup")
 
 
 def require_memory(mesh: MeshSection, ranks: int) -> None:
+    """Judge a box by its cells, and a .msh file by its length. The length of other files says nothing."""
+    if mesh.file is None or mesh.file.suffix.lower() == ".msh":
+        require_memory_for(mesh.size[0], mesh, ranks)
+
+
+def require_memory_for(unknowns: int, mesh: MeshSection, ranks: int) -> None:
+    if unknowns <= most_unknowns(ranks):
+        return
+    if mesh.cells:
+        cause = f"mesh.cells = {mesh.cells} gives about {unknowns:,} unknowns"
+    else:
+        cause = f"mesh.file = {str(mesh.file)!r} gives about {unknowns:,} unknowns or more"
+    raise InputError(
+        f"{cause}, which need at least {BYTES_PER_UNKNOWN * unknowns // 10**9:,} GB of memory; "
+        f"there are {_memory() / 1e9:.1f} GB. Use a coarser mesh, or split it over several machines"
+    )
+
+
+def most_unknowns(ranks: int) -> int:
     """`ranks` share the mesh, and each may be on a machine of its own."""
-    unknowns, available = mesh.size[0], _memory()
-    if unknowns > MOST_UNKNOWNS or BYTES_PER_UNKNOWN * unknowns > available * ranks:
-        key = f"mesh.cells = {mesh.cells}" if mesh.cells else f"mesh.file = {str(mesh.file)!r}"
-        needed = BYTES_PER_UNKNOWN * unknowns // 10**9
-        raise InputError(
-            f"{key} gives about {unknowns:,} unknowns, which need at least {needed:,} GB of memory; "
-            f"there are {available / 1e9:.1f} GB. Use a coarser mesh, or split it over several machines"
-        )
+    return min(MOST_UNKNOWNS, ranks * _memory() // BYTES_PER_UNKNOWN)
 
 
 def _memory() -> int:
-    """The machine's, or less if this process or its container is held to less."""
+    """The machine's, or less if this process or a control group around it is held to less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for file in _limit_files():
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(file.read_text()))
     return min(limit for limit in limits if limit > 0)
+
+
+def _limit_files() -> Iterator[Path]:
+    """A container sets its limit on the root control group, and a batch system on one further down."""
+    with suppress(OSError):
+        for line in OWN_GROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            for folder in (PurePath(group), *PurePath(group).parents):
+                below = str(folder).lstrip("/")
+                if not controllers:  # version 2
+                    yield GROUPS / below / "memory.max"
+                elif "memory" in controllers.split(","):
+                    yield GROUPS / "memory" / below / "memory.limit_in_bytes"

@@ -2,17 +2,22 @@
 
 import csv
 import json
+import re
+import resource
 
+import gmsh
 import numpy as np
 import pytest
 from dolfinx import io, mesh
-from helpers import SHARED, needs_shared, pdeopt
+from helpers import SHARED, needs_shared, pdeopt, python
 from mpi4py import MPI
 from series import columns_of, write_study
 from study_runs import HALVES, SQUARE, build, changed, gmsh_file, polygon, simulate, square
 
 from pdeopt import InputError
 from pdeopt.meshes import read_domain
+from pdeopt.meshes.files import least_nodes
+from pdeopt.study import capacity
 
 CLOSED = {  # nothing leaves but by decay, so the field's integral is the source's strength
     "mesh": {"box": SQUARE, "cells": [8, 8]},
@@ -152,3 +157,163 @@ def test_a_source_put_in_a_hole_stays_in_its_region(tmp_path):
         assert np.linalg.norm(site - 0.5) == pytest.approx(0.2, abs=0.02)
     with pytest.raises(InputError, match=r"sources\.region"):
         build(tmp_path, on_file(path, sources={"region": [[0.38, 0.38], [0.62, 0.62]]}), columns)
+
+
+def xdmf_file(path, msh, encoding="HDF5"):
+    with io.XDMFFile(MPI.COMM_SELF, path, "w", io.XDMFFile.Encoding[encoding]) as file:
+        file.write_mesh(msh)
+    return path
+
+
+def test_pieces_are_the_same_in_any_format_and_on_two_ranks(tmp_path):
+    path = gmsh_file(tmp_path / "m.msh", TWO_SQUARES, "Rectangle(3) = {0, 2, 0, 2, 2};")
+    xdmf_file(tmp_path / "m.xdmf", read_domain(MPI.COMM_SELF, path).mesh)
+    script = """
+from mpi4py import MPI; from pdeopt.meshes import read_domain
+for name in "m.msh", "m.xdmf":
+    domain = read_domain(MPI.COMM_WORLD, name)
+    boxes = sorted(domain.cells.box_of(cells).round(6).ravel().tolist() for cells in domain.pieces)
+    assert boxes == [[0, 0, 1, 1], [0, 2, 2, 4], [1, 0, 2, 1]], boxes
+"""
+    python("-c", script, ranks=2, cwd=tmp_path, timeout=60)
+    with pytest.raises(InputError, match="singular in the piece"):
+        simulate(tmp_path, on_file("m.xdmf", physics={"decay": "max(0, y - 2.5)"}), ONE_SENSOR)
+
+
+SHEET = 'SetFactory("OpenCASCADE"); Rectangle(1) = {0, 0, 0, 1, 1};'
+CUBE = 'SetFactory("OpenCASCADE"); Box(1) = {0, 0, 0, 1, 1, 1};'
+BALL = "Field[1] = Ball; Field[1].XCenter = .5; Field[1].YCenter = .5; Field[1].Radius = .2; Field[1].Thickness = .2;"
+FIELD = BALL + "Field[1].VOut = 0.1; Field[1].VIn = h; Background Field = 1;"
+SCRIPTS = {  # each with a cell size h, and some with one at which they are quickly meshed
+    "size": (CUBE + "Mesh.MeshSizeMax = h; Mesh 3;", None),
+    "counts": (SHEET + "Transfinite Curve{:} = 1 / h; Transfinite Surface{1}; Mesh.MeshSizeFactor = 0.1;", 0.006),
+    "layers": (square("Sqrt(h)") + "Extrude{0, 0, 1}{Surface{1}; Layers{1 / h};}", None),
+    "field": (SHEET + FIELD, 0.01),
+    "field in 3D": (CUBE + FIELD + "Field[1].ZCenter = .5;", None),
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_estimate_of_a_script_is_low_but_not_far_off(tmp_path, name):
+    script, size = SCRIPTS[name]
+    (tmp_path / "shape.geo").write_text(script + "\n")
+    path = tmp_path / "m.geo"
+    path.write_text('h = 1e-5; Include "shape.geo";\n')
+    assert least_nodes(MPI.COMM_SELF, path, 10**7)[0] > 10**7
+    if size:
+        path.write_text(f'h = {size}; Include "shape.geo";\n')
+        nodes = len(read_domain(MPI.COMM_SELF, path).mesh.geometry.x)
+        assert nodes / 20 < least_nodes(MPI.COMM_SELF, path, 10**7)[0] < nodes
+
+
+@pytest.mark.parametrize("name", ["m.geo", "m.xdmf"])
+def test_a_small_file_that_asks_for_a_huge_mesh_is_refused_under_a_cap(tmp_path, name):
+    (tmp_path / "m.geo").write_text(square(1e-5) + "\n")
+    small = xdmf_file(tmp_path / "m.xdmf", mesh.create_unit_square(MPI.COMM_SELF, 2, 2))
+    small.write_text(small.read_text().replace('Dimensions="8 3"', 'Dimensions="8000000000 3"'))
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9, 3 * 10**9))
+        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+
+    study = write_study(tmp_path, on_file(name), ONE_SENSOR)
+    done = pdeopt("run", study, cwd=tmp_path, status=2, preexec_fn=cap, timeout=60)
+    assert re.search(f"{name}.* unknowns or more.*there are 3.0 GB", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
+)
+def test_a_batch_systems_limit_on_memory_counts(tmp_path, monkeypatch, line, file):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("1500000\n")
+    (tmp_path / "own").write_text(line + "\n")
+    monkeypatch.setattr(capacity, "GROUPS", tmp_path)
+    monkeypatch.setattr(capacity, "OWN_GROUPS", tmp_path / "own")
+    assert capacity.most_unknowns(ranks=2) == 2000
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        'SystemCall "touch MARK";',
+        'System /* a comment */ "touch MARK";',
+        'Printf("%g; (", 1 > 0) >> "MARK";',
+        'Mesh 2; Save "MARK.msh";',
+        'CreateDir "MARK";',
+        'General.LogFileName = "MARK";',
+        'StringToName[StrCat("Create", "Dir")] "MARK";',
+        'Field[1] = ExternalProcess; Field[1].CommandLine = "touch MARK";',
+        'Include "other.txt";',
+        'Merge "other.txt";',
+        'Include StrCat("other", ".txt");',
+        'If(0) E" EndIf CreateDir "MARK"; //"',
+        "Exit;",
+    ],
+)
+def test_a_script_may_only_describe_a_mesh(tmp_path, statement):
+    mark = str(tmp_path / "mark")
+    (tmp_path / "other.txt").write_text(f'CreateDir "{mark}";\n')
+    (tmp_path / "m.geo").write_text(f"{square(0.5)}\n{statement.replace('MARK', mark)}\n\n")
+    with pytest.raises(InputError, match=r"(m\.geo, line 2|other\.txt, line 1): .* give the \.msh file"):
+        read_domain(MPI.COMM_SELF, tmp_path / "m.geo")
+    with pytest.raises(InputError, match="must not do"):
+        least_nodes(MPI.COMM_SELF, tmp_path / "m.geo", 10**7)
+    assert not list(tmp_path.glob("mark*"))
+
+
+def test_harmless_mentions_of_commands_pass(tmp_path):
+    mentions = '// Save "m.msh";\nPrint.Width = 3; Printf("Exit > %g", 2 > 1); Physical Surface("System") = {1};\n'
+    (tmp_path / "m.geo").write_text(square(0.5) + mentions)
+    assert len(read_domain(MPI.COMM_SELF, tmp_path / "m.geo").region("System"))
+
+
+def test_the_options_file_beside_a_mesh_is_a_script_too(tmp_path):
+    path = gmsh_file(tmp_path / "m.msh", square(0.5))
+    (tmp_path / "m.msh.opt").write_text(f'CreateDir "{tmp_path / "mark"}";\n')
+    with pytest.raises(InputError, match=r"m\.msh\.opt, line 1"):
+        read_domain(MPI.COMM_SELF, path)
+    assert not (tmp_path / "mark").exists()
+
+
+def test_the_callers_own_gmsh_model_survives(tmp_path):
+    path = gmsh_file(tmp_path / "m.msh", square(0.5))
+    gmsh.initialize(interruptible=False)
+    try:
+        gmsh.model.add("mine")
+        gmsh.model.occ.addDisk(0, 0, 0, 1, 1, tag=7)
+        read_domain(MPI.COMM_SELF, path)
+        gmsh.model.occ.synchronize()
+        assert gmsh.model.getCurrent() == "mine" and gmsh.model.getEntities(2) == [(2, 7)]
+    finally:
+        gmsh.finalize()
+
+
+def test_cells_of_an_order_that_dolfinx_lacks_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"Triangle 15.*order 1 to 3"):
+        read_domain(MPI.COMM_SELF, gmsh_file(tmp_path / "m.msh", square(0.5), "Mesh.ElementOrder = 4;"))
+
+
+def test_sparse_node_tags(tmp_path):
+    (tmp_path / "m.msh").write_text(
+        "$MeshFormat\n2.2 0 8\n$EndMeshFormat\n"
+        "$Nodes\n4\n1 0 0 0\n2 1 0 0\n3 1 1 0\n2000000000 0 1 0\n$EndNodes\n"
+        "$Elements\n2\n1 2 2 1 1 1 2 3\n2 2 2 2 2 1 3 2000000000\n$EndElements\n"
+    )
+    domain = read_domain(MPI.COMM_SELF, tmp_path / "m.msh")
+    assert [len(domain.region(name)) for name in (1, 2)] == [1, 1]
+
+
+def test_xdmf_with_its_arrays_as_text(tmp_path):
+    path = xdmf_file(tmp_path / "m.xdmf", mesh.create_unit_square(MPI.COMM_SELF, 1, 1), "ASCII")
+    text = path.read_text()
+    assert len(read_domain(MPI.COMM_SELF, path).cells.size) == 2
+    for damaged, cause in [
+        (re.sub(r'(Format="XML">\s*)\d', r"\g<1>999999999", text, count=1), "nodes outside 0 to 3"),
+        (text.replace('Dimensions="2 3"', 'Dimensions="2000 3"'), "does not hold the 2000 3 numbers"),
+        (text.replace('Grid Name="mesh"', "Grid"), "has no 'Name'"),
+        (text.replace('"XML"', '"HDF"'), r"m\.h5 beside it"),
+    ]:
+        path.write_text(damaged)
+        with pytest.raises(InputError, match=cause):
+            read_domain(MPI.COMM_SELF, path)
