@@ -27,6 +27,7 @@ import numpy as np
 CPU_SECONDS, WALL_SECONDS, BYTES = 3, 30, 2 * 10**9  # past these, the estimate so far stands
 COARSEST, FINEST = 2**40, 4  # factors
 ENOUGH_CELLS = 3000
+MOST_CELLS = 50_000  # where thin parts hold the growth down
 MARGIN = 2  # the estimate is divided by this
 FLOORS = [1 / 12 / 2**n for n in range(10)]  # under the sizes that a field gives, against the diagonal
 NODES_PER_CUBE = 0.5  # in a volume of h^d, at least
@@ -157,7 +158,7 @@ def _extrapolations(trials: _Trials) -> Iterator[float]:
         growth = min(counts[-1] / counts[-2], counts[-2] / counts[-3], 2**trials.dim) if len(counts) >= 3 else 1
         if factor == 1 or max(counts, default=0) >= ENOUGH_CELLS:
             yield nodes * growth ** math.log2(factor) * 4**trials.refinements
-            if growth > 1 and counts[-3] >= 2 * counts[0]:  # the geometry no longer holds the growth down
+            if growth > 0.75 * 2**trials.dim or (growth > 1.5 and counts[-1] >= MOST_CELLS):
                 return
         factor //= 2
 
