@@ -10,11 +10,12 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.optimize import Bounds, OptimizeResult
+import scipy  # loads `optimize` on first use
 
 from pdeopt.driver.evaluate import Outcome, engine_arguments, evaluate, offered, ranks_of
 from pdeopt.driver.functions import Functions
@@ -23,10 +24,12 @@ from pdeopt.driver.loop import Plan, optimise, require_count
 from pdeopt.driver.search import Search
 from pdeopt.driver.workers import InProcess, OnExecutor, Workers
 from pdeopt.engine.optimizer import Optimizer
+from pdeopt.engine.result import Result
 from pdeopt.errors import InputError
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+    from scipy.optimize import OptimizeResult
 
 STOPPED_BY_CALLBACK = "the callback raised StopIteration"
 
@@ -78,47 +81,32 @@ def minimize(
         callback: `callback(x)` or `callback(intermediate_result)` gets the best so far, and may raise StopIteration.
     """
     plan = Plan.of(budget, stop_early, batch, time_limit, since=time.monotonic())
-    is_problem = hasattr(fun, "value") and not callable(fun)
-    owner = fun if is_problem else offered(fun, "__self__")  # as in minimize(problem.value, ...)
-    if isinstance(executor, ThreadPoolExecutor) and (is_problem or offered(owner, "comm") is not None):
-        raise InputError("threads would share the problem's state; pass functions, or use a pool of processes")
-    if (ranks := ranks_of(owner)) > 1:
-        if executor is not None or (comm is not None and comm.size != ranks):
-            raise InputError(
-                f"the problem is split over {ranks} ranks, which must all evaluate the same point; leave out executor "
-                "and comm, or build it on MPI.COMM_SELF"
-            )
-        if comm is not None or journal is not None or time_limit is not None or seed is None:
-            comm = owner.comm  # left to themselves, the ranks would not all decide alike
-    if is_problem:
-        if jac is not None or residuals or not isinstance(args, tuple) or args:
-            raise InputError("jac, args and residuals go with a function; a problem offers its own derivatives")
-        offers, evaluator = engine_arguments(fun), partial(evaluate, fun)
-    else:
-        functions = Functions(fun, jac, args if isinstance(args, tuple) else (args,), residuals)
-        offers, evaluator = {"gradients": bool(jac)}, functions.evaluate  # type: ignore[assignment]
+    ranks = _ranks_sharing(fun, executor, comm)
+    if ranks > 1 and (comm is not None or journal is not None or time_limit is not None or seed is None):
+        comm = _owner(fun).comm  # left to themselves, the ranks would not all decide alike
+    evaluator, offers = _as_problem(fun, jac, args, residuals)
     given = {"bounds": _spread(bounds, x0), "x0": x0, "names": names, "log": log, "blocks": blocks, "cheap": cheap}
     offers |= {name: value for name, value in given.items() if value is not None}
     if "bounds" not in offers:
         raise InputError("a global search needs bounds; give a (lower, upper) pair for each parameter")
-    if offers.keys() & settings.keys():
-        raise InputError("gradients is not an option of minimize; give jac, or leave it out")
-    if journal is not None and seed is None:
-        raise InputError("a journal needs a seed, so that the run can be resumed")
+    if clashes := offers.keys() & settings.keys():
+        raise InputError(f"{min(clashes)} is not an option of minimize: it follows from jac, or from the problem")
+    if journal is not None and not isinstance(seed, Integral):
+        raise InputError(f"seed is {seed!r}, but a journal needs a whole number, so that the run can be resumed")
 
     def new_optimizer(count: int) -> Optimizer:
         return Optimizer(method=method, seed=seed, workers=count, **offers, **settings)
 
     limits = new_optimizer(1).space.bounds  # refuses bad input on every rank, before a file is made
-    identity = (limits.tolist(), method, str(seed), residuals, _numbers_in(args))
+    identity: tuple = (limits.tolist(), method, str(seed), residuals, _numbers_in(args) if journal else [])
 
-    def loop(place: Workers) -> OptimizeResult:
+    def loop(place: Workers) -> Result:
         with nullcontext() if journal is None else closing(_open_journal(Path(journal), identity)) as opened:
             search = Search(new_optimizer, batch or place.count, opened)
             watcher = _Callback(callback, search)
             return optimise(search, place, plan, watcher.observe, lambda: watcher.stop)
 
-    return _drive(evaluator, loop, executor, workers, comm, ranks, side_by_side=not offers.get("cheap"))
+    return _drive(evaluator, loop, executor, workers, comm, ranks, side_by_side=not offers.get("cheap")).for_scipy()
 
 
 def lago(
@@ -138,7 +126,8 @@ def lago(
     SciPy's `maxfev`, `maxfun` and `maxiter` each limit the evaluations: a budget, with `stop_early`.
     """
     unusable = {"hess": hess, "hessp": hessp, "constraints": constraints or None, "tol": options.pop("tol", None)}
-    for name, value in (unusable | {"disp": options.pop("disp", None) or None}).items():
+    unusable["disp"] = options.pop("disp", None) or None
+    for name, value in unusable.items():
         if value is not None:
             raise InputError(f"pdeopt.lago cannot honour {name}; leave it out")
     limits = {name: limit for name in ("maxfev", "maxfun", "maxiter") if (limit := options.pop(name, None)) is not None}
@@ -148,12 +137,49 @@ def lago(
             raise InputError(f"{name} and budget both limit the evaluations; give one of them")
     if limits:
         options = {"budget": min(limits.values()), "stop_early": True} | options
+    if type(fun).__name__ == "MemoizeJac":  # SciPy's wrapper for jac=True keeps one point, which threads would share
+        fun, jac = fun.fun, True  # type: ignore[attr-defined]
     return minimize(fun, bounds, jac=jac, args=args, x0=x0, callback=callback, **options)
+
+
+def _is_problem(fun: Any) -> bool:
+    return hasattr(fun, "value") and not callable(fun)
+
+
+def _owner(fun: Any) -> Any:
+    """The problem itself, or the object of a method as in `minimize(problem.value, ...)`, or None."""
+    return fun if _is_problem(fun) else offered(fun, "__self__")
+
+
+def _ranks_sharing(fun: Any, executor: Executor | None, comm: MPI.Intracomm | None) -> int:
+    """How many ranks share each solve. Refuses a place of evaluation that would pull the problem apart."""
+    owner = _owner(fun)
+    if isinstance(executor, ThreadPoolExecutor) and (_is_problem(fun) or offered(owner, "comm") is not None):
+        raise InputError("threads would share the problem's state; pass functions, or use a pool of processes")
+    ranks = ranks_of(owner)
+    if ranks > 1 and (executor is not None or (comm is not None and comm.size != ranks)):
+        raise InputError(
+            f"the problem is split over {ranks} ranks, which must all evaluate the same point; leave out executor "
+            "and comm, or build it on MPI.COMM_SELF"
+        )
+    return ranks
+
+
+def _as_problem(
+    fun: Any, jac: Callable | bool | None, args: Any, residuals: bool
+) -> tuple[Callable[..., Outcome], dict[str, Any]]:
+    """What evaluates a proposal, and what the objective tells an `Optimizer` about itself."""
+    args = args if isinstance(args, tuple) else (args,)
+    if not _is_problem(fun):
+        return Functions(fun, jac, args, residuals).evaluate, {"gradients": bool(jac)}
+    if jac is not None or residuals or args:
+        raise InputError("jac, args and residuals go with a function; a problem offers its own derivatives")
+    return partial(evaluate, fun), engine_arguments(fun)
 
 
 def _spread(bounds: Any, x0: Any) -> Any:
     """As in SciPy, `Bounds(0, 1)` holds for every parameter of x0."""
-    if isinstance(bounds, Bounds) and np.size(bounds.lb) == 1 and np.ndim(x0) > 0:
+    if hasattr(bounds, "lb") and np.size(bounds.lb) == 1 and np.ndim(x0) > 0:
         return [(np.ravel(bounds.lb)[0], np.ravel(bounds.ub)[0])] * np.shape(x0)[-1]
     return bounds
 
@@ -175,13 +201,13 @@ def _open_journal(path: Path, identity: tuple) -> Journal:
 
 def _drive(
     evaluator: Callable[..., Outcome],
-    loop: Callable[[Workers], OptimizeResult],
+    loop: Callable[[Workers], Result],
     executor: Executor | None,
     workers: int | None,
     comm: MPI.Intracomm | None,
     ranks_per_solve: int,
     side_by_side: bool,
-) -> OptimizeResult:
+) -> Result:
     require_count("workers", workers)
     if executor is not None and comm is not None:
         raise InputError("executor and comm both say where to evaluate; give one of them")
@@ -209,7 +235,8 @@ class _Callback:
     def __init__(self, callback: Callable | None, search: Search) -> None:
         if callback is not None and not callable(callback):
             raise InputError(f"callback is {callback!r}; give a function")
-        self._callback, self._search = callback, search
+        self._callback = callback
+        self._search = search
         self.stop: str | None = None
         try:
             self._wants_result = callback and set(inspect.signature(callback).parameters) == {"intermediate_result"}
@@ -222,7 +249,7 @@ class _Callback:
             return
         try:
             if self._wants_result:
-                so_far = OptimizeResult(x=best.x.copy(), fun=best.value, nfev=self._search.evaluations)
+                so_far = scipy.optimize.OptimizeResult(x=best.x.copy(), fun=best.value, nfev=self._search.evaluations)
                 self._callback(intermediate_result=so_far)
             else:
                 self._callback(best.x.copy())

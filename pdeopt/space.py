@@ -3,6 +3,8 @@
 Parameters whose bounds coincide are left out of u. A log-scaled parameter is linear in u after taking its logarithm.
 """
 
+import math
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,33 +26,43 @@ class Space:
         if flags.shape not in ((), (size,)) or not np.isin(flags, (0, 1)).all():
             raise InputError(f"log is {log!r}; give True or False for each of the {size} parameters")
         flags = np.broadcast_to(flags.astype(bool), size)
-        for name, (lower, upper), flag in zip(self.names, self.bounds, flags, strict=True):
+        for name, (lower, upper), flag in zip(self.names, self.bounds.tolist(), flags, strict=True):
             _check_range(name, lower, upper, flag)
         self.free = np.flatnonzero(self.bounds[:, 0] < self.bounds[:, 1])
         self.dim = len(self.free)
+        self._all_free = self.dim == size
         self._log = flags[self.free]
-        self._lower, self._upper = self.bounds[self.free].T
-        self._origin = self._warp(self._lower)
-        self._width = self._warp(self._upper) - self._origin
+        self._any_log = bool(self._log.any())
+        self._lower, self._upper = self.bounds[self.free].T.copy()
+        self._origin = self._scaled(self._lower)
+        self._width = self._scaled(self._upper) - self._origin
 
-    def _warp(self, x: np.ndarray) -> np.ndarray:
-        return np.log(x, out=np.array(x, float), where=self._log)
+    def _free_part(self, array: np.ndarray) -> np.ndarray:
+        return array if self._all_free else array[..., self.free]
+
+    def _scaled(self, free: np.ndarray) -> np.ndarray:
+        return np.log(free, out=np.array(free, float), where=self._log) if self._any_log else free
 
     def to_unit(self, x: np.ndarray) -> np.ndarray:
-        return (self._warp(x[..., self.free]) - self._origin) / self._width
+        return (self._scaled(self._free_part(x)) - self._origin) / self._width
 
     def from_unit(self, u: np.ndarray) -> np.ndarray:
         """The parameters at u. A face of the cube gives its bound exactly."""
         free = self._origin + u * self._width
-        np.exp(free, out=free, where=self._log)
-        free = np.where(u <= 0, self._lower, np.where(u >= 1, self._upper, free.clip(self._lower, self._upper)))
-        x = np.broadcast_to(self.bounds[:, 0], (*u.shape[:-1], len(self.bounds))).copy()
+        if self._any_log:
+            np.exp(free, out=free, where=self._log)
+        np.copyto(free, self._lower, where=(u <= 0) | (free < self._lower))
+        np.copyto(free, self._upper, where=(u >= 1) | (free > self._upper))
+        if self._all_free:
+            return free
+        x = np.tile(self.bounds[:, 0], (*u.shape[:-1], 1))
         x[..., self.free] = free
         return x
 
     def derivative_to_unit(self, x: np.ndarray, derivative: np.ndarray) -> np.ndarray:
         """A gradient or a Jacobian at x, with respect to u."""
-        return derivative[..., self.free] * self._width * np.where(self._log, x[self.free], 1.0)
+        derivative = self._free_part(derivative) * self._width
+        return derivative * np.where(self._log, x[self.free], 1.0) if self._any_log else derivative
 
     def points(self, points: Any, what: str) -> np.ndarray:
         """One point or several as an (n, d) array, checked to lie within the bounds up to rounding."""
@@ -58,7 +70,7 @@ class Space:
         try:
             X = np.array(points, float, ndmin=2)
         except (TypeError, ValueError):
-            raise InputError(f"{what} is {points!r}; give {size} numbers for each point") from None
+            raise InputError(f"{what} is {reprlib.repr(points)}; give {size} numbers for each point") from None
         if X.size == 0:
             return np.empty((0, size))
         if X.ndim != 2 or X.shape[1] != size:
@@ -110,8 +122,10 @@ def _as_pairs(bounds: Any) -> np.ndarray:
 
 def _check_range(name: str, lower: float, upper: float, log: bool) -> None:
     start = f"the bounds of {name} are ({lower:g}, {upper:g})"
-    if not np.isfinite([lower, upper]).all():
+    if not (math.isfinite(lower) and math.isfinite(upper)):
         raise InputError(f"{start}; a global search needs two finite bounds")
+    if math.isinf(upper - lower):
+        raise InputError(f"{start}, too far apart to compute with; narrow them to the plausible values")
     if lower > upper:
         raise InputError(f"{start}: the lower is above the upper; swap them")
     if log and lower <= 0:

@@ -23,7 +23,8 @@ from pdeopt.space import Space
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-    from scipy.optimize import OptimizeResult
+
+    from pdeopt.engine.result import Result
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -84,7 +85,7 @@ class ModelJob:
             raise InputError(f"{self.path}: {error}") from None
         return problem
 
-    def conclude(self, problem: Any, result: OptimizeResult, folder: Path) -> dict[str, Any]:
+    def conclude(self, problem: Any, result: Result, folder: Path) -> dict[str, Any]:
         if offered(problem, "write") is not None:
             problem.value(result.x.copy())
             problem.write(folder)

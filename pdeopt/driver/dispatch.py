@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mpi4py import MPI
 
 from pdeopt.driver.evaluate import Outcome
 from pdeopt.driver.waiting import wait_until
+from pdeopt.driver.workers import Workers
 from pdeopt.engine.records import Proposal
 
 TO_WORKER, TO_LOOP = 1, 2  # message tags
@@ -23,13 +24,11 @@ class OtherRankFailed(RuntimeError):
     secondary = True
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(NamedTuple):
     error: str | None = None
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     outcome: Outcome
     waited: float  # seconds between this group's last reply and this proposal
 
@@ -93,7 +92,7 @@ class Turns:
             self._holding = False
 
 
-class OnGroups:
+class OnGroups(Workers):
     """The groups as the loop's workers.
 
     A long call into PETSc keeps the interpreter lock, and the loop's thread stalls until it returns. So the first group
@@ -102,75 +101,81 @@ class OnGroups:
     """
 
     def __init__(self, comm: MPI.Comm, size: int, turns: Turns, first: int = 0) -> None:
-        self._comm, self._size, self._turns = comm, size, turns
-        self.count = comm.size // size - first
-        self._free = list(range(first, comm.size // size))
-        self._running: dict[int, int] = {}  # the number of each group's point
+        super().__init__(range(first, comm.size // size))
+        self._comm = comm
+        self._size = size
+        self._turns = turns
+        self._error: str | None = None
+        # Moments, on the clock of time.monotonic:
         self._sent: dict[int, float] = {}  # when each group was sent its last point
         self._heard: dict[int, float] = {}  # when each group's last reply was read
-        self._held: tuple[Proposal, float] | None = None  # the first group's point, and until when it may wait
-        self._stall = 0.0  # seconds: the longest in the first group's last solve
         self._polled = 0.0
-        self._error: str | None = None
-        self._typical = 0.0  # seconds for a solve
-        self._worth = 1.0  # seconds that the first group solved, less those for which it held up others; and a start
+        self._held: tuple[Proposal, float] | None = None  # the first group's point, and until when it may wait
+        # Seconds:
+        self._stall = 0.0  # the longest in the first group's last solve
+        self._typical = 0.0  # of a solve
+        self._worth = 1.0  # those that the first group solved, less those for which it held up others; and a start
 
-    @property
-    def idle(self) -> int:
-        return len(self._free)
-
-    def submit(self, number: int, proposal: Proposal) -> None:
+    def _start(self, group: int, proposal: Proposal) -> None:
         if self._error:
             raise OtherRankFailed(self._error)
-        group = self._free.pop()
-        self._running[group] = number
         if group == 0:
             self._held = proposal, time.monotonic() + self._stall / 3
         else:
             self._send(group, proposal)
 
-    def collect(self) -> list[tuple[int, Outcome]]:
+    def _wait(self) -> list[tuple[int, Outcome]]:
         self._polled = time.monotonic()
         with self._turns.solve_first():
             wait_until(lambda: self._error or self._poll())
-        finished, status = [], MPI.Status()
+        finished = []
+        status = MPI.Status()
         while self._comm.iprobe(tag=TO_LOOP, status=status):
             message = self._comm.recv(source=status.source, tag=TO_LOOP)
             if isinstance(message, Stop):
                 self._error = self._error or message.error
             else:
-                finished.append(self._accept(status.source // self._size, message))
-        if not finished:  # an error waits for the next call, so that what came with it is journalled first
+                group = status.source // self._size
+                self._note_times(group, message)
+                finished.append((group, message.outcome))
+        if not finished:
             raise OtherRankFailed(self._error)
         return finished
 
+    def _release(self, group: int) -> None:
+        if group != 0:
+            self._free.append(group)
+        elif self._worth > 0:
+            self._free.insert(0, group)  # last in line, so that it rests whenever there are too few points
+
     def _poll(self) -> bool:
         """Whether a reply has come. Sends the first group its point when the time is right."""
-        now, arrived = time.monotonic(), self._comm.iprobe(tag=TO_LOOP)
-        self._stall, self._polled = max(self._stall, now - self._polled), now
+        now = time.monotonic()
+        arrived = self._comm.iprobe(tag=TO_LOOP)
+        self._stall = max(self._stall, now - self._polled)
+        self._polled = now
         if self._held:
             proposal, latest = self._held
-            due = (self._sent[group] + self._typical for group in self._running if group)
-            if now > latest or not (arrived or any(abs(moment - now) < self._stall / 3 for moment in due)):
+            if now > latest or not (arrived or self._reply_is_due(now)):
                 self._send(0, proposal)
-                self._held, self._stall = None, 0.0
+                self._held = None
+                self._stall = 0.0
         return arrived
+
+    def _reply_is_due(self, now: float) -> bool:
+        expected = (self._sent[group] + self._typical for group in self._running if group != 0)
+        return any(abs(moment - now) < self._stall / 3 for moment in expected)
 
     def _send(self, group: int, proposal: Proposal) -> None:
         self._sent[group] = time.monotonic()
         for rank in range(group * self._size, (group + 1) * self._size):
             self._comm.send(proposal, rank, TO_WORKER)
 
-    def _accept(self, group: int, reply: Reply) -> tuple[int, Outcome]:
+    def _note_times(self, group: int, reply: Reply) -> None:
         seconds = reply.outcome.seconds
         self._typical = (3 * (self._typical or seconds) + seconds) / 4
         if group == 0:
             self._worth += seconds
-            if self._worth > 0:
-                self._free.insert(0, group)  # last in line, so that it rests whenever there are too few points
-        else:
-            if group in self._heard:  # what it waited beyond the time that the loop took to answer
-                self._worth -= reply.waited - (self._sent[group] - self._heard[group])
-            self._free.append(group)
+        elif group in self._heard:  # what it waited beyond the time that the loop took to answer
+            self._worth -= reply.waited - (self._sent[group] - self._heard[group])
         self._heard[group] = time.monotonic()
-        return self._running.pop(group), replace(reply.outcome, worker=group)

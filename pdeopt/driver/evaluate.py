@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.errors import InputError, SolveFailed
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """An evaluation, and what it cost."""
 
     evaluation: Evaluation
@@ -63,7 +61,8 @@ def evaluate(problem: Any, proposal: Proposal, agree: Agreement = lambda evaluat
 
     After each of the two stages, `agree` gives all the ranks that share the problem the same value or failure.
     """
-    start, solves_before = time.perf_counter(), offered(problem, "solves")
+    start = time.perf_counter()
+    solves_before = offered(problem, "solves")
     blank = Evaluation(proposal.x, np.nan, kind=proposal.kind)
     evaluation = agree(_attempt(_with_value, problem, blank))
     differentiate = offers_derivatives(problem) and evaluation.value < proposal.gradient_below
@@ -73,38 +72,37 @@ def evaluate(problem: Any, proposal: Proposal, agree: Agreement = lambda evaluat
     return Outcome(evaluation, time.perf_counter() - start, int(solves))
 
 
-def failed(evaluation: Evaluation, reason: str) -> Evaluation:
-    return Evaluation(evaluation.x, np.nan, kind=evaluation.kind, failure=reason)
-
-
 def _attempt(stage: Callable[[Any, Evaluation], Evaluation], problem: Any, evaluation: Evaluation) -> Evaluation:
     try:
         return stage(problem, evaluation)
     except SolveFailed as error:
-        return failed(evaluation, str(error) or "the solve failed")
+        return evaluation.failed(str(error) or "the solve failed")
 
 
 def _with_value(problem: Any, blank: Evaluation) -> Evaluation:
     # Each call gets a copy of x, since a model may write to its argument.
     value = _numbers("value", problem.value(blank.x.copy()), ())
     residuals = _numbers("residuals", problem.residuals(blank.x.copy()), (-1,)) if offers_jacobian(problem) else None
-    return replace(blank, value=float(value), residuals=residuals)
+    return blank._replace(value=float(value), residuals=residuals)
 
 
 def _with_derivatives(problem: Any, evaluation: Evaluation) -> Evaluation:
     x, residuals = evaluation.x, evaluation.residuals
     if residuals is None:
-        return replace(evaluation, gradient=_numbers("gradient", problem.gradient(x.copy()), x.shape))
+        return evaluation._replace(gradient=_numbers("gradient", problem.gradient(x.copy()), x.shape))
     jacobian = _numbers("Jacobian", problem.jacobian(x.copy()), (len(residuals), len(x)))
-    return replace(evaluation, gradient=jacobian.T @ residuals, jacobian=jacobian)
+    return evaluation._replace(gradient=_numbers("gradient", residuals @ jacobian, x.shape), jacobian=jacobian)
 
 
 def _numbers(what: str, returned: Any, shape: tuple[int, ...]) -> np.ndarray:
     """A finite copy of what a model returned, in the shape that it should have. -1 stands for any length."""
-    array = np.asarray(returned)
+    try:
+        array = np.asarray(returned)
+    except ValueError:  # ragged, as is a value together with its gradient
+        array = np.array(None)
     if array.dtype.kind not in "fiub":
         raise InputError(f"the {what} must be real numbers, but the model returned {returned!r:.80}")
-    if shape != (-1,) and array.squeeze().shape != tuple(length for length in shape if length != 1):
+    if shape not in (array.shape, (-1,)) and array.squeeze().shape != tuple(n for n in shape if n != 1):
         wanted = f"shape {shape}" if shape else "one number"
         raise InputError(f"the {what} has shape {array.shape}; return {wanted}")
     if not np.isfinite(array).all():

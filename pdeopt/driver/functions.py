@@ -1,7 +1,7 @@
 """Plain functions, in SciPy's conventions, as a problem."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class Functions:
 
     def evaluate(self, proposal: Proposal, agree: Agreement = lambda evaluation: evaluation) -> Outcome:
         if self.jac is True:  # already paid for
-            proposal = replace(proposal, gradient_below=np.inf)
+            proposal = proposal._replace(gradient_below=np.inf)
         return evaluate(_AtOnePoint(self), proposal, agree)
 
 
@@ -42,7 +42,8 @@ class _AtOnePoint:
         self._returned: Any = None
         self._derivative: Any = None
         if functions.jac and functions.least_squares:
-            self.residuals, self.jacobian = lambda x: self._returned, self._differentiate
+            self.residuals = lambda x: self._returned
+            self.jacobian = self._differentiate
         elif functions.jac:
             self.gradient = self._differentiate
 

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ import numpy as np
 from mpi4py import MPI
 
 from pdeopt.driver.dispatch import TO_LOOP, TO_WORKER, OnGroups, OtherRankFailed, Reply, Stop, Turns
-from pdeopt.driver.evaluate import Agreement, Evaluator, Outcome, failed
+from pdeopt.driver.evaluate import Agreement, Evaluator, Outcome
 from pdeopt.driver.waiting import wait_until
 from pdeopt.driver.workers import InProcess, Workers
 from pdeopt.engine.records import Evaluation, Proposal
@@ -35,11 +34,14 @@ class Groups:
         if size < 1 or world.size % size:
             divisors = ", ".join(str(n) for n in range(1, world.size + 1) if world.size % n == 0)
             raise InputError(f"{world.size} rank(s) do not make groups of {size}; ranks per solve can be: {divisors}")
-        self.size, self.count, self.index = size, world.size // size, world.rank // size
+        self.size = size
+        self.count = world.size // size
+        self.index = world.rank // size
         self.comm = world.Split(self.index)  # the problem's
         self.peers = world.Split(world.rank % size)
         # The driver's own, so that its messages never meet a model's.
-        self._all, self._group = world.Dup(), self.comm.Dup()
+        self._all = world.Dup()
+        self._group = self.comm.Dup()
 
     def close(self) -> None:
         for comm in self.comm, self.peers, self._all, self._group:
@@ -73,7 +75,8 @@ class Groups:
         """Within a group: a failure on any rank is a failure on all, and otherwise the first rank's value counts."""
         if self.size == 1:
             return evaluation
-        values, mine = np.empty(self.size), np.array([evaluation.value])
+        mine = np.array([evaluation.value])
+        values = np.empty(self.size)
         patience = np.inf if evaluation.failure is None else FAILURE_PATIENCE + time.monotonic() - since
         if not wait_until(self._group.Iallgather(mine, values).Test, patience):
             raise RuntimeError(
@@ -81,8 +84,9 @@ class Groups:
                 "waiting for that rank; raise SolveFailed on every rank of the communicator"
             )
         if np.isnan(values).any():
-            return failed(evaluation, self._group.bcast(evaluation.failure, root=int(np.isnan(values).argmax())))
-        return replace(evaluation, value=float(values[0]))
+            first_failed = int(np.isnan(values).argmax())
+            return evaluation.failed(self._group.bcast(evaluation.failure, root=first_failed))
+        return evaluation._replace(value=float(values[0]))
 
     def agreeing(self, evaluator: Callable[[Proposal, Agreement], Outcome]) -> Evaluator:
         """The evaluator, with the ranks of a group held to one outcome."""
@@ -125,7 +129,8 @@ class Groups:
         return f"rank {self._all.rank} raised {type(error).__name__}: {error!s:.500}"
 
     def _serve(self, evaluator: Evaluator) -> None:
-        reply, replied = MPI.REQUEST_NULL, time.monotonic()
+        reply = MPI.REQUEST_NULL
+        replied = time.monotonic()
         try:
             while True:
                 wait_until(lambda: self._all.iprobe(0, TO_WORKER))

@@ -8,9 +8,8 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +25,7 @@ LOCK_PATIENCE = 2.0  # seconds: the ranks of a killed mpirun outlive it by a mom
 type Step = tuple[str, int]
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     number: int  # of its proposal
     outcome: Outcome
     steps: tuple[Step, ...]  # the calls to the optimiser since the record before
@@ -37,7 +35,8 @@ class Journal:
     """An open journal, which no other process can open. `run` is a hash of the inputs that its records belong to."""
 
     def __init__(self, path: Path, run: str) -> None:
-        self.path, self.run = path, run[:16]
+        self.path = path
+        self.run = run[:16]
         self._file = path.open("ab", buffering=0)
         self._synced = -math.inf
         try:
@@ -49,7 +48,7 @@ class Journal:
             raise
 
     def append(self, record: Record) -> None:
-        line = memoryview(json.dumps(_encode(record, self.run), allow_nan=False).encode() + b"\n")
+        line = memoryview(_encode(record, self.run))
         try:
             while line:  # a disk that fills up takes part of a line, and then raises
                 line = line[self._file.write(line) :]
@@ -86,7 +85,7 @@ def _read(path: Path, run: str) -> tuple[list[Record], int]:
     records, length = [], 0
     for row, line in _complete_lines(path):
         try:
-            entry = json.loads(line)
+            entry = json.loads(line.decode())
             version, owner = entry["format"], entry["run"]
             record = _decode(entry) if version == FORMAT else None
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
@@ -115,7 +114,7 @@ def _complete_lines(path: Path) -> Iterator[tuple[int, bytes]]:
                 raise InputError(f"{path} is not a journal, and will not be overwritten; choose another name")
 
 
-def _encode(record: Record, run: str) -> dict[str, Any]:
+def _encode(record: Record, run: str) -> bytes:
     outcome, evaluation = record.outcome, record.outcome.evaluation
     entry = {
         "format": FORMAT,
@@ -132,29 +131,31 @@ def _encode(record: Record, run: str) -> dict[str, Any]:
         "worker": outcome.worker,
         "steps": [(call, int(n)) for call, n in record.steps],
     }
-    for key, array in ("residuals", evaluation.residuals), ("jacobian", evaluation.jacobian):
-        if array is not None:  # these can be long, and base64 takes half the space of decimals and a tenth of the time
-            entry[key] = base64.b64encode(array.astype("<f8").tobytes()).decode()
-    return entry
+    line = json.dumps(entry, allow_nan=False).encode().removesuffix(b"}")
+    # These can be long. Base64 takes half the space of decimals, and needs no JSON encoder to look for escapes.
+    for key, array in (b"residuals", evaluation.residuals), (b"jacobian", evaluation.jacobian):
+        if array is not None:
+            line += b', "%b": "%b"' % (key, base64.b64encode(np.ascontiguousarray(array, "<f8").data))
+    return line + b"}\n"
 
 
 def _decode(entry: dict[str, Any]) -> Record:
-    x = _finite(entry["x"], (len(entry["x"]),))
+    outcome = Outcome(_evaluation(entry), _number(entry["seconds"]), int(entry["solves"]), int(entry["worker"]))
+    return Record(int(entry["number"]), outcome, tuple([(str(call), int(n)) for call, n in entry["steps"]]))
+
+
+def _evaluation(entry: dict[str, Any]) -> Evaluation:
+    x, kind = _vector(entry["x"]), str(entry["kind"])
     if entry["failure"] is not None:
-        evaluation = Evaluation(x, math.nan, kind=str(entry["kind"]), failure=str(entry["failure"]))
-    else:
-        gradient = None if entry["gradient"] is None else _finite(entry["gradient"], x.shape)
-        residuals = _finite(_unpack(entry["residuals"]), (-1,)) if "residuals" in entry else None
-        jacobian = None
-        if residuals is not None and "jacobian" in entry:
-            jacobian = _finite(_unpack(entry["jacobian"]), (len(residuals), len(x)))
-        evaluation = Evaluation(x, _number(entry["value"]), gradient, residuals, jacobian, str(entry["kind"]))
-    outcome = Outcome(evaluation, _number(entry["seconds"]), int(entry["solves"]), int(entry["worker"]))
-    return Record(int(entry["number"]), outcome, tuple((str(call), int(n)) for call, n in entry["steps"]))
-
-
-def _unpack(text: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(text, validate=True), "<f8")
+        return Evaluation(x, math.nan, kind=kind, failure=str(entry["failure"]))
+    gradient = residuals = jacobian = None
+    if entry["gradient"] is not None:
+        gradient = _vector(entry["gradient"]).reshape(x.shape)
+    if "residuals" in entry:
+        residuals = _unpack(entry["residuals"])
+        if "jacobian" in entry:
+            jacobian = _unpack(entry["jacobian"]).reshape(len(residuals), len(x))
+    return Evaluation(x, _number(entry["value"]), gradient, residuals, jacobian, kind)
 
 
 def _number(item: Any) -> float:
@@ -163,8 +164,14 @@ def _number(item: Any) -> float:
     return float(item)
 
 
-def _finite(numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.array(numbers, dtype=float).reshape(shape)
+def _vector(items: Any) -> np.ndarray:
+    if not isinstance(items, list) or not all(map(math.isfinite, items)):
+        raise ValueError("not a list of finite numbers")
+    return np.array(items, float)
+
+
+def _unpack(text: str) -> np.ndarray:
+    array = np.frombuffer(base64.b64decode(text, validate=True), "<f8")
     if not np.isfinite(array).all():
-        raise ValueError("a number is missing or not finite")
+        raise ValueError("a number is not finite")
     return array

@@ -3,15 +3,15 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from numbers import Integral, Real
-
-from scipy.optimize import OptimizeResult
+from typing import NamedTuple
 
 from pdeopt.driver.evaluate import Outcome
 from pdeopt.driver.search import Search
 from pdeopt.driver.workers import Workers
 from pdeopt.engine.records import Proposal
+from pdeopt.engine.result import Result
 from pdeopt.errors import InputError
 
 BUDGET_SPENT = "the budget is spent"
@@ -19,8 +19,7 @@ TIME_IS_UP = "the time limit is near"
 TIME_MARGIN = 2.5  # times the longest evaluation so far: one for the next, one to write the results, and some to spare
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """How points are handed out, and when that ends."""
 
     budget: int | None = None  # evaluations, those of earlier sittings included
@@ -53,37 +52,50 @@ def optimise(
     plan: Plan,
     observe: Callable[[Outcome], None] = lambda outcome: None,
     halted: Callable[[], str | None] = lambda: None,
-) -> OptimizeResult:
+) -> Result:
     """Keep the workers busy until there is a reason to stop, and wait for those that still are.
 
     `observe` sees each outcome once it is in the journal. `halted` gives the caller's own reason to stop, if any.
     """
-    running = 0
     while True:
-        between_rounds = not running and not search.queue
-        may_propose = between_rounds or plan.batch is None
+        between_rounds = not workers.busy and not search.queue
+        may_propose = plan.batch is None or between_rounds
         if may_propose:
             search.absorb()
-        stop = halted() or _reason_to_stop(search, plan, may_propose and not search.queue)
+        stop = halted() or _reason_to_stop(search, plan, up_to_date=may_propose and not search.queue)
         if stop is None:
-            room = min(workers.idle, (plan.budget or math.inf) - search.evaluations - running)
-            # A round is proposed whole even if the budget cuts it short, so a larger budget continues the same run.
-            wanted = plan.batch or int(room) - len(search.queue)
-            if may_propose and wanted > 0:
-                search.propose(wanted)
-            for _ in range(int(min(room, len(search.queue)))):
-                workers.submit(*search.take())
-                running += 1
-        if not running:
+            _hand_out(search, workers, plan, may_propose)
+        if not workers.busy:
             search.absorb()
-            return _result(search, search.optimizer.exhausted or stop or "nothing is left to try")
-        finished = workers.collect()
-        running -= len(finished)
-        for number, outcome in finished:
+            return replace(search.optimizer.summary(stop or "nothing is left to try"), solves=search.solves)
+        for number, outcome in workers.collect():
             # Ctrl-C also reaches a model's subprocesses, so a failure that follows it says nothing about the point.
             if outcome.evaluation.failure is None or not halted():
                 search.record(number, outcome)
                 observe(outcome)
+
+
+def _reason_to_stop(search: Search, plan: Plan, up_to_date: bool) -> str | None:
+    if plan.budget is not None and search.evaluations >= plan.budget:
+        return BUDGET_SPENT
+    if up_to_date and (plan.budget is None or plan.stop_early) and (converged := search.optimizer.converged):
+        return converged
+    if search.evaluations and not plan.has_time_for(search.longest):
+        return TIME_IS_UP
+    return None
+
+
+def _hand_out(search: Search, workers: Workers, plan: Plan, may_propose: bool) -> None:
+    """Give each idle worker a point, as far as the budget and the queue allow."""
+    room = workers.idle
+    if plan.budget is not None:
+        room = min(room, plan.budget - search.evaluations - workers.busy)
+    # A round is proposed whole even if the budget cuts it short, so a larger budget continues the same run.
+    wanted = plan.batch or room - len(search.queue)
+    if may_propose and wanted > 0:
+        search.propose(wanted)
+    for _ in range(min(room, len(search.queue))):
+        workers.submit(*search.take())
 
 
 def evaluate_all(
@@ -97,26 +109,7 @@ def evaluate_all(
         while submitted < len(proposals) and workers.idle and not halted() and plan.has_time_for(longest):
             workers.submit(submitted, proposals[submitted])
             submitted += 1
-        if submitted == len(outcomes):
+        if not workers.busy:
             return None
         outcomes.update(workers.collect())
     return [outcomes[number] for number in range(len(proposals))]
-
-
-def _reason_to_stop(search: Search, plan: Plan, up_to_date: bool) -> str | None:
-    if plan.budget is not None and search.evaluations >= plan.budget:
-        return BUDGET_SPENT
-    if up_to_date and (plan.budget is None or plan.stop_early) and search.optimizer.converged:
-        return search.optimizer.converged
-    if search.evaluations and not plan.has_time_for(search.longest):
-        return TIME_IS_UP
-    return None
-
-
-def _result(search: Search, stop: str) -> OptimizeResult:
-    result = search.optimizer.result()
-    if not result.success:
-        failure = search.optimizer.evaluations[-1].failure if search.evaluations else None
-        stop = f"all {search.evaluations} evaluations failed (the last: {failure})" if failure else stop
-    result.update(stop=stop, message="; ".join([stop, *result.warnings]), solves=search.solves)
-    return result

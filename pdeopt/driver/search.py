@@ -12,6 +12,8 @@ from those recorded (another machine, release or number of workers), a new "star
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -30,21 +32,20 @@ class Search:
     """A point goes from `queue` to a worker, comes back through `record`, and reaches the optimiser at `absorb`."""
 
     def __init__(self, new_optimizer: Callable[[int], Optimizer], workers: int, journal: Journal | None = None) -> None:
-        self._new_optimizer, self._journal = new_optimizer, journal
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._threaded = any(library["num_threads"] > 1 for library in self._blas.info())
-        self.queue: dict[int, Proposal] = {}  # proposed and not yet handed out, by number
-        self._arrived: dict[int, Evaluation] = {}  # recorded and not yet absorbed
-        self._steps: list[Step] = []
-        self._proposed = 0
-        self._workers = self._started_for = workers
-        self.evaluations = self.solves = 0
+        self._new_optimizer = new_optimizer
+        self._workers = workers
+        self._journal = journal
+        self._one_thread = _thread_limit()
+        self._earlier = journal.records if journal else []
+
+        # Of all that is recorded, absorbed or not:
+        self.evaluations = 0
+        self.solves = 0
         self.longest = 0.0  # seconds, of any evaluation
         self.best: Evaluation | None = None
-
-        self._earlier = journal.records if journal else []
         for record in self._earlier:
             self._count(record.outcome)
+
         with self._one_thread():
             if not self._replay(self._earlier):
                 self._start(self._earlier, workers)
@@ -78,52 +79,67 @@ class Search:
 
     def _propose(self, count: int) -> None:
         self._steps.append(("propose", count))
-        proposals = self.optimizer.propose(count)
-        self.queue.update(enumerate(proposals, start=self._proposed))
-        self._proposed += len(proposals)
-
-    def _one_thread(self) -> AbstractContextManager:
-        """The optimiser's matrices are too small for threads to pay, and its points must not depend on their number."""
-        return self._blas.limit(limits=1) if self._threaded else nullcontext()
+        for proposal in self.optimizer.propose(count):
+            self.queue[self._next_number] = proposal
+            self._next_number += 1
 
     def _count(self, outcome: Outcome) -> None:
-        evaluation = outcome.evaluation
         self.evaluations += 1
         self.solves += outcome.solves
         self.longest = max(self.longest, outcome.seconds)
-        if evaluation.value < (self.best.value if self.best else np.inf):
-            self.best = evaluation
+        if outcome.evaluation.value < (self.best.value if self.best else np.inf):
+            self.best = outcome.evaluation
 
     def _start(self, records: list[Record], workers: int) -> None:
-        self.optimizer, self._started_for = self._new_optimizer(workers), workers
-        self.queue, self._arrived, self._steps = {}, {}, [("start", workers)]
-        self._proposed = 1 + max((record.number for record in records), default=-1)
-        for record in records:
+        """A new optimiser, which absorbs these records."""
+        self.optimizer = self._new_optimizer(workers)
+        self.queue: dict[int, Proposal] = {}  # proposed and not yet handed out, by number
+        self._arrived: dict[int, Evaluation] = {}  # recorded and not yet absorbed
+        self._steps: list[Step] = [("start", workers)]  # not yet recorded
+        self._started_for = workers
+        self._next_number = 1 + max((record.number for record in records), default=-1)
+        evaluations = [record.outcome.evaluation for record in records]
+        if self._journal:
             try:
-                self.optimizer.absorb(record.outcome.evaluation)
-            except ValueError as error:
-                assert self._journal is not None
-                raise InputError(f"{self._journal.path}: record {record.number} does not fit: {error}") from None
+                self.optimizer.space.points([evaluation.x for evaluation in evaluations], "a record")
+            except InputError as error:
+                raise InputError(f"{self._journal.path} does not fit this run: {error}") from None
+        for evaluation in evaluations:
+            self.optimizer.absorb(evaluation)
 
     def _replay(self, records: list[Record]) -> bool:
         """Repeat the calls since the last start. False if they do not lead to the recorded points."""
-        starts = [row for row, record in enumerate(records) if record.steps and record.steps[0][0] == "start"]
-        if not starts or not 0 < (workers := records[starts[-1]].steps[0][1]) <= MOST_WORKERS:
+        recent = range(max(len(records) - LONGEST_REPLAY, 0), len(records))
+        starts = [row for row in recent if records[row].steps and records[row].steps[0][0] == "start"]
+        if not starts:
             return False
-        if len(records) - starts[-1] > LONGEST_REPLAY:
+        before, since = records[: starts[-1]], records[starts[-1] :]
+        _, workers = since[0].steps[0]
+        if not 0 < workers <= MOST_WORKERS:
             return False
-        self._start(records[: starts[-1]], workers)
-        for record in records[starts[-1] :]:
-            for call, argument in record.steps:
-                if call == "propose" and 0 < argument <= workers:
-                    self._propose(argument)
-                elif call == "absorb" and argument in self._arrived:
-                    self.optimizer.absorb(self._arrived.pop(argument))
-                elif call != "start":
-                    return False
-            proposal, evaluation = self.queue.pop(record.number, None), record.outcome.evaluation
-            if proposal is None or not np.array_equal(proposal.x, evaluation.x):
-                return False
-            self._arrived[record.number] = evaluation
+        self._start(before, workers)
+        if not all(self._repeat(record) for record in since):
+            return False
         self._steps.clear()
         return True
+
+    def _repeat(self, record: Record) -> bool:
+        """Make one record's calls. False unless its point is then in the queue."""
+        for call, argument in record.steps:
+            if call == "propose" and 0 < argument <= self._started_for:
+                self._propose(argument)
+            elif call == "absorb" and argument in self._arrived:
+                self.optimizer.absorb(self._arrived.pop(argument))
+            elif call != "start":
+                return False
+        proposal = self.queue.pop(record.number, None)
+        self._arrived[record.number] = record.outcome.evaluation
+        return proposal is not None and np.array_equal(proposal.x, record.outcome.evaluation.x)
+
+
+def _thread_limit() -> Callable[[], AbstractContextManager]:
+    """The optimiser's matrices are too small for threads to pay, and its points must not depend on their number."""
+    if all(library["num_threads"] == 1 for library in ThreadpoolController().select(user_api="blas").info()):
+        return nullcontext
+    import_module("scipy.linalg")  # its wheel has a BLAS of its own, and a controller sees only what is loaded
+    return partial(ThreadpoolController().select(user_api="blas").limit, limits=1)

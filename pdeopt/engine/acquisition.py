@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr, ndtr
+import scipy
 
 from pdeopt.engine.gp import Posterior
 
@@ -25,19 +25,19 @@ def log_expected_improvement(mean: np.ndarray, deviation: np.ndarray, best: floa
     """log E[max(best - f, 0)] = log(deviation h(z)), with h = φ + z Φ and z = (best - mean) / deviation."""
     z = (best - mean) / deviation
     below, above = np.minimum(z, 0), np.maximum(z, 0)
-    mills = np.sqrt(np.pi / 2) * erfcx(-below / np.sqrt(2))  # Φ / φ
+    mills = np.sqrt(np.pi / 2) * scipy.special.erfcx(-below / np.sqrt(2))  # Φ / φ
     tail = np.where(below > -1e4, 1 + below * mills, 1 / np.minimum(below, -1e4) ** 2)  # h / φ
-    h = np.exp(_log_density(above)) + above * ndtr(above)
+    h = np.exp(_log_density(above)) + above * scipy.special.ndtr(above)
     log_h = np.where(z < 0, _log_density(below) + np.log(tail), np.log(h))
-    slope = np.where(z < 0, mills / tail, ndtr(above) / h)
+    slope = np.where(z < 0, mills / tail, scipy.special.ndtr(above) / h)
     return np.log(deviation) + log_h, -slope / deviation, (1 - z * slope) / deviation
 
 
 def log_probability_of_improvement(mean: np.ndarray, deviation: np.ndarray, best: float) -> Score:
     """log P(f < best)."""
     z = (best - mean) / deviation
-    slope = np.sqrt(2 / np.pi) / erfcx(-np.minimum(z, 30) / np.sqrt(2))  # φ / Φ
-    return log_ndtr(z), -slope / deviation, -z * slope / deviation
+    slope = np.sqrt(2 / np.pi) / scipy.special.erfcx(-np.minimum(z, 30) / np.sqrt(2))  # φ / Φ
+    return scipy.special.log_ndtr(z), -slope / deviation, -z * slope / deviation
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,14 @@ class GradientAudit:
         if self.complaint or old.gradient is None or new.gradient is None:
             return
         step = new.x - old.x
+        if step @ step > SHORT**2:
+            return
         first, last = float(old.gradient @ step), float(new.gradient @ step)
-        implied, actual = (first + last) / 2, new.value - old.value
+        implied = (first + last) / 2
+        actual = new.value - old.value
         size = max(abs(implied), abs(actual))
-        if step @ step > SHORT**2 or abs(first - last) > 0.3 * size or size <= 1e-6 * max(spread, abs(old.value)):
+        curved = abs(first - last) > 0.3 * size
+        if curved or size <= 1e-6 * max(spread, abs(old.value)):
             return
         self._strikes = self._strikes + 1 if abs(actual - implied) > 0.3 * size else max(self._strikes - 1, 0)
         if self._strikes >= STRIKES:

@@ -8,14 +8,14 @@ Two models compete for each step, by how well they predicted the last one:
     neither                none                             a local process on values, or on residuals
 """
 
-from dataclasses import dataclass
-from math import hypot
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from pdeopt.engine import surrogates
 from pdeopt.engine.history import Sample
-from pdeopt.engine.presets import Settings
+from pdeopt.engine.presets import Preset
 from pdeopt.engine.records import Evaluation
 from pdeopt.engine.strategy import Task
 from pdeopt.engine.surrogates import Lengths, ResidualSurrogate, Surrogate, ValueSurrogate
@@ -26,129 +26,159 @@ ACCEPT = 5e-4  # the least share of its promise that moves the paper's centre
 LEAD = 10  # how much better the quadratic model must have predicted to take a step from a local process
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A step from the centre."""
+class Plan(NamedTuple):
+    """A step from the centre to u."""
 
-    x: np.ndarray
+    u: np.ndarray
     length: float
-    promised: float  # the decrease; infinite for a point that only fills a gap in the model
+    promised: float  # the decrease
     forecasts: tuple[float, float] | None = None  # the decrease by the quadratic model and by its rival
+
+    @property
+    def fills_gap(self) -> bool:
+        """Whether the point only shows the model a new direction. It promises infinitely much, so that it is taken."""
+        return self.promised == math.inf
 
 
 class Descent:
     """Plans a step, and judges it once it has been evaluated. `hessian` is where SR1 starts, if that is known."""
 
-    def __init__(self, task: Task, settings: Settings, centre: int, radius: float, hessian: np.ndarray | None) -> None:
-        self.task, self.settings, self.history = task, settings, task.history
-        self.start = self.centre = centre  # rows of the history
+    def __init__(
+        self, task: Task, preset: Preset, start: int, radius: float, hessian: np.ndarray | None = None
+    ) -> None:
+        self.task = task
+        self.preset = preset
+        self.history = task.history
+        self.start = self.centre = start  # rows of the history
         self.radius = radius
         self.steps = 0  # taken so far
-        self.asked: Plan | None = None  # the step under way
+        self.waiting = False  # the planned step is being evaluated
+        self._plan: Plan | None = None
         self._hessian = hessian  # SR1's; with a Jacobian, only what JᵀJ leaves out
         self._lengths = Lengths()
-        self._plan: Plan | None = None
         self._quadratic_leads = False
-        self._misses = 0  # poor steps in a row
-        self._gap: np.ndarray | None = None  # without gradients: a direction that no nearby point has explored
+        self._misses = 0  # steps in a row that gained nothing
+        self._has_gap = False  # without gradients: there is a direction that no nearby point has explored
 
     @property
     def value(self) -> float:
-        return float(self.history.y[self.centre])
+        return self.history.evaluations[self.centre].value
 
-    def plan(self, gradients: bool) -> Plan:
-        """The next step. `gradients` says whether they can be trusted."""
+    def plan(self) -> Plan:
+        """The next step. It stays the same until it has been absorbed."""
         if self._plan is None:
             centre = self.history.evaluations[self.centre]
-            if gradients and centre.gradient is not None:
-                self._plan = self._plan_with_gradient(centre, centre.gradient)
+            if centre.gradient is None:
+                self._plan = self._plan_from_values(centre.x)
             else:
-                self._plan = self._plan_from_values(centre, gradients)
+                self._plan = self._plan_with_gradient(centre.gradient, centre.jacobian)
         return self._plan
 
+    def absorb(self, row: int) -> None:
+        """Judge the planned step, whose result is in this row."""
+        plan = self.plan()
+        old, new = self.history.evaluations[self.centre], self.history.evaluations[row]
+        self._plan = None
+        self.waiting = False
+        self.steps += 1
+        if new.failure:
+            self._misses += 1
+            self.radius /= 2
+            return
+        gain = old.value - new.value
+        ratio = gain / plan.promised
+        if plan.forecasts:
+            quadratic_error, rival_error = (abs(forecast - gain) for forecast in plan.forecasts)
+            self._quadratic_leads = (1 if self.task.cheap else LEAD) * quadratic_error < rival_error
+        self._update_hessian(old, new)
+        if not plan.fills_gap:
+            self._resize(ratio, plan.length)
+        if ratio > ACCEPT or (gain > 0 and (self.preset.restarts or plan.fills_gap)):
+            self.centre = row
+
+    def _region(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """The limits of a step: its length, and its least and greatest components."""
+        centre = self.history.X[self.centre]
+        return self.radius, -centre, 1 - centre
+
     def _towards(self, step: np.ndarray, promised: float, forecasts: tuple[float, float] | None = None) -> Plan:
-        x = (self.history.X[self.centre] + step).clip(0, 1)
-        return Plan(x, float(np.sqrt(step @ step)), promised, forecasts)
+        u = (self.history.X[self.centre] + step).clip(0, 1)
+        return Plan(u, math.sqrt(step @ step), promised, forecasts)
 
-    def _plan_with_gradient(self, centre: Evaluation, g: np.ndarray) -> Plan:
-        region = (self.radius, -centre.x, 1 - centre.x)
-        gauss_newton = None if centre.jacobian is None else centre.jacobian.T @ centre.jacobian
+    def _plan_with_gradient(self, g: np.ndarray, J: np.ndarray | None) -> Plan:
         if self._hessian is None:  # as if the minimum were at the edge of the trust region
-            self._hessian = np.eye(len(g)) * (hypot(*g) / self.radius if gauss_newton is None else 0)
+            self._hessian = np.eye(len(g)) * (math.hypot(*g) / self.radius if J is None else 0)
+        gauss_newton = None if J is None else J.T @ J
         H = self._hessian if gauss_newton is None else gauss_newton + self._hessian
-        if self.settings.local_gp and not self.task.cheap and len((sample := self._nearby(True)).rows) > 1:
-            rival = self._fit(sample, gradients=True)
-            step, promised = surrogates.minimise(rival, *region)
-            # An outlier among the values can blind the process. Even the stiffest model would then promise far more.
-            stiff = np.abs(H).max() * len(g) * np.eye(len(g))
-            if self._quadratic_leads or not promised > 0.01 * decrease(g, stiff, box_step(g, stiff, *region)):
-                step = box_step(g, H, *region)
-                promised = decrease(g, H, step)
-            return self._towards(step, promised, (decrease(g, H, step), -rival.change(step)[0]))
-        if gauss_newton is None:
-            step = box_step(g, H, *region)
-            return self._towards(step, decrease(g, H, step))
-        step = box_step(g, H if self._quadratic_leads else gauss_newton, *region)
-        forecasts = decrease(g, H, step), decrease(g, gauss_newton, step)
-        return self._towards(step, forecasts[0 if self._quadratic_leads else 1], forecasts)
+        if self.preset.local_gp and not self.task.cheap:
+            sample = self._nearby()
+            if len(sample.rows) > 1:
+                return self._plan_against_process(g, H, self._fit(sample))
+        if gauss_newton is not None:
+            return self._plan_against_gauss_newton(g, H, gauss_newton)
+        step = box_step(g, H, *self._region())
+        return self._towards(step, decrease(g, H, step))
 
-    def _plan_from_values(self, centre: Evaluation, gradients: bool) -> Plan:
+    def _plan_against_process(self, g: np.ndarray, H: np.ndarray, rival: Surrogate) -> Plan:
+        region = self._region()
+        step, promised = surrogates.minimise(rival, *region)
+        # An outlier among the values can blind the process. Even the stiffest model would then promise far more.
+        stiff = np.abs(H).max() * len(g) * np.eye(len(g))
+        if self._quadratic_leads or not promised > 0.01 * decrease(g, stiff, box_step(g, stiff, *region)):
+            step = box_step(g, H, *region)
+            promised = decrease(g, H, step)
+        return self._towards(step, promised, (decrease(g, H, step), -rival.change(step)[0]))
+
+    def _plan_against_gauss_newton(self, g: np.ndarray, H: np.ndarray, rival: np.ndarray) -> Plan:
+        step = box_step(g, H if self._quadratic_leads else rival, *self._region())
+        by_quadratic, by_rival = decrease(g, H, step), decrease(g, rival, step)
+        return self._towards(step, by_quadratic if self._quadratic_leads else by_rival, (by_quadratic, by_rival))
+
+    def _plan_from_values(self, centre: np.ndarray) -> Plan:
         """A model from values is trusted to fail, or to promise nothing, only if nearby points span every direction."""
-        sample, rival = self._nearby(gradients), None
-        known = aligned(self.history.X[np.isfinite(self.history.y)], centre.x, self.task.blocks) - centre.x
+        sample = self._nearby()
+        known = aligned(self.history.X[np.isfinite(self.history.y)], centre, self.task.blocks) - centre
+        going_well = self.steps > 0 and not self._misses and len(sample.rows) > len(centre)
+        model = None
         while True:
-            self._gap = _unexplored(known, self.radius)
-            if self._gap is None or (self.steps and not self._misses and len(sample.rows) > len(centre.x)):
-                rival = rival or self._fit(sample, gradients)
-                step, promised = surrogates.minimise(rival, self.radius, -centre.x, 1 - centre.x)
+            gap = _unexplored(known, self.radius)
+            self._has_gap = gap is not None
+            if gap is None or going_well:
+                model = model or self._fit(sample)
+                step, promised = surrogates.minimise(model, *self._region())
                 if np.linalg.norm(step) > 0.02 * self.radius or self.radius < 1e-7:
                     return self._towards(step, promised)
-            if self._gap is not None:
-                steps = (centre.x + np.outer([1, -1], self.radius * self._gap)).clip(0, 1) - centre.x
-                return self._towards(steps[np.abs(steps @ self._gap).argmax()], np.inf)
+            if gap is not None:
+                either_way = (centre + np.outer([1, -1], self.radius * gap)).clip(0, 1) - centre
+                return self._towards(either_way[np.abs(either_way @ gap).argmax()], math.inf)
             self.radius /= 10
 
-    def _nearby(self, gradients: bool) -> Sample:
+    def _nearby(self) -> Sample:
         """The centre, then the points nearest to it in the local length scales."""
-        history, x = self.history, self.history.X[self.centre]
-        steps = aligned(history.X, x, self.task.blocks) - x
-        lengths = self._lengths.local
+        history, blocks, lengths = self.history, self.task.blocks, self._lengths.local
+        centre = history.evaluations[self.centre]
+        steps = aligned(history.X, centre.x, blocks) - centre.x
         gaps = np.linalg.norm(steps if lengths is None else steps @ np.linalg.inv(lengths), axis=1)
-        gaps[np.isnan(history.y) | (np.abs(steps).max(axis=1) < 1e-10)] = np.inf
-        count = surrogates.neighbours(history.dim, gradients and not np.isnan(history.G[self.centre, 0]))
-        rows = np.argsort(gaps, kind="stable")[: count - 1]
-        return history.sample(np.append(self.centre, rows[np.isfinite(gaps[rows])]), x, self.task.blocks, gradients)
+        usable = np.flatnonzero(~np.isnan(history.y) & (np.abs(steps).max(axis=1) >= 1e-10))
+        count = surrogates.neighbours(history.dim, gradients=centre.gradient is not None)
+        nearest = usable[np.argsort(gaps[usable], kind="stable")[: count - 1]]
+        return history.sample(np.append(self.centre, nearest), centre.x, blocks)
 
-    def _fit(self, sample: Sample, gradients: bool) -> Surrogate:
+    def _fit(self, sample: Sample) -> Surrogate:
+        """On the residuals, if every point has equally many; else on the values."""
         evaluations = [self.history.evaluations[row] for row in sample.rows]
         residuals = [e.residuals for e in evaluations if e.residuals is not None]
         surrogate: Surrogate
         if len(residuals) == len(evaluations) and len({len(r) for r in residuals}) == 1:
             J = np.full((*sample.X.shape, len(residuals[0])), np.nan)
             for i, evaluation in enumerate(evaluations):
-                if gradients and evaluation.jacobian is not None:
+                if evaluation.jacobian is not None:
                     J[i] = evaluation.jacobian.T[sample.order[i]]
             surrogate = ResidualSurrogate(sample.X, np.array(residuals), J, self.task.blocks, self._lengths)
         else:
-            surrogate = ValueSurrogate(sample, self._lengths, self.settings.warp)
+            surrogate = ValueSurrogate(sample, self._lengths, self.preset.warp)
         self._lengths = surrogate.lengths
         return surrogate
-
-    def absorb(self, row: int, plan: Plan) -> None:
-        """Judge the step that was under way."""
-        old, new = self.history.evaluations[self.centre], self.history.evaluations[row]
-        self.asked = self._plan = None
-        self.steps += 1
-        gain = old.value - new.value
-        ratio = -np.inf if np.isnan(gain) else gain / plan.promised
-        if plan.forecasts and not np.isnan(gain):
-            quadratic, rival = (abs(forecast - gain) for forecast in plan.forecasts)
-            self._quadratic_leads = (1 if self.task.cheap else LEAD) * quadratic < rival
-        self._update_hessian(old, new)
-        if plan.promised < np.inf or np.isnan(gain):
-            self._resize(ratio, plan.length)
-        if ratio > ACCEPT or (gain > 0 and (self.settings.restarts or plan.promised == np.inf)):
-            self.centre = row
 
     def _update_hessian(self, old: Evaluation, new: Evaluation) -> None:
         if self._hessian is None or old.gradient is None or new.gradient is None:
@@ -163,14 +193,11 @@ class Descent:
 
     def _resize(self, ratio: float, length: float) -> None:
         self._misses = self._misses + 1 if ratio <= 0 else 0
-        if self._gap is not None and -np.inf < ratio <= 0:
-            return  # the fault may lie in the gap, which the next point fills
-        if self.settings.shrink_to_step and ratio <= 0:
+        if not self._misses or self.history.evaluations[self.centre].gradient is not None:
+            self.radius = next_radius(self.radius, ratio, length, largest=math.sqrt(self.history.dim) / 2)
+        elif not self._has_gap:  # or else the fault may lie there, and the next point fills it
+            # One value corrects the model little, so shrink from the step's own length, and ever faster.
             self.radius = min(length, self.radius) * 0.7 * 0.6 ** min(self._misses - 1, 4)
-        elif self.settings.shrink_to_step and ratio < 0.25:
-            self.radius = max(length, self.radius / 2)
-        else:
-            self.radius = next_radius(self.radius, ratio, length, np.sqrt(self.history.dim) / 2)
 
 
 def _unexplored(steps: np.ndarray, radius: float) -> np.ndarray | None:

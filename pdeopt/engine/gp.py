@@ -14,7 +14,7 @@ from copy import copy
 from typing import Self
 
 import numpy as np
-from scipy.linalg import blas, lapack
+import scipy  # loads `linalg` on first use: a search on quadratic models alone never waits for it
 
 from pdeopt.engine.kernels import Kernel, matern52
 
@@ -55,7 +55,8 @@ class Posterior:
         level = data @ self._ones / (self._ones @ self._ones)
         data -= level[:, None] * self._ones
         self.prior_mean = offset + level.reshape(outputs)
-        self.prior_deviation = blas.dnrm2(data.ravel()) / np.sqrt(len(self._factor)) or 1.0  # flat data have no scale
+        size = scipy.linalg.blas.dnrm2(data.ravel())  # unlike NumPy's norm, it cannot overflow
+        self.prior_deviation = size / np.sqrt(len(self._factor)) if size else 1.0  # flat data have no scale
         self._weights = self._whiten(data, back=True).T.reshape(self._observed.shape)
 
     def with_values(self, y: np.ndarray, G: np.ndarray) -> Self:
@@ -126,7 +127,7 @@ class Posterior:
 
     def _whiten(self, rows: np.ndarray, back: bool = False) -> np.ndarray:
         """L⁻¹ applied to each row, where K = L Lᵀ; or L⁻ᵀ on the way back."""
-        return blas.dtrsm(1.0, self._factor, rows.T, lower=True, trans_a=back).T
+        return scipy.linalg.blas.dtrsm(1.0, self._factor, rows.T, lower=True, trans_a=back).T
 
     def _deviation(self, white: np.ndarray) -> np.ndarray:
         return self.prior_deviation * np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", white, white), 1e-16))
@@ -188,7 +189,7 @@ class GaussianProcess(Posterior):
         """
         n, k, d = self._n, self._k, self.X.shape[1]
         w, observed = (a.reshape(len(a), -1) / self.prior_deviation for a in (self._weights, self._observed))
-        inverse = lapack.dpotri(self._factor, lower=True)[0]  # its upper triangle is zero
+        inverse = scipy.linalg.lapack.dpotri(self._factor, lower=True)[0]  # its upper triangle is zero
         W = w @ w.T - inverse - inverse.T
         np.einsum("ii->i", W)[...] += inverse.diagonal()
         mixed, blocks = W[:n, n:].reshape(n, k, d), W[n:, n:].reshape(k, d, k, d)
@@ -211,7 +212,7 @@ def _factorise(K: np.ndarray, nugget: float) -> tuple[np.ndarray, float]:
     diagonal = K.diagonal().copy()
     while nugget < 10:
         np.fill_diagonal(K, diagonal + nugget)
-        factor, failed = lapack.dpotrf(K.T, lower=True)
+        factor, failed = scipy.linalg.lapack.dpotrf(K.T, lower=True)
         if not failed:
             return factor, nugget
         nugget *= 100

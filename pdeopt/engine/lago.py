@@ -1,9 +1,16 @@
 """LAGO: trust-region descents and a global Gaussian process, with a selector between their candidates.
 
 Van Dieren, Vanzan and Nobile, arXiv 2603.02970; docs/lago.md has the departures. All in unit-cube coordinates.
+
+    Explorer        the global process and its candidate
+    Pool            the descents, each of which plans its own next step
+    Progress        when to stop
+    GradientAudit   whether the gradients can be believed
+
 A descent has one point under way at a time, so further workers get other descents' steps, and then global points.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,10 +20,10 @@ import numpy as np
 from pdeopt.engine.audit import GradientAudit
 from pdeopt.engine.descent import Descent
 from pdeopt.engine.explorer import Explorer
+from pdeopt.engine.history import Request
 from pdeopt.engine.pool import Pool
-from pdeopt.engine.presets import PAPER, Settings
-from pdeopt.engine.records import Proposal
-from pdeopt.engine.settings import override
+from pdeopt.engine.presets import PAPER, Preset, Settings
+from pdeopt.engine.settings import checked
 from pdeopt.engine.stopping import Progress
 from pdeopt.engine.strategy import Task
 from pdeopt.space import latin_hypercube
@@ -24,30 +31,36 @@ from pdeopt.space import latin_hypercube
 SAME = 1e-9  # starting points this near are one point
 MIDDLE = 0.3  # the width of the central box that holds the first point
 REVIVE_EVERY = 4  # global points
+# Of the recent values that no descent chose, the lowest share that is worth:
+WORTH_A_GRADIENT = 0.75
+WORTH_A_BLIND_DESCENT = 0.25  # one without gradients, whose first step alone costs d more points
 
 
 def default_lago(task: Task, **settings: Any) -> "Lago":
-    return Lago(task, override(Settings(), settings))
+    return Lago(task, Preset(**checked(settings, Settings)))
 
 
 def paper_lago(task: Task, **settings: Any) -> "Lago":
-    return Lago(task, override(PAPER, settings))
+    return Lago(task, replace(PAPER, **checked(settings, Settings)))
 
 
 class Lago:
     """A `Strategy`."""
 
-    def __init__(self, task: Task, settings: Settings) -> None:
-        self.task, self.settings, self.history = task, settings, task.history
-        self.explorer = Explorer(task, settings)
-        self._progress, self._audit = Progress(task, settings), GradientAudit()
-        self.pool = Pool(task, settings, self.explorer, self._progress)
-        missing = max(settings.initial * self.history.dim - len(task.starts), 0)
+    def __init__(self, task: Task, preset: Preset) -> None:
+        self.task = task
+        self.preset = preset
+        self.history = task.history
+        self.explorer = Explorer(task, preset)
+        self._progress = Progress(task, preset)
+        self._audit = GradientAudit()
+        self.pool = Pool(task, preset, self.explorer, self._progress)
+        missing = max(preset.initial * self.history.dim - len(task.starts), 0)
         self._design = [*task.starts, *latin_hypercube(task.rng, missing, self.history.dim)]
-        self._starts_under_way, self._finished_starts = 0, False
-        self._since_revival = 0
+        self._finished_starts = False
+        self._since_revival = 0  # global points
         self._region: tuple[np.ndarray, float] | None = None  # the trust region, as the selector last saw it
-        self._explored: list[float] = []  # the values at points that no descent chose
+        self._explored: deque[float] = deque(maxlen=100)  # the latest values at points that no descent chose
 
     @property
     def converged(self) -> str | None:
@@ -55,77 +68,89 @@ class Lago:
             return "the descents from the minima of the cheaper model have ended"
         return self._progress.verdict(self.pool.refines_best, len(self.pool.ended))
 
-    @property
-    def _gradients(self) -> bool:
-        return self.task.gradients and not self._audit.complaint
-
-    def propose(self, n: int) -> Iterator[Proposal]:
+    def propose(self, n: int) -> Iterator[Request]:
         for _ in range(n):
-            proposal = self._initial() or self._next()
-            yield replace(proposal, gradient_below=-np.inf) if self._audit.complaint else proposal
+            request = self._initial() or self._select()
+            yield request._replace(gradient_below=-np.inf) if self._audit.complaint else request
 
-    def _initial(self) -> Proposal | None:
-        history = self.history
-        while self._design:
-            if history.distance(x := self._design.pop(0)) > SAME:
-                self._starts_under_way += 1
-                return Proposal(x, "initial")
-        if len(history):
-            return None
-        width = 1.0 if len(history.pending) else MIDDLE
-        self._starts_under_way += 1
-        return Proposal(0.5 + width * (self.task.rng.random(history.dim) - 0.5), "initial")
-
-    def _next(self) -> Proposal:
-        if self._since_revival >= REVIVE_EVERY and self.pool.revive():
-            self._since_revival = 0
-        flat = len(self.history) > self.history.dim and self.history.is_flat()
-        if not flat and (descent := next(self.pool.ready(self._gradients), None)):
-            return self._select(descent)
-        candidate = self.explorer.candidate(self._gradients, self._region)
-        self._progress.expects(candidate.improvement)
-        return self._explore(candidate.x)
-
-    def _select(self, descent: Descent) -> Proposal:
-        """The selector: the descent's step, unless the global candidate expects gamma times what that promises."""
-        plan = descent.plan(self._gradients)
-        if self.settings.gamma < np.inf and plan.promised < np.inf and not self.task.cheap:
-            self._region = self.history.X[descent.centre], descent.radius
-            candidate = self.explorer.candidate(self._gradients, self._region)
-            self._progress.expects(max(candidate.improvement, plan.promised))
-            if candidate.improvement > self.settings.gamma * plan.promised:
-                return self._explore(candidate.x)
-        descent.asked = plan
-        return Proposal(plan.x, "local")
-
-    def _explore(self, x: np.ndarray) -> Proposal:
-        self._since_revival += 1
-        if self.settings.gradient_share >= 1 or len(self._explored) < 3 or self.task.cheap:
-            return Proposal(x, "global")
-        return Proposal(x, "global", self._quantile(self.settings.gradient_share))
-
-    def _quantile(self, share: float) -> float:
-        return float(np.quantile(self._explored[-100:], share))
-
-    def absorb(self, index: int, asked: np.ndarray | None) -> None:
-        new, descent = self.history.evaluations[index], self.pool.waiting_for(asked)
-        self._progress.observe(index, explored=descent is None)
-        if descent and descent.asked:
-            self._audit.observe(self.history.evaluations[descent.centre], new, self._progress.spread)
-            descent.absorb(index, descent.asked)
-        elif not np.isnan(new.value):
-            self._explored.append(new.value)
-            # Without a gradient, even the first step of a descent costs d more points.
-            if (self._gradients and new.gradient is not None) or new.value <= self._quantile(0.25):
-                self.pool.unstarted.append(index)
-        self.explorer.admit(index, descent.centre if descent else None)
-        self._starts_under_way -= asked is not None and new.kind == "initial"
-        if self.task.scouted and not (self._finished_starts or self._design or self._starts_under_way):
+    def absorb(self, row: int, request: Request | None) -> None:
+        descent = request.author if request and request.author in self.pool.running else None
+        self._progress.observe(row, explored=descent is None)
+        if descent:
+            self._absorb_step(row, descent)
+        else:
+            self._absorb_explored(row)
+        if self.task.scouted and not self._finished_starts and self._starts_are_evaluated():
             # Planning now lets the run stop before it pays for a global point.
-            self._finished_starts = self.history.best is not None and self.pool.has_finished_starts(self._gradients)
+            self._finished_starts = self.history.best is not None and self.pool.has_finished_starts()
 
     def minima(self) -> list[int]:
         return self.pool.minima()
 
     def warnings(self) -> list[str]:
         return [self._audit.complaint] if self._audit.complaint else []
+
+    def _initial(self) -> Request | None:
+        """The next point of the design. With no design and no result yet: one near the middle, then any."""
+        history = self.history
+        while self._design:
+            u = self._design.pop(0)
+            if history.distance(u) > SAME:
+                return Request(u, "initial")
+        if len(history):
+            return None
+        width = 1.0 if history.requests else MIDDLE
+        return Request(0.5 + width * (self.task.rng.random(history.dim) - 0.5), "initial")
+
+    def _select(self) -> Request:
+        """The selector: a descent's step, unless the global candidate expects gamma times what that promises."""
+        if self._since_revival >= REVIVE_EVERY and self.pool.revive():
+            self._since_revival = 0
+        flat = len(self.history) > self.history.dim and self.history.is_flat()
+        descent = None if flat else self.pool.next_descent()
+        if descent is None:
+            candidate = self.explorer.candidate(outside=self._region)
+            self._progress.expects(candidate.improvement)
+            return self._explore(candidate.u)
+        plan = descent.plan()
+        if self.preset.gamma < np.inf and not plan.fills_gap and not self.task.cheap:
+            self._region = self.history.X[descent.centre], descent.radius
+            candidate = self.explorer.candidate(outside=self._region)
+            self._progress.expects(max(candidate.improvement, plan.promised))
+            if candidate.improvement > self.preset.gamma * plan.promised:
+                return self._explore(candidate.u)
+        descent.waiting = True
+        return Request(plan.u, "local", author=descent)
+
+    def _explore(self, u: np.ndarray) -> Request:
+        self._since_revival += 1
+        if self.preset.skip_gradients and len(self._explored) >= 3 and not self.task.cheap:
+            return Request(u, "global", gradient_below=self._quantile(WORTH_A_GRADIENT))
+        return Request(u, "global")
+
+    def _absorb_step(self, row: int, descent: Descent) -> None:
+        history = self.history
+        self._audit.observe(history.evaluations[descent.centre], history.evaluations[row], self._progress.spread)
+        descent.absorb(row)
+        self.explorer.admit_step(row, descent.centre)
+        if self._audit.complaint and history.keeps_derivatives:
+            history.discard_derivatives()
+
+    def _absorb_explored(self, row: int) -> None:
+        new = self.history.evaluations[row]
+        if new.failure:
+            return
+        self._explored.append(new.value)
+        if new.gradient is not None or new.value <= self._quantile(WORTH_A_BLIND_DESCENT):
+            self.pool.unstarted.append(row)
+        self.explorer.admit(row)
+
+    def _starts_are_evaluated(self) -> bool:
+        return not self._design and all(request.kind != "initial" for request in self.history.requests.values())
+
+    def _quantile(self, share: float) -> float:
+        """Of `_explored`. `np.quantile` takes ten times as long, which a resumed journal would pay for each record."""
+        values = sorted(self._explored)
+        place, fraction = divmod(share * (len(values) - 1), 1)
+        below = values[int(place)]
+        return below + fraction * (values[int(place) + 1] - below) if fraction else below

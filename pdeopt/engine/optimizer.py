@@ -1,14 +1,20 @@
-"""The front of the engine: checks what comes in, converts coordinates, and hands the search to a method."""
+"""The front of the engine: checks what comes in, converts coordinates, and hands the search to a method.
+
+    the method's Request, in the unit cube  ->  propose  ->  a Proposal, in the problem's coordinates
+    a row of the History, in the unit cube  <-  absorb   <-  its Evaluation
+
+`ask` and `tell` are the same two steps for a caller who has plain arrays.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pdeopt.engine.history import History
+from pdeopt.engine.history import History, Request
 from pdeopt.engine.lago import default_lago, paper_lago
 from pdeopt.engine.records import Evaluation, Proposal
+from pdeopt.engine.result import Minimum, Result
 from pdeopt.engine.ssei import Ssei
 from pdeopt.engine.strategy import Strategy, Task
 from pdeopt.errors import InputError, suggest
@@ -70,19 +76,20 @@ class Optimizer:
             raise InputError(f"seed is {seed!r}; give a whole number, 0 or more") from None
         self.space = space = Space(bounds, names, log)
         self.evaluations: list[Evaluation] = []
-        self._history = History(space.dim)
-        self._asked: list[tuple[Proposal, np.ndarray]] = []  # as handed out, and as the method proposed it
-        self._seen: set[bytes] = set()
+        self._history = History(space.dim, keeps_derivatives=gradients)
+        self._seen: set[bytes] = set()  # every point that was proposed or told
         self._used_up = False
         starts = space.to_unit(space.points([] if x0 is None else x0, "x0"))
         scouted = scouted and len(starts) > 0
-        task = Task(self._history, self._rng, starts, space.unit_blocks(blocks), gradients, cheap, workers, scouted)
+        task = Task(self._history, self._rng, starts, space.unit_blocks(blocks), cheap, scouted, workers)
         if not space.dim:  # the method is never asked, but still checks its settings
-            task = replace(task, history=History(1), starts=np.empty((0, 1)))
+            task = task._replace(history=History(1), starts=np.empty((0, 1)))
         self._strategy = METHODS[method](task, **settings)
 
     def ask(self, n: int = 1) -> np.ndarray:
         """The next n points, (n, d). Fewer only if the bounds hold no more."""
+        if not isinstance(n, int | np.integer) or n < 0:
+            raise InputError(f"cannot propose {n!r} points; give a whole number, 0 or more")
         return np.array([proposal.x for proposal in self._draw(n)]).reshape(-1, len(self.space.bounds))
 
     def tell(self, X: Any, values: Any, gradients: Any = None) -> None:
@@ -91,59 +98,17 @@ class Optimizer:
         count, size = points.shape
         try:
             values = np.array(values, float).ravel()
-            slopes = _gradient_rows(gradients, count, size)
+            gradients = _gradient_rows(gradients, count, size)
         except (TypeError, ValueError):
             raise InputError(f"values must be {count} numbers, and gradients have shape ({count}, {size})") from None
         if len(values) != count:
             raise InputError(f"values has {len(values)} entries for {count} points; give one for each")
-        for x, value, slope in zip(points, values, slopes, strict=True):
-            self.absorb(Evaluation(x, float(value), slope))
+        for x, value, gradient in zip(points, values, gradients, strict=True):
+            self.absorb(Evaluation(x, value, gradient))
 
-    def propose(self, n: int = 1) -> list[Proposal]:
-        """The next n points, pending until they are absorbed. Fewer only when nothing is left to try."""
-        return [] if self.exhausted else self._draw(n)
-
-    def _draw(self, n: int) -> list[Proposal]:
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise InputError(f"cannot propose {n!r} points; give a whole number, 0 or more")
-        proposals = []
-        for raw in self._strategy.propose(n) if self.space.dim else [Proposal(np.empty(0), "initial")][:n]:
-            u = raw.x
-            for _ in range(REDRAWS):
-                if _key(x := self.space.from_unit(u)) not in self._seen:
-                    break
-                u = self._rng.random(self.space.dim)
-            else:
-                self._used_up = True
-                break
-            self._seen.add(_key(x))
-            proposals.append(replace(raw, x=x))
-            self._asked.append((proposals[-1], raw.x))
-            self._history.pending = np.vstack([self._history.pending, u])
-        return proposals
-
-    def absorb(self, evaluation: Evaluation) -> None:
-        """Take in one result, in any order."""
-        evaluation = _usable(evaluation)
-        x, space = evaluation.x, self.space
-        u, asked = space.to_unit(x), None
-        if self._asked:
-            gaps = np.abs(self._history.pending - u).max(axis=1, initial=0.0)
-            exact = [i for i, (proposal, _) in enumerate(self._asked) if _key(proposal.x) == _key(x)]
-            nearest = exact[0] if exact else int(gaps.argmin())
-            if exact or (gaps[nearest] < ROUNDED and _key(x) not in self._seen):
-                proposal, asked = self._asked.pop(nearest)
-                evaluation = replace(evaluation, kind=proposal.kind)
-                self._history.pending = np.delete(self._history.pending, nearest, axis=0)
-        self._seen.add(_key(x))
-        self.evaluations.append(evaluation)
-        gradient, jacobian = (
-            None if derivative is None else space.derivative_to_unit(x, derivative)
-            for derivative in (evaluation.gradient, evaluation.jacobian)
-        )
-        self._history.append(replace(evaluation, x=u, gradient=gradient, jacobian=jacobian))
-        if space.dim:
-            self._strategy.absorb(len(self._history) - 1, asked)
+    def result(self) -> "OptimizeResult":
+        """The best point so far, with the other distinct `minima` (each has `x` and `fun`) and any `warnings`."""
+        return self.summary().for_scipy()
 
     @property
     def best(self) -> Evaluation | None:
@@ -158,38 +123,90 @@ class Optimizer:
     @property
     def exhausted(self) -> str | None:
         """Why nothing is left to try, if so."""
-        count = len(self.evaluations)
-        if not self.space.dim and count:
+        if not self.space.dim and self.evaluations:
             return "every parameter is fixed by its bounds"
-        if self.best is None and count >= 20 + 10 * self.space.dim:
-            reason = self.evaluations[-1].failure
-            return f"all {count} evaluations failed" + (f" (the last: {reason})" if reason else "")
-        if self._used_up and not self._asked:
+        if self.best is None and len(self.evaluations) >= 20 + 10 * self.space.dim:
+            return self._all_failed()
+        if self._used_up and not self._history.requests:
             return "every point that the bounds hold has been tried"
         return None
 
-    def result(self) -> "OptimizeResult":
-        """The best point so far, with the other distinct `minima` (each has `x` and `fun`) and any `warnings`."""
-        from scipy.optimize import OptimizeResult  # slow to import, and not needed before the end
+    def propose(self, n: int = 1) -> list[Proposal]:
+        """The next n points, pending until they are absorbed. Fewer only when nothing is left to try."""
+        return [] if self.exhausted else self._draw(n)
 
+    def absorb(self, evaluation: Evaluation) -> None:
+        """Take in one result, in any order. Its arrays are kept, and must not change afterwards."""
+        x, space = evaluation.x, self.space
+        u = space.to_unit(x)
+        key = _key(x)
+        request = self._answered_by(key, u)
+        evaluation = _usable(evaluation, request.kind if request else evaluation.kind)
+        self._seen.add(key)
+        self.evaluations.append(evaluation)
+        _, value, gradient, residuals, jacobian, kind, failure = evaluation
+        if gradient is not None:
+            gradient = space.derivative_to_unit(x, gradient)
+        if jacobian is not None:
+            jacobian = space.derivative_to_unit(x, jacobian)
+        row = self._history.append(Evaluation(u, value, gradient, residuals, jacobian, kind, failure))
+        if space.dim:
+            self._strategy.absorb(row, request)
+
+    def summary(self, stop: str | None = None) -> Result:
+        """`result` as plain data. `stop` is the caller's reason to end the search, if it has one."""
         best, history = self.best, self._history
         warnings = self._strategy.warnings()
         if history.is_flat():
-            warnings = [f"the objective is flat: every value is {history.y[history.best]:g}", *warnings]
-        others = [self.evaluations[i] for i in self._strategy.minima() if i != history.best]
-        reason = self.exhausted or self.converged or ("the search has not ended" if best else "no evaluation succeeded")
-        return OptimizeResult(
+            warnings = [f"the objective is flat: every value is {history.lowest:g}", *warnings]
+        stop = self._all_failed() if self.evaluations and not best else self.exhausted or stop or self.converged
+        others = [self.evaluations[row] for row in self._strategy.minima() if row != history.best]
+        return Result(
             x=best.x.copy() if best else np.full(len(self.space.bounds), np.nan),
             fun=best.value if best else np.nan,
             jac=best.gradient if best else None,
             nfev=len(history),
             njev=sum(evaluation.gradient is not None for evaluation in self.evaluations),
-            nfailed=int(np.isnan(history.y).sum()),
+            nfailed=history.failures,
             success=best is not None,
-            message="; ".join([reason, *warnings]),
-            minima=[OptimizeResult(x=e.x.copy(), fun=e.value) for e in sorted(others, key=lambda e: e.value)],
+            stop=stop or "the search has not ended",
             warnings=warnings,
+            minima=[Minimum(other.x.copy(), other.value) for other in others],
         )
+
+    def _draw(self, n: int) -> list[Proposal]:
+        requests = self._strategy.propose(n) if self.space.dim else [Request(np.empty(0), "initial")][:n]
+        proposals = []
+        for request in requests:
+            proposal = self._hand_out(request)
+            if proposal is None:
+                self._used_up = True
+                break
+            proposals.append(proposal)
+        return proposals
+
+    def _hand_out(self, request: Request) -> Proposal | None:
+        """Note the request as pending. One that repeats a point moves to a random new one, if any can be found."""
+        for _ in range(REDRAWS):
+            x = self.space.from_unit(request.u)
+            if (key := _key(x)) not in self._seen:
+                self._seen.add(key)
+                self._history.requests[key] = request
+                return Proposal(x, request.kind, request.gradient_below)
+            request = request._replace(u=self._rng.random(self.space.dim))
+        return None
+
+    def _answered_by(self, key: bytes, u: np.ndarray) -> Request | None:
+        """Take out the pending request for this point, or for one that the caller has rounded to it."""
+        requests = self._history.requests
+        if requests and key not in self._seen:
+            gaps = np.abs(self._history.pending - u).max(axis=1)
+            if gaps.min() < ROUNDED:
+                key = list(requests)[gaps.argmin()]
+        return requests.pop(key, None)
+
+    def _all_failed(self) -> str:
+        return f"all {len(self.evaluations)} evaluations failed (the last: {self.evaluations[-1].failure})"
 
 
 def _key(x: np.ndarray) -> bytes:
@@ -206,18 +223,19 @@ def _gradient_rows(gradients: Any, count: int, size: int) -> np.ndarray:
     return rows.reshape(count, size)
 
 
-def _usable(evaluation: Evaluation) -> Evaluation:
-    """A copy without whatever is not finite, and with the gradient that a Jacobian implies."""
-    x = np.array(evaluation.x, float)
-    if not abs(evaluation.value) < HUGE:
-        failure = evaluation.failure or f"the value is {evaluation.value}"
-        return Evaluation(x, np.nan, kind=evaluation.kind, failure=failure)
-    gradient, residuals, jacobian = (
-        np.array(array, float) if array is not None and (np.abs(array) < HUGE).all() else None
-        for array in (evaluation.gradient, evaluation.residuals, evaluation.jacobian)
-    )
-    if residuals is None:
-        jacobian = None
-    elif gradient is None and jacobian is not None:
+def _usable(evaluation: Evaluation, kind: str) -> Evaluation:
+    """Without whatever is not finite, and with the gradient that a Jacobian implies."""
+    value = float(evaluation.value)
+    if not abs(value) < HUGE:
+        return Evaluation(evaluation.x, np.nan, kind=kind, failure=evaluation.failure or f"the value is {value}")
+    gradient = _if_below(HUGE, evaluation.gradient)
+    # Products of two of these must stay below HUGE.
+    residuals = _if_below(HUGE**0.5, evaluation.residuals)
+    jacobian = None if residuals is None else _if_below(HUGE**0.5, evaluation.jacobian)
+    if gradient is None and residuals is not None and jacobian is not None:
         gradient = residuals @ jacobian
-    return Evaluation(x, float(evaluation.value), gradient, residuals, jacobian, evaluation.kind)
+    return Evaluation(evaluation.x, value, gradient, residuals, jacobian, kind)
+
+
+def _if_below(limit: float, array: np.ndarray | None) -> np.ndarray | None:
+    return array if array is not None and np.abs(array).max(initial=0.0) < limit else None

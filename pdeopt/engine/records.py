@@ -1,12 +1,11 @@
 """What passes between an optimiser and whoever evaluates its points. All in the problem's own coordinates."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Proposal:
+class Proposal(NamedTuple):
     """A point to evaluate."""
 
     x: np.ndarray
@@ -14,8 +13,7 @@ class Proposal:
     gradient_below: float = np.inf  # derivatives are worth their cost only if the value is below this
 
 
-@dataclass(frozen=True)
-class Evaluation:
+class Evaluation(NamedTuple):
     """What a problem gave at one point. A failed point has a NaN value and says why."""
 
     x: np.ndarray
@@ -25,3 +23,7 @@ class Evaluation:
     jacobian: np.ndarray | None = None  # (m, d)
     kind: str = "given"  # that of its proposal; "given" for a point that nobody asked for
     failure: str | None = None
+
+    def failed(self, reason: str) -> "Evaluation":
+        """The same point as a failure."""
+        return Evaluation(self.x, np.nan, kind=self.kind, failure=reason)

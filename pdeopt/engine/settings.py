@@ -1,6 +1,6 @@
-"""The settings of a method: a frozen dataclass, overridden by name with every value checked."""
+"""Checking the settings that a user gives to a method."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,24 +10,21 @@ from pdeopt.engine.acquisition import ACQUISITIONS
 from pdeopt.errors import InputError, suggest
 
 
-def override[S](preset: S, changes: dict[str, Any]) -> S:
-    """The preset with the user's changes. A new value has the type of the old, and a number is not negative."""
-    known = [field.name for field in fields(preset)]  # type: ignore[arg-type]
+def checked(changes: dict[str, Any], settings: Any) -> dict[str, Any]:
+    """The changes, if each names a field of the dataclass `settings` and is fit for it."""
+    types = {field.name: field.type for field in fields(settings)}
     for name, value in changes.items():
-        if name not in known:
-            raise InputError(f"unknown setting {name!r}; {suggest(name, known)}")
-        if advice := _advice(name, value, getattr(preset, name)):
+        if name not in types:
+            raise InputError(f"unknown setting {name!r}; {suggest(name, types)}")
+        if advice := _advice(name, value, whole=types[name] is int):
             raise InputError(f"the setting {name} is {value!r}; {advice}")
-    return replace(preset, **changes)  # type: ignore[type-var]
+    return changes
 
 
-def _advice(name: str, value: Any, default: Any) -> str | None:
+def _advice(name: str, value: Any, whole: bool) -> str | None:
     if name == "acquisition":
-        return None if value in ACQUISITIONS else suggest(str(value), ACQUISITIONS)
-    if isinstance(default, bool):
-        return None if isinstance(value, bool | np.bool_) else "give true or false"
-    kind, wanted = (Integral, "a whole number") if isinstance(default, int) else (Real, "a finite number")
-    if name == "gamma" and isinstance(value, float) and value == np.inf:
+        return None if isinstance(value, str) and value in ACQUISITIONS else suggest(str(value), ACQUISITIONS)
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if is_number and value >= 0 and (value < np.inf or name == "gamma"):
         return None
-    usable = isinstance(value, kind) and not isinstance(value, bool) and 0 <= float(value) < np.inf
-    return None if usable else f"give {wanted}, 0 or more"
+    return f"give {'a whole' if whole else 'a finite'} number, 0 or more"

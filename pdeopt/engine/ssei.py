@@ -12,9 +12,8 @@ import numpy as np
 
 from pdeopt.engine.acquisition import Acquisition
 from pdeopt.engine.gp import GaussianProcess, fit
-from pdeopt.engine.history import History
-from pdeopt.engine.records import Proposal
-from pdeopt.engine.settings import override
+from pdeopt.engine.history import History, Request
+from pdeopt.engine.settings import checked
 from pdeopt.engine.ssei_multipoint import several_points
 from pdeopt.engine.ssei_subspaces import draw_subspaces, maximise
 from pdeopt.engine.strategy import Task
@@ -34,39 +33,50 @@ class Settings:
 
 
 class Ssei:
+    """A `Strategy`."""
+
     def __init__(self, task: Task, **settings: Any) -> None:
-        self.task, self.history, self.settings = task, task.history, override(Settings(), settings)
+        self.task = task
+        self.history = task.history
+        self.settings = Settings(**checked(settings, Settings))
         d = self.history.dim
         self._starts = list(task.starts)
         self._initial = max(self.settings.initial or 2 * d, 3)
         self._patience = self.settings.patience or max(20 + 10 * d, 4 * task.workers)
         self._lengths = np.full(d, 0.25 * np.sqrt(d))
         self._fitted_at = 0  # the number of evaluations at the last fit of the length scales
-        self._progress_at, self._progress_to = 0, np.inf
+        self._progress_at = 0  # the number of evaluations at the last progress
+        self._progress_to = np.inf  # and the value that it reached
 
     @property
     def converged(self) -> str | None:
         idle = len(self.history) - max(self._progress_at, self._initial)
         return f"the last {idle} evaluations found nothing better" if idle >= self._patience else None
 
-    def propose(self, n: int) -> Iterator[Proposal]:
-        history, rng = self.history, self.task.rng
-        starts, self._starts = self._starts[:n], self._starts[n:]
-        design = [u for u in starts if history.distance(u) > APART]
-        missing = self._initial - len(history) - len(history.pending) - len(design)
-        if np.isfinite(history.y).sum() < 2 or history.is_flat():
-            missing = n
-        design += list(latin_hypercube(rng, int(np.clip(missing, 0, n - len(design))), history.dim))
-        yield from (Proposal(u, "initial") for u in design)
+    def propose(self, n: int) -> Iterator[Request]:
+        design = self._design(n)
+        yield from (Request(u, "initial") for u in design)
         if len(design) < n:
-            yield from (Proposal(u, "global") for u in self._batch(n - len(design)))
+            yield from (Request(u, "global") for u in self._batch(n - len(design)))
 
-    def absorb(self, index: int, asked: np.ndarray | None) -> None:
+    def _design(self, n: int) -> list[np.ndarray]:
+        """Up to n points that need no process: the starts, then a Latin hypercube until there is enough to fit one."""
+        history = self.history
+        design = [u for u in self._starts[:n] if history.distance(u) > APART]
+        del self._starts[:n]
+        count = n - len(design)
+        if len(history) - history.failures >= 2 and not history.is_flat():
+            missing = self._initial - len(history) - len(history.requests) - len(design)
+            count = min(count, max(missing, 0))
+        return [*design, *latin_hypercube(self.task.rng, count, history.dim)]
+
+    def absorb(self, row: int, request: Request | None) -> None:
+        if row != self.history.best:
+            return
         y = self.history.y
-        if index == self.history.best:
-            typical = np.median(y[np.isfinite(y)][: self._initial])
-            if y[index] < self._progress_to - self.settings.tolerance * (typical - y[index]):
-                self._progress_at, self._progress_to = index + 1, y[index]
+        typical = np.median(y[np.isfinite(y)][: self._initial])
+        if y[row] < self._progress_to - self.settings.tolerance * (typical - y[row]):
+            self._progress_at, self._progress_to = row + 1, y[row]
 
     def minima(self) -> list[int]:
         return [] if self.history.best is None else [self.history.best]
@@ -93,20 +103,31 @@ class Ssei:
         return gp
 
     def _batch(self, q: int) -> Iterator[np.ndarray]:
-        """Each point is pending before the next is drawn, so `history.distance` knows the batch so far."""
         history, rng = self.history, self.task.rng
-        acquisition, centre = self.acquisition(), history.X[history.best].copy()
+        acquisition = self.acquisition()
+        centre = history.X[history.best].copy()
         subspaces = draw_subspaces(rng, history.dim, min(q, 2**history.dim - 1))
-        shares = q // len(subspaces) + (np.arange(len(subspaces)) < q % len(subspaces))
-        for free, share, ranked in zip(subspaces, shares, maximise(acquisition, centre, subspaces, rng), strict=True):
-            # Two subspaces can have the same maximiser. The second then takes its next best.
-            anywhere = np.where(free, rng.random((share, history.dim)), centre)
-            spare = chain((u for u in ranked if history.distance(u) > APART), anywhere)
-            points = next(spare)[None]
-            if share > 1:
-                points = several_points(acquisition, points[0], centre, free, share, rng)
-            for k in range(share):
-                yield points[k] if k < len(points) and history.distance(points[k]) > APART else next(spare, centre)
+        each, extra = divmod(q, len(subspaces))
+        for i, ranked in enumerate(maximise(acquisition, centre, subspaces, rng)):
+            share = each + 1 if i < extra else each
+            yield from self._in_subspace(acquisition, centre, subspaces[i], ranked, share)
+
+    def _in_subspace(
+        self, acquisition: Acquisition, centre: np.ndarray, free: np.ndarray, ranked: np.ndarray, count: int
+    ) -> Iterator[np.ndarray]:
+        """`count` new points. Two subspaces can have the same maximiser: the second then takes its next best.
+
+        Each point is pending before the next is drawn, so `history.distance` knows the batch so far.
+        """
+        history, rng = self.history, self.task.rng
+        anywhere = np.where(free, rng.random((count, history.dim)), centre)
+        spare = chain((u for u in ranked if history.distance(u) > APART), anywhere)
+        points = next(spare)[None]
+        if count > 1:
+            points = several_points(acquisition, points[0], centre, free, count, rng)
+        for k in range(count):
+            is_new = k < len(points) and history.distance(points[k]) > APART
+            yield points[k] if is_new else next(spare, centre)
 
 
 def _training_set(history: History) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ L (k, m)       rows of the Cholesky factor of their covariance, pivoted on the k
 """
 
 import numpy as np
-from scipy.special import logsumexp, ndtri
+import scipy
 
 from pdeopt.engine.acquisition import Acquisition, log_expected_improvement, log_probability_of_improvement
 from pdeopt.engine.ssei_subspaces import scatter, score_all
@@ -35,7 +35,7 @@ def several_points(
     mean, deviation = gp.predict(C)
     covariance, variance, floor = gp.covariance(C, C), deviation**2, (1e-8 * gp.prior_deviation) ** 2
     means, bests = np.tile(mean, (SAMPLES, 1)), np.full((SAMPLES, 1), acquisition.best)
-    quantiles = ndtri((np.arange(SAMPLES) + 0.5) / SAMPLES)
+    quantiles = scipy.special.ndtri((np.arange(SAMPLES) + 0.5) / SAMPLES)
     L, chosen = np.empty((0, len(C))), [0]
     while len(chosen) < min(count, len(C)):
         last = chosen[-1]
@@ -63,6 +63,6 @@ def _gains(acquisition: Acquisition, means: np.ndarray, deviation: np.ndarray, b
     if acquisition.name == "ucb":
         return acquisition.beta * deviation - means.mean(axis=0)
     if acquisition.name == "ei":
-        return logsumexp(log_expected_improvement(means - bests, deviation, 0.0)[0], axis=0)
+        return scipy.special.logsumexp(log_expected_improvement(means - bests, deviation, 0.0)[0], axis=0)
     to_beat = bests[:, 0] == bests.max()  # the samples without an improvement; or, if none is left, the least improved
-    return logsumexp(log_probability_of_improvement(means[to_beat], deviation, bests.max())[0], axis=0)
+    return scipy.special.logsumexp(log_probability_of_improvement(means[to_beat], deviation, bests.max())[0], axis=0)

@@ -1,34 +1,40 @@
 """When LAGO may stop."""
 
+import math
+
 import numpy as np
 
 from pdeopt.engine.presets import Settings
 from pdeopt.engine.strategy import Task
 
 QUIET = 5  # iterations in a row, as in the paper
+SAMPLE = 15  # explored values, whose median is the typical one
 
 
 class Progress:
     """Follows the best value, and what the models expect to gain."""
 
     def __init__(self, task: Task, settings: Settings) -> None:
-        self.task, self.settings, self.history = task, settings, task.history
-        self._typical = np.nan  # the median of the first explored values
-        self._first: list[float] = []
-        self._progress_at, self._progress_to = 0, np.inf
-        self._quiet = 0
+        self.task = task
+        self.settings = settings
+        self.history = task.history
+        self._sample: list[float] = []
+        self._typical = math.nan
+        self._progress_at = 0  # the number of evaluations at the last progress
+        self._progress_to = math.inf  # and the value that it reached
+        self._quiet = 0  # iterations in a row that expected nothing
 
     @property
     def spread(self) -> float:
         """From a typical value down to the best: the unit of every threshold on the objective."""
-        return 0.0 if self.history.best is None else float(self._typical - self.history.y[self.history.best])
+        return 0.0 if self.history.best is None else self._typical - self.history.lowest
 
     def observe(self, row: int, explored: bool) -> None:
         """`explored`: no descent chose this point, so its value is a fair sample."""
-        value = float(self.history.y[row])
-        if explored and len(self._first) < 15 and not np.isnan(value):
-            self._first.append(value)
-            self._typical = float(np.median(self._first))
+        value = self.history.evaluations[row].value
+        if explored and len(self._sample) < SAMPLE and not math.isnan(value):
+            self._sample.append(value)
+            self._typical = float(np.median(self._sample))
         if value < self._progress_to - 1e-9 * self.spread:
             self._progress_at, self._progress_to = row + 1, value
 

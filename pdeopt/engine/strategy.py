@@ -1,27 +1,23 @@
 """What the `Optimizer` asks of a method, and what it gives it. All in unit-cube coordinates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pdeopt.engine.history import History
-from pdeopt.engine.records import Proposal
+from pdeopt.engine.history import History, Request
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """The problem as a method sees it."""
 
     history: History  # kept up to date by the Optimizer
     rng: np.random.Generator
     starts: np.ndarray  # (n, d), best first. The method decides when to propose them
     blocks: np.ndarray | None  # (count, length) indices of interchangeable coordinates
-    gradients: bool  # False if none will ever come
     cheap: bool  # an evaluation costs less than choosing the next point
+    scouted: bool  # the starts come from a global search, and only need finishing
     workers: int
-    scouted: bool = False  # the starts come from a global search, and only need finishing
 
 
 class Strategy(Protocol):
@@ -31,14 +27,14 @@ class Strategy(Protocol):
     def converged(self) -> str | None:
         """Why the run may stop, if it may."""
 
-    def propose(self, n: int) -> Iterator[Proposal]:
+    def propose(self, n: int) -> Iterator[Request]:
         """Yield n points. Each is in `history.pending` before the next is drawn.
 
         The Optimizer replaces a point that repeats an earlier one with a random one.
         """
 
-    def absorb(self, index: int, asked: np.ndarray | None) -> None:
-        """Learn from row `index` of the history. `asked` is the very array of the proposal that it answers, if any."""
+    def absorb(self, row: int, request: Request | None) -> None:
+        """Learn from a new row of the history, which answers `request` unless nobody asked for it."""
 
     def minima(self) -> list[int]:
         """The rows of the history that are distinct local minima."""

@@ -101,6 +101,15 @@ def test_another_kind_of_file_is_refused_and_left_alone(text, tmp_path):
     assert (tmp_path / "j").read_text() == text
 
 
+@pytest.mark.parametrize("x", [[0.5], [0.5, 9.0]])
+def test_a_record_that_does_not_fit_the_bounds_is_refused(x, tmp_path):
+    sitting(tmp_path / "j", 1)
+    record = json.loads((tmp_path / "j").read_text()) | {"x": x, "gradient": None}
+    (tmp_path / "j").write_text(json.dumps(record) + "\n")
+    with pytest.raises(pdeopt.InputError, match="does not fit"):
+        sitting(tmp_path / "j", 3)
+
+
 def test_a_damaged_record_ends_in_a_result_or_an_input_error(tmp_path):
     journal, rng = tmp_path / "j", np.random.default_rng(0)
     sitting(journal, 5)

@@ -126,6 +126,39 @@ def test_scipy_calls_it_as_a_method():
     assert len(seen) == result.nfev <= 25 and seen == sorted(seen, reverse=True)
 
 
+def test_threads_do_not_share_scipys_cache_of_the_gradient(tmp_path):
+    together, calls = threading.Barrier(2), []
+
+    def fun(x):
+        calls.append(x)
+        together.wait(30)
+        if x[0] == 0.5:
+            time.sleep(0.02)
+        return so.rosen(x), so.rosen_der(x)
+
+    with ThreadPoolExecutor(2) as threads:
+        options = {"executor": threads, "batch": 2, "budget": 2, "journal": tmp_path / "j"}
+        so.minimize(fun, [0.5, 0.5], jac=True, bounds=BOX, method=pdeopt.lago, options=options)
+    records = [json.loads(line) for line in (tmp_path / "j").read_text().splitlines()]
+    assert len(calls) == 2
+    assert all(record["gradient"] == so.rosen_der(np.array(record["x"])).tolist() for record in records)
+
+
+def test_a_value_with_its_gradient_needs_jac_true():
+    with pytest.raises(pdeopt.InputError, match="value must be real numbers"):
+        pdeopt.minimize(lambda x: (so.rosen(x), so.rosen_der(x)), BOX)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("steepness", [1e170, 1e300])
+def test_a_jacobian_whose_products_overflow_does_not_end_the_run(steepness, tmp_path):
+    def fit(x):
+        return (np.full(2, 1e20), np.full((2, 2), steepness)) if x[0] > 1.5 else (x - 0.5, np.eye(2))
+
+    options = {"x0": [1.9, 1], "budget": 30, "cheap": True, "journal": tmp_path / "j"}
+    assert pdeopt.minimize(fit, BOX, jac=True, residuals=True, **options).x == pytest.approx([0.5, 0.5])
+
+
 def test_a_callback_can_stop_the_run():
     bowl = Counted()
 
@@ -168,6 +201,7 @@ def test_scipy_options_that_cannot_be_honoured_are_errors(options, named):
         ({"workers": 4}, "executor"),
         ({"executor": Executor()}, "workers"),
         ({"method": "sesi"}, "ssei"),
+        ({"seed": np.random.default_rng(0), "journal": "never-made"}, "whole number"),
     ],
 )
 def test_bad_options_are_named(options, named):
@@ -215,11 +249,18 @@ def test_a_slow_evaluation_holds_up_no_other_worker():
         assert pdeopt.minimize(fun, BOX, jac=True, budget=12, executor=threads).nfev == 12
 
 
-def test_it_needs_neither_mpi_nor_dolfinx():
+def test_it_needs_neither_mpi_nor_dolfinx_and_loads_scipy_only_for_use():
     script = """if True:
         import sys
         sys.modules.update(mpi4py=None, dolfinx=None, petsc4py=None)
         import pdeopt
+        import pdeopt.cli.run
+        optimizer = pdeopt.Optimizer([(0, 3)], cheap=True)
+        for _ in range(20):
+            X = optimizer.ask()
+            optimizer.tell(X, (X - 1) ** 2, 2 * (X - 1))
+        assert optimizer.summary().fun < 1e-12 and pdeopt.minimize
+        assert not {"scipy.linalg", "scipy.special", "scipy.optimize"} & set(sys.modules)
         print(pdeopt.minimize(lambda x: ((x[0] - 1) ** 2, 2 * (x - 1)), [(0, 3)], jac=True, budget=12).x[0])
     """
     assert float(python("-c", script).stdout) == pytest.approx(1, abs=1e-4)

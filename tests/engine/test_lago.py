@@ -86,7 +86,7 @@ def test_the_filter_keeps_the_kernel_matrix_sound():
     def condition(nu):
         optimizer = Optimizer(BRANIN_BOX, "lago-paper", nu=nu, gamma=np.inf)
         drive(optimizer, branin, 25)
-        return np.linalg.cond(optimizer._strategy.explorer.process(True).correlation())
+        return np.linalg.cond(optimizer._strategy.explorer.process().correlation())
 
     assert condition(0.1) < 1e10 < 1e14 < condition(0.0)
 
@@ -320,6 +320,6 @@ def test_results_in_any_order_give_a_repeatable_run_without_repeated_points(meth
 def test_the_global_process_stops_growing():
     optimizer, X = Optimizer([(-5, 5)] * 10), np.random.default_rng(0).uniform(-5, 5, (600, 10))
     optimizer.tell(X, *zip(*map(tang, X), strict=True))
-    gp = optimizer._strategy.explorer.process(True)
+    gp = optimizer._strategy.explorer.process()
     assert len(gp.correlation()) <= MOST_OBSERVATIONS
     assert gp.y.min() == 0  # the best point is still in it

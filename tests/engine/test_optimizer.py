@@ -7,8 +7,8 @@ from helpers import CHECKOUT, python
 from scipy.optimize import Bounds
 
 from pdeopt.engine.optimizer import Optimizer
-from pdeopt.engine.presets import Settings
-from pdeopt.engine.symmetry import aligned
+from pdeopt.engine.presets import Preset
+from pdeopt.engine.symmetry import aligned, near
 from pdeopt.errors import InputError
 from pdeopt.space import Space
 
@@ -31,7 +31,9 @@ SQUARE = [(0, 1), (0, 1)]
         (SQUARE, {"acquisition": "lcb"}, "did you mean 'ucb'"),
         (SQUARE, {"beta": -1}, "beta is -1"),
         (SQUARE, {"initial": 2.5}, "whole number"),
-        (SQUARE, {"warp": "no"}, "true or false"),
+        (SQUARE, {"warp": False}, "unknown setting 'warp'"),
+        (SQUARE, {"nu": np.nan}, "finite number"),
+        ([(-1e308, 1e308)], {}, "too far apart"),
         (SQUARE, {"seed": -1}, "seed is -1"),
         (SQUARE, {"x0": [0.5, 2]}, r"x\[1\] = 2, outside"),
         (SQUARE, {"x0": [0.5]}, "shape"),
@@ -118,14 +120,18 @@ def test_unit_coordinates_round_trip_and_carry_gradients(seed):
 def test_shuffled_blocks_are_put_back(seed):
     rng = np.random.default_rng(seed)
     blocks, x = np.array([[0, 5], [1, 6], [2, 7], [3, 8]]), rng.random(9)
-    near = x + 1e-3 * rng.standard_normal((6, 9))
-    shuffled = near.copy()
+    close = x + 1e-3 * rng.standard_normal((6, 9))
+    shuffled = close.copy()
     for row in shuffled:
         row[blocks] = row[rng.permutation(blocks)]
-    np.testing.assert_array_equal(aligned(shuffled, x, blocks), near)
+    np.testing.assert_array_equal(aligned(shuffled, x, blocks), close)
+    X = x + rng.uniform(0, 0.4, (200, 1)) * rng.standard_normal((200, 9))
+    X[::2, blocks] = X[::2, blocks[::-1]]
+    expected = np.linalg.norm([X - x, aligned(X, x, blocks) - x], axis=2).min(axis=0) < 0.4
+    np.testing.assert_array_equal(near(X, x, 0.4, blocks), expected)
 
 
 def test_the_manual_runs_and_lists_every_setting():
     page = (CHECKOUT / "docs" / "lago.md").read_text()
     python("-c", "\n".join(re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL)))
-    assert [field.name for field in fields(Settings) if f"`{field.name}`" not in page] == []
+    assert [field.name for field in fields(Preset) if f"`{field.name}`" not in page] == []

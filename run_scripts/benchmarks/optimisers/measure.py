@@ -1,4 +1,4 @@
-"""The other figures of docs/lago.md. Name those to measure, or none for all:
+"""The other figures on LAGO in docs/lago.md and docs/benchmarks.md. Name those to measure, or none for all:
 
 run_scripts/in-env python run_scripts/benchmarks/optimisers/measure.py stopping cost
 """
@@ -8,9 +8,8 @@ import resource
 import time
 import timeit
 import warnings
-from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
-from typing import Any
 
 import numpy as np
 from case import Case, Meter
@@ -20,19 +19,24 @@ from scipy.linalg import cholesky
 from scores import geometric_mean, print_table, run, solves
 
 import pdeopt
-from pdeopt.engine.presets import PAPER
+from pdeopt.engine.lago import Lago
+from pdeopt.engine.optimizer import METHODS
+from pdeopt.engine.presets import PAPER, Preset
 
 WORKERS = 8
 
 
 def departures() -> None:
-    """Each setting of the default put back to the paper's value, alone, on the tuning half."""
-    undone = "initial gamma restarts local_gp shrink_to_step warp smooth additive inward gradient_share nu refit"
-    for changes in [{}, *({name: getattr(PAPER, name)} for name in undone.split()), {"reach": 1e9}]:
-        count = 3 if "gamma" in changes else 12  # with that, many runs spend their whole budgets
-        runs = run(partial(lago, **changes, budget=200), names("tuning"), seeds("tuning", count))
+    """Each departure of the default put back to the paper's way, alone, on the tuning half."""
+    switches = [field.name for field in fields(Preset) if field.type is bool]
+    for name in [None, "initial", "nu", *switches, "gamma"]:
+        preset = Preset(**{name: getattr(PAPER, name)}) if name else Preset()
+        METHODS["altered"] = partial(Lago, preset=preset)
+        count = 3 if name == "gamma" else 30  # with that, many runs spend their whole budgets
+        runs = run(partial(lago, method="altered", budget=200), names("tuning"), seeds("tuning", count))
         hits = [bool(one["hit"]) for group in runs.values() for one in group]
-        print(changes, f"{geometric_mean(solves(runs).flat):.1f} solves, {sum(hits)}/{len(hits)} hits", flush=True)
+        mean = geometric_mean(solves(runs).flat)
+        print(f"{name or 'none'}: {mean:.1f} solves, {sum(hits)}/{len(hits)} hits", flush=True)
 
 
 def gamma() -> None:
@@ -52,7 +56,7 @@ def conditioning() -> None:
                 optimizer = pdeopt.Optimizer(problem.bounds, "lago-paper", seed, nu=nu, gamma=np.inf)
                 while not optimizer._strategy.pool.ended:
                     step(optimizer, problem)
-                numbers.append(np.linalg.cond(optimizer._strategy.explorer.process(gradients=True).correlation()))
+                numbers.append(np.linalg.cond(optimizer._strategy.explorer.process().correlation()))
             print(f"{name}, ν = {nu}: median {np.median(numbers):.0e}", flush=True)
 
 
@@ -131,16 +135,7 @@ def step(optimizer: pdeopt.Optimizer, problem: Case, count: int = 1) -> float:
 
 
 def main() -> None:
-    measurements: list[Callable[[], Any]] = [
-        cost,
-        departures,
-        gamma,
-        conditioning,
-        residuals,
-        values,
-        stopping,
-        parallel,
-    ]
+    measurements = cost, departures, gamma, conditioning, residuals, values, stopping, parallel
     known = {measurement.__name__: measurement for measurement in measurements}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", choices=known)

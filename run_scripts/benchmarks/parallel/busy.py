@@ -22,14 +22,15 @@ from pdeopt.driver.evaluate import Outcome, evaluate
 from pdeopt.driver.journal import Journal
 from pdeopt.driver.loop import Plan, optimise
 from pdeopt.driver.search import Search
+from pdeopt.driver.workers import Workers
 from pdeopt.engine.records import Proposal
 
 
-class Simulated:
+class Simulated(Workers):
     def __init__(self, count: int) -> None:
-        self.count = count
+        super().__init__(range(count))
         self.spans: list[tuple[float, float]] = []
-        self._running: list[tuple[float, int, Outcome]] = []
+        self._solving: list[tuple[float, int, Outcome]] = []
         self._skipped = -time.process_time()
         self._rng = np.random.default_rng(0)
 
@@ -37,19 +38,15 @@ class Simulated:
     def now(self) -> float:
         return time.process_time() + self._skipped
 
-    @property
-    def idle(self) -> int:
-        return self.count - len(self._running)
-
-    def submit(self, number: int, proposal: Proposal) -> None:
+    def _start(self, worker: int, proposal: Proposal) -> None:
         self.spans.append((self.now, self.now + self._rng.uniform(30, 90)))
-        heapq.heappush(self._running, (self.spans[-1][1], number, evaluate(Sleeper(), proposal)))
+        heapq.heappush(self._solving, (self.spans[-1][1], worker, evaluate(Sleeper(), proposal)))
 
-    def collect(self) -> list[tuple[int, Outcome]]:
-        self._skipped += max(self._running[0][0] - self.now, 0)
-        finished = [heapq.heappop(self._running)[1:]]
-        while self._running and self._running[0][0] <= self.now:
-            finished.append(heapq.heappop(self._running)[1:])
+    def _wait(self) -> list[tuple[int, Outcome]]:
+        self._skipped += max(self._solving[0][0] - self.now, 0)
+        finished = [heapq.heappop(self._solving)[1:]]
+        while self._solving and self._solving[0][0] <= self.now:
+            finished.append(heapq.heappop(self._solving)[1:])
         return finished
 
 
