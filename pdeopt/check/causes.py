@@ -10,10 +10,11 @@ LOOSE = 5e-3  # relative errors below this, in most parameters, look like a tole
 
 def diagnose(names: list[str], points: list[PointCheck], unsteady: np.ndarray) -> dict[str, str]:
     """A cause for each wrong parameter. `unsteady` marks the derivatives that changed when asked for again."""
-    g, d, uncertainty, wrong = (
-        np.array([getattr(point, key) for point in points]).T  # (parameters, points)
-        for key in ("gradient", "difference", "uncertainty", "wrong")
-    )
+    # Each is (parameters, points).
+    g = np.column_stack([point.gradient for point in points])
+    d = np.column_stack([point.difference for point in points])
+    uncertainty = np.column_stack([point.uncertainty for point in points])
+    wrong = np.column_stack([point.wrong for point in points])
     with np.errstate(invalid="ignore", divide="ignore"):
         small = np.nanmax(np.abs(g - d), axis=1, where=wrong, initial=0) < LOOSE * np.nanmax(abs(d), axis=1, initial=0)
     widespread = wrong.any(axis=1).mean() > 0.5

@@ -4,8 +4,8 @@ A `Line` is t -> f(u + t v) - f(u) for one direction v, and NaN where f fails.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,12 @@ SIGMAS = 6.0  # an uncertainty is this many estimated errors: the estimates rest
 _NOISE_SAMPLES = np.array([0, 0.83, 2.09, 3.31, 3.94, 5.17, 5.78, 7.23, 8.11, 8.87, 10.03])
 
 
-@dataclass(frozen=True)
-class Slope:
+class _Cubic(NamedTuple):
+    deviation: float  # of the values from it
+    slope: float  # its size, at t = 0
+
+
+class Slope(NamedTuple):
     value: float
     uncertainty: float
     step: float
@@ -36,22 +40,23 @@ def measure_noise(line: Line, centre: float, shortest: float) -> tuple[float, fl
         t = spacing * _NOISE_SAMPLES
         values = np.array([0.0, *map(line, t[1:])])
         if fit := _fit_cubic(t, values):
-            if fit[0] > 1e-10 * fit[1] + noise:  # perhaps a kink, which the next stretch would be free of
+            if fit.deviation > 1e-10 * fit.slope + noise:  # perhaps a kink, which the next stretch would be free of
                 further = _fit_cubic(t, np.array([*map(line, t + t[-1])]))
-                fit = further if further and further[0] < fit[0] / 20 else fit
-            return max(noise, fit[0]), fit[1]
+                if further and further.deviation < fit.deviation / 20:
+                    fit = further
+            return max(noise, fit.deviation), fit.slope
         if len(levels := np.unique(values[np.isfinite(values)])) > 1:  # a staircase: the value is rounded
             noise = max(noise, np.diff(levels).min() / 2)
     return noise, 0.0
 
 
-def _fit_cubic(t: np.ndarray, values: np.ndarray) -> tuple[float, float] | None:
-    """The deviation and the size of the slope. None if too many values failed or are equal."""
+def _fit_cubic(t: np.ndarray, values: np.ndarray) -> _Cubic | None:
+    """None if too many values failed or are equal."""
     t, values = t[np.isfinite(values)], values[np.isfinite(values)]
     if len(np.unique(values)) < len(_NOISE_SAMPLES) - 2:
         return None
     cubic = np.polynomial.Polynomial.fit(t, values, 3)
-    return np.hypot.reduce(values - cubic(t)) / np.sqrt(len(t) - 4), abs(cubic.deriv()(0))
+    return _Cubic(np.hypot.reduce(values - cubic(t)) / np.sqrt(len(t) - 4), abs(cubic.deriv()(0)))
 
 
 def best_step(noise: float, variation: float, shortest: float) -> float:

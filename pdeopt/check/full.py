@@ -4,7 +4,7 @@ It works in the optimiser's unit cube, so that no verdict depends on units, offs
 """
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,8 @@ def check_gradient(
     `tolerance` times its size. No evaluation leaves the bounds. Under MPI every rank of the problem makes this call.
     """
     _validate(problem, points, seed, tolerance)
-    probe, rng = _Probe(problem, agree), np.random.default_rng(seed)
+    probe = _Probe(problem, agree)
+    rng = np.random.default_rng(seed)
     names = [str(probe.space.names[i]) for i in probe.space.free]
     if not names:
         return GradientCheck([], [], {}, [], ["every parameter is fixed, so there is nothing to check"], 0)
@@ -45,15 +46,11 @@ def check_gradient(
         return GradientCheck(names, [], {}, [f"no point could be evaluated: {probe.failures[0]}"], [], probe.count)
 
     variation = float(np.ptp(probe.values))
-    checks = [_Centre(probe, centre, variation, tolerance, rng) for centre in centres]
-    found = [check.result for check in checks]
-    causes = diagnose(names, found, np.any([check.unsteady for check in checks], axis=0))
-    faults = list(dict.fromkeys(fault for check in checks for fault in check.faults))
-    noise, spread = min(point.noise for point in found), np.ptp(probe.values)
-    if noise > 0.02 * spread and noise > 100 * differences.EPS * np.abs(probe.values).max():
-        faults.append(f"a loose solver? The objective's noise ({noise:.1e}) drowns its changes ({spread:.1e})")
-    if not any(np.isfinite(point.difference).any() for point in found):
-        faults.append("no derivative could be measured" + "".join(f": {reason}" for reason in probe.failures[:1]))
+    findings = [_Centre(probe, centre, variation, tolerance, rng).check() for centre in centres]
+    found = [finding.point for finding in findings]
+    causes = diagnose(names, found, np.any([finding.unsteady for finding in findings], axis=0))
+    faults = list(dict.fromkeys(fault for finding in findings for fault in finding.faults))
+    faults += _unmeasurable(probe, found)
     return GradientCheck(names, found, causes, faults, _notes(probe, names, found), probe.count)
 
 
@@ -71,16 +68,16 @@ class _Probe:
     """The problem as the optimiser would call it, with a tally."""
 
     def __init__(self, problem: Any, agree: Agreement) -> None:
-        self.problem, self._agree = problem, agree
+        self.problem = problem
+        self._agree = agree
         self.space = Space(problem.bounds, offered(problem, "names"), offered(problem, "log"))
         self._plain = SimpleNamespace(value=problem.value, gradient=offered(problem, "gradient"))
         self.values: list[float] = []
         self.failures: list[str] = []
         bounds = self.space.bounds[self.space.free]
         # In the unit cube: a step that the parameters' own rounding does not swallow.
-        self.shortest = max(
-            1e-8, 8 * np.max(np.spacing(np.abs(bounds).max(axis=1)) / np.ptp(bounds, axis=1), initial=0)
-        )
+        rounding = np.spacing(np.abs(bounds).max(axis=1)) / np.ptp(bounds, axis=1)
+        self.shortest = max(1e-8, 8 * rounding.max(initial=0))
 
     @property
     def count(self) -> int:
@@ -124,54 +121,77 @@ def _given_centres(probe: _Probe, x: Any, rng: np.random.Generator) -> list[Eval
     return [evaluation for point in given if not (evaluation := probe(point, derivatives=True)).failure]
 
 
+class _Finding(NamedTuple):
+    point: PointCheck
+    unsteady: np.ndarray  # the derivatives that changed when asked for again
+    faults: list[str]
+
+
 class _Centre:
-    """The check at one point. `first` was evaluated straight after some distant point."""
+    """The check at one point. `first` was evaluated straight after some distant point.
+
+    Construction takes the measurements, in the unit cube, and `check` judges them.
+    """
 
     def __init__(
         self, probe: _Probe, first: Evaluation, variation: float, tolerance: float, rng: np.random.Generator
     ) -> None:
-        self.probe, self.tolerance, space = probe, tolerance, probe.space
+        self.probe = probe
+        self.first = first
+        self.tolerance = tolerance
         probe(first.x)
         again = probe(first.x, derivatives=True)
         self.centre = first if again.failure else again
-        self.u = space.to_unit(first.x)
-        self.scale = space.derivative_to_unit(first.x, np.ones(len(first.x)))  # dx/du
-        self.g = self._in_cube(first)
-        direction = rng.uniform(0.3, 1, space.dim) * rng.choice([-1, 1], space.dim)
-        direction = np.where(np.abs(self.u + 0.11 * direction - 0.5) > 0.5, -direction, direction)
-        line = probe.line(self.centre, direction)
-        self.noise, slope = differences.measure_noise(line, first.value, probe.shortest)
+        self.u = probe.space.to_unit(first.x)
+        self.gradient = self._in_cube(first)
+        self.direction = _inward_direction(self.u, rng)
+        self.line = probe.line(self.centre, self.direction)
+        self.noise, slope = differences.measure_noise(self.line, first.value, probe.shortest)
+        self.variation = max(variation, slope)
 
-        step = differences.best_step(self.noise, max(variation, slope), probe.shortest)
-        slopes = [self._measure(i, step) for i in range(space.dim)]
-        self.d, self.uncertainty, steps = np.array([(s.value, s.uncertainty, s.step) for s in slopes]).T
-        self.uncertainty += NEGLIGIBLE * np.nanmax(np.abs(self.d), initial=0)
-        self.unsteady = self._differ(self.g, self._in_cube(self.centre))
-        self.faults = self._compare_residuals()
-        if abs(first.value - self.centre.value) > 3 * SIGMAS * self.noise + tolerance * max(variation, slope):
-            self.faults.append(STALE.format("the value at one point depends on the calls made before"))
+        step = differences.best_step(self.noise, self.variation, probe.shortest)
+        slopes = [self._measure(i, step) for i in range(probe.space.dim)]
+        self.difference = np.array([slope.value for slope in slopes])
+        self.steps = np.array([slope.step for slope in slopes])
+        self.uncertainty = np.array([slope.uncertainty for slope in slopes])
+        self.uncertainty += NEGLIGIBLE * np.nanmax(np.abs(self.difference), initial=0)
 
-        allowed = tolerance / 10 * np.abs(self.g * direction).sum()
-        taylor = differences.taylor_remainders(
-            line, self.g @ direction, lambda h: 5 * SIGMAS * self.noise + h * allowed, probe.shortest
+    def check(self) -> _Finding:
+        first = self.first
+        faults = self._compare_residuals()
+        if abs(first.value - self.centre.value) > 3 * SIGMAS * self.noise + self.tolerance * self.variation:
+            faults.append(STALE.format("the value at one point depends on the calls made before"))
+        steps, remainders = self._taylor_test()
+        scale = self.probe.space.derivative_to_unit(first.x, np.ones(len(first.x)))  # dx/du
+        point = PointCheck(
+            x=first.x,
+            value=first.value,
+            noise=self.noise,
+            gradient=self.gradient / scale,
+            difference=self.difference / scale,
+            uncertainty=self.uncertainty / scale,
+            step=self.steps,
+            wrong=self._differ(self.gradient, self.difference),
+            order=differences.taylor_order(steps, remainders),
+            steps=steps,
+            remainders=remainders,
         )
-        g, d, uncertainty = (array / self.scale for array in (self.g, self.d, self.uncertainty))
-        wrong, order = self._differ(self.g, self.d), differences.taylor_order(*taylor)
-        self.result = PointCheck(first.x, first.value, self.noise, g, d, uncertainty, steps, wrong, order, *taylor)
+        return _Finding(point, self._differ(self.gradient, self._in_cube(self.centre)), faults)
 
     def _in_cube(self, evaluation: Evaluation) -> np.ndarray:
         assert evaluation.gradient is not None
         return self.probe.space.derivative_to_unit(evaluation.x, evaluation.gradient)
 
     def _measure(self, i: int, step: float) -> differences.Slope:
+        """The derivative along axis i, from values alone."""
         line = self.probe.line(self.centre, np.eye(1, len(self.u), i)[0])
+        claimed, position, shortest = self.gradient[i], self.u[i], self.probe.shortest
 
         def agrees(slope: float) -> bool:
-            return abs(slope - self.g[i]) <= self.tolerance * abs(slope)
+            return abs(slope - claimed) <= self.tolerance * abs(slope)
 
-        shortest, position = self.probe.shortest, self.u[i]
         slope = differences.measure_slope(line, position, step, shortest, self.noise, agrees)
-        if agrees(slope.value) or not abs(slope.value - self.g[i]) > slope.uncertainty:
+        if agrees(slope.value) or not abs(slope.value - claimed) > slope.uncertainty:
             return slope
         # Before blaming the gradient: the value may be rougher along this axis than along the random direction.
         inwards = 1 if position < 0.5 else -1
@@ -180,23 +200,53 @@ class _Centre:
             return slope
         return differences.measure_slope(line, position, step, shortest, noise, agrees)
 
-    def _differ(self, g: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        return np.abs(g - reference) > self.uncertainty + self.tolerance * np.abs(reference)
+    def _taylor_test(self) -> tuple[np.ndarray, np.ndarray]:
+        allowed = self.tolerance / 10 * np.abs(self.gradient * self.direction).sum()
+
+        def floor(h: float) -> float:
+            return 5 * SIGMAS * self.noise + h * allowed
+
+        return differences.taylor_remainders(self.line, self.gradient @ self.direction, floor, self.probe.shortest)
+
+    def _differ(self, gradient: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        return np.abs(gradient - reference) > self.uncertainty + self.tolerance * np.abs(reference)
 
     def _compare_residuals(self) -> list[str]:
         """Where a problem offers residuals, a run takes its gradient from their Jacobian."""
         if not offers_jacobian(self.probe.problem):
             return []
-        fit, faults = self.probe(self.centre.x, derivatives=True, jacobian=True), []
+        fit = self.probe(self.centre.x, derivatives=True, jacobian=True)
         if fit.residuals is None:
             return [f"the residuals or their Jacobian failed where the value did not: {fit.failure}"]
+        faults = []
         half = fit.residuals @ fit.residuals / 2
         if abs(half - fit.value) > 3 * SIGMAS * self.noise + self.tolerance * half:
             faults.append("the value is not half the sum of the squared residuals")
-        if (bad := self._differ(self._in_cube(fit), self.g) & self._differ(self._in_cube(fit), self.d)).any():
+        implied = self._in_cube(fit)
+        wrong = self._differ(implied, self.gradient) & self._differ(implied, self.difference)
+        if wrong.any():
             space = self.probe.space
-            faults.append(f"the Jacobian is wrong for {', '.join(str(space.names[i]) for i in space.free[bad])}")
+            faults.append(f"the Jacobian is wrong for {', '.join(str(space.names[i]) for i in space.free[wrong])}")
         return faults
+
+
+def _inward_direction(u: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random one that moves every coordinate, and along which the longest step stays inside the unit cube."""
+    direction = rng.uniform(0.3, 1, len(u)) * rng.choice([-1, 1], len(u))
+    leaves = np.abs(u + 1.1 * differences.LONGEST * direction - 0.5) > 0.5
+    return np.where(leaves, -direction, direction)
+
+
+def _unmeasurable(probe: _Probe, points: list[PointCheck]) -> list[str]:
+    """Why the values could not test the gradient, if so."""
+    faults = []
+    noise = min(point.noise for point in points)
+    spread = np.ptp(probe.values)
+    if noise > 0.02 * spread and noise > 100 * differences.EPS * np.abs(probe.values).max():
+        faults.append(f"a loose solver? The objective's noise ({noise:.1e}) drowns its changes ({spread:.1e})")
+    if not any(np.isfinite(point.difference).any() for point in points):
+        faults.append("no derivative could be measured" + (f": {probe.failures[0]}" if probe.failures else ""))
+    return faults
 
 
 def _notes(probe: _Probe, names: list[str], points: list[PointCheck]) -> list[str]:

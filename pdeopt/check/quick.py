@@ -42,7 +42,7 @@ def quick_verdict(evaluations: Sequence[Evaluation]) -> str | None:
     margins = [margin for margin, _ in comparisons]
     if not margins or (min(margins) < 10 and max(margins) < 1000):
         return None
-    ratio = max(comparisons)[1]
+    _, ratio = max(comparisons)
     return f"along a random direction, the gradient gives {ratio:.4g} times the slope that the values show"
 
 
@@ -50,9 +50,11 @@ def _compare(centre: Evaluation, around: Sequence[Evaluation]) -> tuple[float, f
     """By how many uncertainties the gradient misses, and the ratio of its slope to the measured one."""
     if centre.gradient is None or not np.isfinite([e.value for e in (centre, *around)]).all():
         return 0.0, 1.0
-    ahead, behind = np.reshape([e.value - centre.value for e in around], (2, -1))
-    moves = np.subtract(*np.reshape([e.x for e in around], (2, len(STEPS), -1))) / (2 * STEPS[:, None])
-    measured, claimed = (ahead - behind) / (2 * STEPS), moves @ centre.gradient
+    ahead, behind = np.split(np.array([e.value - centre.value for e in around]), 2)
+    x_ahead, x_behind = np.split(np.array([e.x for e in around]), 2)
+    moves = (x_ahead - x_behind) / (2 * STEPS[:, None])  # the direction, in the parameters' own units
+    measured = (ahead - behind) / (2 * STEPS)
+    claimed = moves @ centre.gradient
     misses = measured - claimed
     if np.abs(misses).min() <= TOLERANCE * np.abs(moves[0] * centre.gradient).sum():
         return 0.0, 1.0

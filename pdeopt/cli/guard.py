@@ -60,7 +60,9 @@ def is_root() -> bool:
 def guarded(action: Callable[[], int | None]) -> NoReturn:
     """Run a command on every rank, and exit with the status that it returns (None: 0) or that its error deserves."""
     protect_compilation()
-    channel, message, culprit = None, "", False
+    channel = None  # to the other ranks, apart from any communicator that the failure may have left in disorder
+    message = ""
+    culprit = False
     try:
         if _may_be_parallel() and world().size > 1:
             channel = world().Dup()
@@ -119,12 +121,13 @@ def _explain(error: BaseException) -> tuple[int, str]:
             return 1, f"error: cannot write {where}: {error.strerror}. Make room, and the same command resumes."
     report = traceback.TracebackException.from_exception(error)
     # A model's author needs the frames from their own code on, and not those of the loop that called it.
-    ours = [Path(frame.filename).is_relative_to(PACKAGE) or frame.filename.startswith("<") for frame in report.stack]
-    theirs = [
-        n for n, frame in enumerate(report.stack) if not ours[n] and not frame.filename.startswith(sys.base_prefix)
-    ]
-    del report.stack[: theirs[0] if theirs else 0]
+    first = next((n for n, frame in enumerate(report.stack) if _is_users(frame.filename)), 0)
+    del report.stack[:first]
     return 1, "".join(report.format()).rstrip()
+
+
+def _is_users(filename: str) -> bool:
+    return not (Path(filename).is_relative_to(PACKAGE) or filename.startswith(("<", sys.base_prefix)))
 
 
 def _say(message: str) -> None:
@@ -140,7 +143,8 @@ def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
     from mpi4py import MPI
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    mine, reports = array("i", [status, bool(message)]), array("i", [0, 0] * channel.size)
+    mine = array("i", [status, bool(message)])
+    reports = mine * channel.size
     arrived = channel.Iallgather(mine, reports)
     if not wait_until(arrived.Test, PATIENCE if message else float("inf")):
         # Tell the higher ranks, of which some may have failed too, that they need not speak.
@@ -150,14 +154,15 @@ def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
             time.sleep(10 * PATIENCE)
         _say(_with_rank(message, channel.rank))
         _abort(status)
-    speakers = [rank for rank in range(channel.size) if reports[2 * rank + 1]]
+    statuses, has_message = reports[0::2], reports[1::2]
+    speakers = [rank for rank in range(channel.size) if has_message[rank]]
     if not speakers:
         channel.Free()
-        sys.exit(max(reports[::2]))
+        sys.exit(max(statuses))
     _say(_with_rank(message, channel.rank) if channel.rank == speakers[0] else "")
     # The ranks failed at different places, so the collective destructors that a normal exit runs might not match.
     MPI.Finalize()
-    os._exit(reports[2 * speakers[0]])
+    os._exit(statuses[speakers[0]])
 
 
 def _with_rank(message: str, rank: int) -> str:

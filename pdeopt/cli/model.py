@@ -42,7 +42,8 @@ class ModelJob:
         self._tree = _parse(path)
         known = set(sys.modules)
         with chdir("."):  # until `build`: the command's paths count from where it was given
-            self._module, self._working_folder = _load(path), Path.cwd()
+            self._module = _load(path)
+            self._working_folder = Path.cwd()
         if not callable(getattr(self._module, "build", None)):
             raise InputError(f"{path}: no function build(comm); define one that returns the problem")
         imported = {*_named_imports(path.resolve(), self._folder), *_loaded_files(set(sys.modules) - known)}
@@ -148,10 +149,10 @@ def _named_imports(path: Path, folder: Path) -> set[Path]:
         for base, parts in _import_targets(tree, file, folder):
             for depth in range(1, len(parts) + 1):
                 stem = base.joinpath(*parts[:depth])
-                new = {c for c in (stem.with_name(stem.name + ".py"), stem / "__init__.py") if c.is_file()} - found
-                new = {file for file in new if _is_users(file)}
-                found |= new
-                unread += new
+                for module in stem.with_name(stem.name + ".py"), stem / "__init__.py":
+                    if module not in found and module.is_file() and _is_users(module):
+                        found.add(module)
+                        unread.append(module)
     return found
 
 

@@ -77,13 +77,18 @@ def ascend(
     Resilient ascent (Rprop): each coordinate moves by its own stride, which grows while the slope keeps its sign and
     shrinks when that flips. It needs no scale for the score. A stride of zero holds a coordinate fixed.
     """
-    strides, last = np.broadcast_to(stride, X.shape).copy(), np.zeros(X.shape)
-    best, best_scores = X.copy(), np.full(len(X), -np.inf)
+    strides = np.broadcast_to(stride, X.shape)
+    last_sign = np.zeros(X.shape)
+    best = X.copy()
+    best_scores = np.full(len(X), -np.inf)
     for _ in range(steps + 1):
         scores, slopes = score(X)
         better = scores > best_scores
-        best[better], best_scores[better] = X[better], scores[better]
+        best[better] = X[better]
+        best_scores[better] = scores[better]
         sign = np.sign(slopes)
-        strides = np.minimum(strides * np.where(sign * last < 0, 0.45, np.where(sign * last > 0, 1.2, 1.0)), 0.5)
-        X, last = (X + strides * sign).clip(0, 1), sign
+        agreement = sign * last_sign
+        strides = np.minimum(strides * np.where(agreement < 0, 0.45, np.where(agreement > 0, 1.2, 1.0)), 0.5)
+        X = (X + strides * sign).clip(0, 1)
+        last_sign = sign
     return best, best_scores

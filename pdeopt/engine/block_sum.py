@@ -52,15 +52,17 @@ class BlockSum:
     ) -> None:
         count, size = blocks.shape
         self._centre, self._blocks = X[0], blocks
-        shares, slopes = np.repeat(R / count, count, axis=0), J[:, blocks].reshape(-1, size, R.shape[1])
+        shares = np.repeat(R / count, count, axis=0)
+        slopes = J[:, blocks].reshape(-1, size, R.shape[1])
         lengths = np.full(size, USUAL_LENGTH) if lengths is None else lengths
         term = _Term(X[:, blocks].reshape(-1, size), shares, slopes, lengths, count)
         self._term = fit(term, steps=4, spread=1.5, usual=USUAL_LENGTH)
         self.lengths, self.log_likelihood = self._term.lengths, self._term.log_likelihood
 
     def linearise(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, jacobians = zip(*map(self._term.linearise, (self._centre + step)[self._blocks]), strict=True)
-        return np.sum(values, axis=0), np.hstack(jacobians)[:, np.argsort(self._blocks.ravel())]
+        terms = [self._term.linearise(point) for point in (self._centre + step)[self._blocks]]
+        by_block = np.hstack([jacobian for _, jacobian in terms])
+        return np.sum([value for value, _ in terms], axis=0), by_block[:, np.argsort(self._blocks.ravel())]
 
     def hessian(self, step: np.ndarray, mixture: np.ndarray) -> np.ndarray:
         H = np.zeros((len(step), len(step)))

@@ -34,30 +34,36 @@ class Posterior:
         G = np.full(X.shape + y.shape[1:], np.nan) if G is None else G
         absent = np.isnan(G.reshape(len(X), -1)[:, 0])
         self._order = np.argsort(absent, kind="stable")
-        self.X, self.kernel = X[self._order], kernel
-        self._n, self._k = len(X), int((~absent).sum())
+        self.X = X[self._order]
+        self.kernel = kernel
+        self._n = len(X)
+        self._k = int((~absent).sum())
         self.lengths = np.asarray(lengths) if np.ndim(lengths) else np.full(X.shape[1], lengths)
         self._from_z = self.lengths if self.lengths.ndim == 2 else np.diag(self.lengths)
         self._to_z = np.linalg.inv(self._from_z)
         self._Z = self.X @ self._to_z
         self._factor, self.nugget = _factorise(self.correlation(), nugget)
+        # Half the log determinant of the correlation, with the gradients in the units of x.
         self._volume = np.log(self._factor.diagonal()).sum() - self._k * np.linalg.slogdet(self._from_z)[1]
-        self._ones = self._whiten((np.arange(len(self._factor)) < self._n).astype(float)[None])[0]
+        is_value = np.arange(len(self._factor)) < self._n
+        self._white_constant = self._whiten(is_value.astype(float)[None])[0]  # a function that is 1 everywhere
         self._condition(y, G)
 
     def _condition(self, y: np.ndarray, G: np.ndarray) -> None:
         """y and G may have a further, last axis: several outputs that share the kernel and the prior variance."""
         self.y, self.G = y[self._order], G[self._order]
-        offset, outputs = self.y.min(axis=0), y.shape[1:]
+        outputs = y.shape[1:]
+        offset = self.y.min(axis=0)
         slopes = self._from_z @ self.G[: self._k] if outputs else self.G[: self._k] @ self._from_z.T
         self._observed = np.concatenate([self.y - offset, slopes.reshape(-1, *outputs)])
-        data = self._whiten(self._observed.reshape(len(self._factor), -1).T)
-        level = data @ self._ones / (self._ones @ self._ones)
-        data -= level[:, None] * self._ones
+        white = self._whiten(self._observed.reshape(len(self._factor), -1).T)
+        constant = self._white_constant
+        level = white @ constant / (constant @ constant)  # generalised least squares
+        white -= level[:, None] * constant
         self.prior_mean = offset + level.reshape(outputs)
-        size = scipy.linalg.blas.dnrm2(data.ravel())  # unlike NumPy's norm, it cannot overflow
+        size = scipy.linalg.blas.dnrm2(white.ravel())  # unlike NumPy's norm, it cannot overflow
         self.prior_deviation = size / np.sqrt(len(self._factor)) if size else 1.0  # flat data have no scale
-        self._weights = self._whiten(data, back=True).T.reshape(self._observed.shape)
+        self._weights = self._whiten(white, back=True).T.reshape(self._observed.shape)
 
     def with_values(self, y: np.ndarray, G: np.ndarray) -> Self:
         """The posterior for other data at the points that this one was given. Costs N²."""
@@ -68,12 +74,16 @@ class Posterior:
     def with_lengths(self, lengths: np.ndarray) -> Self:
         return type(self)(self.X, self.y, self.G, lengths, self.kernel, self.nugget)
 
+    def with_points(self, X: np.ndarray, y: np.ndarray) -> Self:
+        """The posterior with these further values."""
+        G = np.vstack([self.G, np.full(X.shape, np.nan)])
+        return type(self)(np.vstack([self.X, X]), np.append(self.y, y), G, self.lengths, self.kernel, self.nugget)
+
     def believing(self, X: np.ndarray) -> Self:
         """The posterior once the values at X have turned out as predicted: the same mean, and less doubt near X."""
         if not len(X):
             return self
-        y, G = np.append(self.y, self.mean(X)), np.vstack([self.G, np.full(X.shape, np.nan)])
-        believer = type(self)(np.vstack([self.X, X]), y, G, self.lengths, self.kernel, self.nugget)
+        believer = self.with_points(X, self.mean(X))
         believer.prior_deviation = self.prior_deviation
         return believer
 
@@ -118,6 +128,7 @@ class Posterior:
         return self.prior_deviation**2 * (self._prior((A[:, None] - B) @ self._to_z) - explained)
 
     def _differences(self, X: np.ndarray, order: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """D (m, n, d) from the process's points to the rows of X, and the kernel with its derivatives there."""
         D = (X @ self._to_z)[:, None] - self._Z
         return D, self.kernel(np.einsum("ija,ija->ij", D, D) / 2, order)
 
@@ -146,7 +157,7 @@ class Posterior:
     def _fill_gradient_blocks(self, blocks: np.ndarray, D: np.ndarray, phi1: np.ndarray, phi2: np.ndarray) -> None:
         """The correlation (k, d, k, d) of gradients with gradients."""
         np.multiply((-phi2[..., None] * D).transpose(0, 2, 1)[..., None], D[:, None], out=blocks)
-        np.einsum("iaja->aij", blocks)[...] -= phi1
+        np.einsum("iaja->aij", blocks)[...] -= phi1  # a view of each block's diagonal
 
     def _slope(self, D: np.ndarray, phi1: np.ndarray, phi2: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The gradient of (correlation · weights) at each of m points, with its own row of weights held fixed."""
@@ -164,7 +175,8 @@ class GaussianProcess(Posterior):
         """The posterior mean at one point, and its gradient (d,); for m outputs, its Jacobian (m, d)."""
         D, (phi, phi1, phi2) = self._differences(x[None], 2)
         value = self.prior_mean + self._cross(D, phi, phi1)[0] @ self._weights
-        D, phi1, phi2, k = D[0], phi1[0], phi2[0], self._k
+        D, phi1, phi2 = D[0], phi1[0], phi2[0]
+        k = self._k
         by_gradients = -(phi2[:k] * D[:k].T)[..., None] * D[:k] - phi1[:k, None] * np.eye(len(x))[:, None]
         by_z = np.hstack([phi1 * D.T, by_gradients.reshape(len(x), -1)])
         return value, (self._to_z @ by_z @ self._weights).T
@@ -175,9 +187,11 @@ class GaussianProcess(Posterior):
         weights = self._weights if mixture is None else self._weights @ mixture
         D = x @ self._to_z - self._Z
         phi = self.kernel(np.einsum("ja,ja->j", D, D) / 2, 3)
-        B, along = weights[n:].reshape(k, len(x)), np.zeros(n)
+        B = weights[n:].reshape(k, len(x))
+        along = np.zeros(n)
         along[:k] = np.einsum("ja,ja->j", B, D[:k])
-        first, second = (weights[:n] * phi[i] - along * phi[i + 1] for i in (1, 2))
+        first = weights[:n] * phi[1] - along * phi[2]
+        second = weights[:n] * phi[2] - along * phi[3]
         mixed = (B.T * phi[2][:k]) @ D[:k]
         return self._to_z @ ((D.T * second) @ D - mixed - mixed.T + first.sum() * np.eye(len(x))) @ self._to_z.T
 
@@ -188,11 +202,13 @@ class GaussianProcess(Posterior):
         plus the terms that come from scaling the gradients. dK follows from dD = -D E.
         """
         n, k, d = self._n, self._k, self.X.shape[1]
-        w, observed = (a.reshape(len(a), -1) / self.prior_deviation for a in (self._weights, self._observed))
+        w = self._weights.reshape(n + k * d, -1) / self.prior_deviation
+        observed = self._observed.reshape(w.shape) / self.prior_deviation
         inverse = scipy.linalg.lapack.dpotri(self._factor, lower=True)[0]  # its upper triangle is zero
         W = w @ w.T - inverse - inverse.T
-        np.einsum("ii->i", W)[...] += inverse.diagonal()
-        mixed, blocks = W[:n, n:].reshape(n, k, d), W[n:, n:].reshape(k, d, k, d)
+        W[np.diag_indices_from(W)] += inverse.diagonal()
+        mixed = W[:n, n:].reshape(n, k, d)
+        blocks = W[n:, n:].reshape(k, d, k, d)
         D, (_, phi1, phi2, phi3) = self._differences(self.X, 3)
         WD = np.einsum("iajb,ijb->ija", blocks, D[:k, :k])
         by_q = W[:n, :n] * phi1
@@ -227,25 +243,30 @@ def fit(gp: GaussianProcess, steps: int = 10, spread: float = 0.7, usual: float 
     A step costs one factorisation, and one inverse if it succeeds.
     """
     d = gp.X.shape[1]
-    log_usual, precision = np.log(usual or 0.25 * np.sqrt(d)), spread**-2 if spread else 0.0
+    log_usual = np.log(usual or 0.25 * np.sqrt(d))
+    precision = spread**-2 if spread else 0.0
 
     def log_posterior(gp: GaussianProcess) -> tuple[float, np.ndarray]:
         """Also the gradient of the prior's share."""
         axes, lengths, _ = np.linalg.svd(gp._from_z)
         logs = np.log(lengths)
-        size, shape = logs.mean() - log_usual, logs - logs.mean()
+        size = logs.mean() - log_usual
+        shape = logs - logs.mean()
         prior = -(size**2 + precision * shape @ shape) / 2
         return gp.log_likelihood + prior, -(axes * (size / d + precision * shape)) @ axes.T
 
-    (score, prior_slope), slope, stride = log_posterior(gp), None, 0.4
+    score, prior_slope = log_posterior(gp)
+    slope = None  # of the score at `gp`, once it is needed
+    stride = 0.4
     for _ in range(steps):
         if slope is None:
             slope = gp.likelihood_gradient() + prior_slope
             slope = slope if spread else np.trace(slope) * np.eye(d)
         trial = gp.with_lengths(_stretched(gp.lengths, slope, stride, log_usual))
-        trial_score, trial_slope = log_posterior(trial)
+        trial_score, trial_prior_slope = log_posterior(trial)
         if trial_score > score:
-            gp, score, prior_slope, slope = trial, trial_score, trial_slope, None
+            gp, score, prior_slope = trial, trial_score, trial_prior_slope
+            slope = None
         else:
             stride /= 2.5
     return gp

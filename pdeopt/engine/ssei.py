@@ -153,6 +153,4 @@ def _avoiding(gp: GaussianProcess, failures: np.ndarray) -> GaussianProcess:
     """The process with a mediocre value at each failed point. Its length scales still come from the successes alone."""
     if not len(failures):
         return gp
-    values = np.maximum(gp.mean(failures), (gp.y.min() + gp.y.max()) / 2)
-    G = np.vstack([gp.G, np.full(failures.shape, np.nan)])
-    return GaussianProcess(np.vstack([gp.X, failures]), np.append(gp.y, values), G, gp.lengths, gp.kernel, gp.nugget)
+    return gp.with_points(failures, np.maximum(gp.mean(failures), (gp.y.min() + gp.y.max()) / 2))

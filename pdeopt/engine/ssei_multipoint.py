@@ -33,16 +33,21 @@ def several_points(
     C = np.vstack([first, _candidates(acquisition, centre, free, min(160 + 8 * count, 600 + 2 * count), rng)])
     gp = acquisition.gp
     mean, deviation = gp.predict(C)
-    covariance, variance, floor = gp.covariance(C, C), deviation**2, (1e-8 * gp.prior_deviation) ** 2
-    means, bests = np.tile(mean, (SAMPLES, 1)), np.full((SAMPLES, 1), acquisition.best)
+    covariance = gp.covariance(C, C)
+    variance = deviation**2
+    floor = (1e-8 * gp.prior_deviation) ** 2
+    means = np.tile(mean, (SAMPLES, 1))
+    bests = np.full((SAMPLES, 1), acquisition.best)
     quantiles = scipy.special.ndtri((np.arange(SAMPLES) + 0.5) / SAMPLES)
-    L, chosen = np.empty((0, len(C))), [0]
+    L = np.empty((0, len(C)))
+    chosen = [0]
     while len(chosen) < min(count, len(C)):
         last = chosen[-1]
         row = (covariance[last] - L[:, last] @ L) / np.sqrt(variance[last] + 1e4 * floor)
         means += np.outer(rng.permutation(quantiles), row)  # a Latin hypercube of samples
         bests = np.minimum(bests, means[:, [last]])
-        L, variance = np.vstack([L, row]), np.maximum(variance - row**2, floor)
+        L = np.vstack([L, row])
+        variance = np.maximum(variance - row**2, floor)
         gains = _gains(acquisition, means, np.sqrt(variance), bests)
         gains[chosen] = -np.inf
         chosen.append(int(gains.argmax()))

@@ -31,7 +31,8 @@ def scatter(rng: np.random.Generator, centre: np.ndarray, free: np.ndarray, coun
 
     The maxima of an acquisition lie where the mean is low, or where the deviation is high, which is often on a face.
     """
-    (q, d), third = free.shape, count // 3
+    q, d = free.shape
+    third = count // 3
     X = rng.random((q, count, d))
     scales = np.geomspace(0.5, 0.02, third) * np.where(np.arange(third) % 4 == 3, np.geomspace(1e-3, 1, third), 1)
     X[:, :third] = centre + scales[:, None] * rng.standard_normal((q, third, d))

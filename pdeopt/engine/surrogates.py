@@ -132,7 +132,8 @@ def minimise(surrogate: Surrogate, radius: float, lower: np.ndarray, upper: np.n
             trial = step + 0.4 * (trial - step)
         else:
             break
-        gain, step, change, slope = change - trial_change, trial, trial_change, trial_slope
+        gain = change - trial_change
+        step, change, slope = trial, trial_change, trial_slope
         if gain < -1e-4 * change:
             break
     return step, -change

@@ -3,7 +3,7 @@
 Nocedal and Wright, Numerical Optimization, sections 4.3 and 6.2.
 """
 
-from math import hypot
+from math import hypot, sqrt
 
 import numpy as np
 
@@ -21,12 +21,13 @@ def ball_step(g: np.ndarray, H: np.ndarray, radius: float) -> np.ndarray:
     if not scale > 0:
         return np.zeros_like(g)
     # In these units the radius is 1. The step is -slopes / (curvatures + shift) for the least shift that fits.
-    slopes, curvatures = slopes / scale, (curvatures - min(curvatures[0], 0)) / scale
-    indefinite = curvatures[0] == 0 and axes[:, 0] @ H @ axes[:, 0] < -1e-14 * scale
+    indefinite = curvatures[0] < -1e-14 * scale
+    slopes = slopes / scale
+    curvatures = (curvatures - min(curvatures[0], 0)) / scale
     shift = max((np.abs(slopes) - curvatures).max(), 1e-15)
     for _ in range(50):  # Newton on 1/|s| = 1, which rises to the root from below
         s = -slopes / (curvatures + shift)
-        length = np.sqrt(s @ s)
+        length = sqrt(s @ s)
         if length < 1 + 1e-13:
             break
         shift += (length - 1) * length**2 / (s @ (s / (curvatures + shift)))
@@ -41,31 +42,49 @@ def box_step(g: np.ndarray, H: np.ndarray, radius: float, lower: np.ndarray, upp
     An active-set method: walk towards the best step in the free coordinates, hold the first that meets a bound, and
     free one whose multiplier has the wrong sign. Exact for convex m; otherwise at least as good as the Cauchy step.
     """
-    held = ((lower >= 0) & (g > 0)) | ((upper <= 0) & (g < 0))
-    step = best = np.zeros_like(g)
+    held = _pressed(g, lower, upper)
+    step = best = np.zeros(len(g))
     for _ in range(3 * len(g) + 1):
-        target, free = step.copy(), ~held
-        room = radius**2 - step[held] @ step[held]
-        if free.all():
+        if held.any():
+            target = _held_step(g, H, radius, step, held)
+        else:
             target = ball_step(g, H, radius)
-            if (lower <= target).all() and (target <= upper).all():
+            if ((lower <= target) & (target <= upper)).all():
                 return target
-        elif free.any() and room > 0:
-            rows = H[free]
-            target[free] = ball_step(g[free] + rows[:, held] @ step[held], rows[:, free], np.sqrt(room))
         step, blocked = _walk(step, target, lower, upper)
         best = max(best, step, key=lambda s: decrease(g, H, s))
         if blocked is not None:
             held[blocked] = True
             continue
-        slope = g + H @ step
-        if (length := step[free] @ step[free]) > 0:
-            slope = slope + max(-(slope[free] @ step[free]) / length, 0) * step
+        slope = _lagrangian_slope(g, H, step, ~held)
         inwards = np.where(held, np.where(step <= lower, -slope, slope), 0)
         if inwards.max() <= 0:
             break
         held[inwards.argmax()] = False
     return max(best, _cauchy_step(g, H, radius, lower, upper), key=lambda s: decrease(g, H, s))
+
+
+def _pressed(g: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """The coordinates that start on a bound, with the way downhill beyond it."""
+    return ((lower >= 0) & (g > 0)) | ((upper <= 0) & (g < 0))
+
+
+def _held_step(g: np.ndarray, H: np.ndarray, radius: float, step: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The minimiser of m within the ball, among the steps that share the `held` coordinates of `step`."""
+    target, free = step.copy(), ~held
+    room = radius**2 - step[held] @ step[held]
+    if free.any() and room > 0:
+        rows = H[free]
+        target[free] = ball_step(g[free] + rows[:, held] @ step[held], rows[:, free], sqrt(room))
+    return target
+
+
+def _lagrangian_slope(g: np.ndarray, H: np.ndarray, step: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The slope of m at the step plus the ball's pull, whose multiplier comes from the free coordinates."""
+    slope = g + H @ step
+    squared_length = step[free] @ step[free]
+    multiplier = max(-(slope[free] @ step[free]) / squared_length, 0) if squared_length > 0 else 0
+    return slope + multiplier * step
 
 
 def _walk(start: np.ndarray, end: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, int | None]:
@@ -83,7 +102,7 @@ def _walk(start: np.ndarray, end: np.ndarray, lower: np.ndarray, upper: np.ndarr
 
 def _cauchy_step(g: np.ndarray, H: np.ndarray, radius: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """The best of some steps along the projected path of steepest descent."""
-    downhill = np.where(((lower >= 0) & (g > 0)) | ((upper <= 0) & (g < 0)), 0, -g)
+    downhill = np.where(_pressed(g, lower, upper), 0, -g)
     if not downhill.any():
         return downhill
     downhill /= np.abs(downhill).max()
@@ -95,7 +114,7 @@ def sr1_update(H: np.ndarray, step: np.ndarray, gradient_change: np.ndarray) -> 
     """The symmetric rank-one change of H that reproduces the gradient change, unless its denominator is tiny."""
     miss = gradient_change - H @ step
     denominator = miss @ step
-    if abs(denominator) <= 1e-8 * hypot(*miss) * hypot(*step):
+    if abs(denominator) <= 1e-8 * hypot(*miss.tolist()) * hypot(*step.tolist()):
         return H
     return H + np.outer(miss, miss / denominator)
 

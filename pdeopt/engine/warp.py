@@ -18,7 +18,8 @@ def warped(gp: GaussianProcess, y: np.ndarray, G: np.ndarray) -> tuple[GaussianP
     """
     best, best_jacobian = gp, 0.0
     if (highest := y.max()) > 0:
-        above, observations = np.maximum(y, 0), 1 + np.isfinite(G).sum(axis=1)
+        above = np.maximum(y, 0)
+        observations = 1 + np.isfinite(G).sum(axis=1)  # at each point
         for strength in STRENGTHS:
             growth = strength * (above / highest)
             logs = np.log1p(growth)
