@@ -45,7 +45,7 @@ class Optimizer:
         names: one for each parameter, for messages.
         log: one flag for each parameter: search its logarithm.
         blocks: lists of parameter indices that can be swapped without changing the value.
-        gradients: False if none will ever be told.
+        gradients: False to search on values alone, whatever is told.
         cheap: True if an evaluation costs less than choosing the next point.
         scouted: True if x0 holds the minima of a cheaper model. LAGO has then converged once they are finished.
         workers: how many points are evaluated side by side.

@@ -125,6 +125,13 @@ def test_values_alone_are_enough(announced, batch):
     assert optimizer.result().nfev < 250
 
 
+def test_gradients_that_were_declined_are_not_used():
+    told, blind = Optimizer(SQUARE, gradients=False), Optimizer(SQUARE)
+    drive(told, bowl, 8)
+    drive(blind, lambda x: (bowl(x)[0], None), 8)
+    np.testing.assert_array_equal(points(told), points(blind))
+
+
 def test_an_optimum_on_a_bound_is_met_exactly():
     result = drive(Optimizer([(0.4, 1), (0, 1)]), bowl)
     assert result.x[0] == 0.4

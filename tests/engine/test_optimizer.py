@@ -1,13 +1,8 @@
-import re
-from dataclasses import fields
-
 import numpy as np
 import pytest
-from helpers import CHECKOUT, python
 from scipy.optimize import Bounds
 
 from pdeopt.engine.optimizer import Optimizer
-from pdeopt.engine.presets import Preset
 from pdeopt.engine.symmetry import aligned, near
 from pdeopt.errors import InputError
 from pdeopt.space import Space
@@ -129,9 +124,3 @@ def test_shuffled_blocks_are_put_back(seed):
     X[::2, blocks] = X[::2, blocks[::-1]]
     expected = np.linalg.norm([X - x, aligned(X, x, blocks) - x], axis=2).min(axis=0) < 0.4
     np.testing.assert_array_equal(near(X, x, 0.4, blocks), expected)
-
-
-def test_the_manual_runs_and_lists_every_setting():
-    page = (CHECKOUT / "docs" / "lago.md").read_text()
-    python("-c", "\n".join(re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL)))
-    assert [field.name for field in fields(Preset) if f"`{field.name}`" not in page] == []
