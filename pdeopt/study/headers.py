@@ -33,6 +33,8 @@ _SUFFIX = re.compile(rf"(.+?)_(?:in_)?({_UNIT}(?:_(?:per_)?{_UNIT}){{0,2}})")
 _BRACKETS = re.compile(r"(.+?)[(\[](.*)[)\]]")
 _SAME_UNIT = dict.fromkeys(["meter", "meters", "metre", "metres"], "m") | {"foot": "ft", "feet": "ft"}
 MAX_HEADER = 200  # characters that count
+SUMMARY = r"(?i:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average):?$"  # the label of a row that is not data
+NEEDS_APOSTROPHE = rf"[=+\-@']|{SUMMARY}"  # the start of text that is written behind one, to stay text
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Weighted means of repeated readings."""
+"""Weighted means of repeated readings. Each has the sum of their weights, so a sum of squares changes by a constant."""
 
 from dataclasses import replace
 
@@ -7,19 +7,57 @@ import numpy as np
 from pdeopt.study.groups import distinct, total
 from pdeopt.study.readings import Readings
 
-POOL_OVER, POOLS = 2000, 500  # readings; and how many means to keep at least, from which to judge the noise
+POOL_OVER = 2000  # readings
+POOLS = 500  # how many means to keep at least, from which to judge the noise
 
 
 def pooled(readings: Readings) -> tuple[Readings, np.ndarray]:
-    """Weighted means of repeated readings, and each reading's mean. A sum of squares changes by a constant only."""
+    """Fewer readings that stand for very many, and for each given reading the one that stands for it."""
     count = len(readings.value)
-    keys = [readings.condition, readings.sensor, readings.place, *([] if readings.time is None else [readings.time])]
-    if count <= POOL_OVER or readings.below.any() or 2 * len((groups := distinct(keys, count))[0]) > count:
+    if count <= POOL_OVER or readings.below.any():
         return readings, np.arange(count)
-    stretch = np.arange(count) * -(-POOLS // len(groups[0])) // count
-    first, group = distinct([groups[1], stretch], count)
+    first, group = _repeats(readings)
+    if 2 * len(first) > count:
+        return readings, np.arange(count)
+    if len(first) < POOLS:
+        stretches = -(-POOLS // len(first))  # of the file, rounded up
+        first, group = distinct([group * stretches + np.arange(count) * stretches // count], count)
+    return _means(readings, first, group), group
+
+
+def averaged_by_bin(readings: Readings) -> Readings:
+    """One reading for each sensor, place and wind bin, in the order of the file."""
+    first, group = _repeats(readings)
+    order = np.argsort(first)
+    group = np.argsort(order)[group]
+    means = _means(readings, first[order], group)
+    bins = f"{len(readings.conditions):,} wind bin{'s' if len(readings.conditions) > 1 else ''}"
+    notes = [f"{readings.path}: {len(group):,} readings averaged into {len(first):,}, in {bins}"]
+    if halved := np.count_nonzero(readings.below & ~means.below[group]):
+        notes.append(f"{readings.path}: {halved:,} readings below detection enter those means as half the limit")
+    return replace(means, notes=readings.notes + notes)
+
+
+def _repeats(readings: Readings) -> tuple[np.ndarray, np.ndarray]:
+    keys = [readings.condition, readings.sensor, readings.place]
+    return distinct(keys if readings.time is None else [*keys, readings.time], len(readings.value))
+
+
+def _means(readings: Readings, first: np.ndarray, group: np.ndarray) -> Readings:
+    """A mean is below detection if all of its readings are. Otherwise those that are count as half their limit."""
+    below = np.bincount(group[~readings.below], minlength=len(first)) == 0
+    weighted = readings.weight * readings.value
+    weighted[readings.below & ~below[group]] /= 2
     weight = total(group, readings.weight)
-    kept = {name: getattr(readings, name)[first] for name in ("place", "sensor", "condition", "rows", "below")}
-    time = None if readings.time is None else readings.time[first]
-    value = total(group, readings.weight * readings.value) / weight
-    return replace(readings, **kept, time=time, value=value, weight=weight, carried={}), group
+    return replace(
+        readings,
+        place=readings.place[first],
+        sensor=readings.sensor[first],
+        condition=readings.condition[first],
+        rows=readings.rows[first],
+        value=total(group, weighted) / weight,
+        weight=weight,
+        below=below,
+        time=None if readings.time is None else readings.time[first],
+        carried={name: values[first] for name, values in readings.carried.items()},
+    )

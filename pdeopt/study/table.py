@@ -5,20 +5,28 @@ import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from pdeopt.errors import InputError, suggest
-from pdeopt.study import timestamps
+from pdeopt.study.arrow import pc
+from pdeopt.study.cells import Cells
 from pdeopt.study.data_sections import TableFormat
-from pdeopt.study.headers import SYNONYMS, Header, key
-from pdeopt.study.numbers import AMBIGUOUS, OTHER, SAMPLE, contains, factorise, mark_shown, number, numbers
+from pdeopt.study.groups import distinct
+from pdeopt.study.headers import NEEDS_APOSTROPHE, SYNONYMS, Header, key
+from pdeopt.study.numbers import OTHER_MARK, Numbers, read_numbers
+from pdeopt.study.timestamps import read_moments
 
-SUMMARY = r"(?i:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average):?$"  # the label of a row that is not data
-NEEDS_APOSTROPHE = re.compile(rf"[=+\-@']|{SUMMARY}")  # text that is written behind one, to stay text
 LOGGER_CODES = [-999, -999.9, -999.99, -9999, -9999.9, -99999]
 LARGEST = 1e100  # squares and sums of numbers up to this stay finite
+
+
+class Times(NamedTuple):
+    values: np.ndarray  # numbers as written, or timestamps as seconds since 1970
+    kind: str  # "numbers", or the kind of the timestamps
+    column: int
+    cells: Cells  # as written, behind those of a separate `date` column
 
 
 @dataclass
@@ -27,7 +35,7 @@ class Table:
 
     label: str  # the file, and the sheet where there are several
     headers: list[Header]
-    cells: list[np.ndarray]  # k arrays of n stripped strings
+    cells: Cells  # (k, n), stripped
     rows: np.ndarray  # (n,) as a spreadsheet numbers them
     separator: str
     format: TableFormat
@@ -72,17 +80,14 @@ class Table:
     def lacks(self, name: str, purpose: str = "") -> InputError:
         header = self.format.columns.get(name, name)
         free = [h.text for column, h in enumerate(self.headers[:100]) if h.text and column not in self.used]
-        fix = "add the column, or " + (
-            "correct the name"
-            if header in self.format.columns.values()
-            else f'name its header with columns = {{ {name} = "..." }}'
-        )
+        renamed = header in self.format.columns.values()
+        fix = "correct the name" if renamed else f'name its header with columns = {{ {name} = "..." }}'
         need = f" for {purpose}" if purpose else ""
         hint = f" ({suggest(header, free)})" if free else ""
-        return InputError(f"{self.label}: there is no column {header!r}{need}{hint}; {fix}")
+        return InputError(f"{self.label}: there is no column {header!r}{need}{hint}; add the column, or {fix}")
 
     def wrong(self, row: int, column: int, problem: str) -> InputError:
-        cell = str(self.cells[column][row])
+        cell = self.cells.text(column, row)
         shown = repr(cell[:60]) if cell else "blank"
         return InputError(f"{self.label}, row {self.rows[row]}: {self.headers[column].text} is {shown}, {problem}")
 
@@ -90,104 +95,111 @@ class Table:
         if bad.any():
             raise self.wrong(int(bad.argmax()), column, problem)
 
-    def numbers(self, column: int, cells: np.ndarray | None = None) -> np.ndarray:
-        """The column's values, or those of `cells` in its place. NaN for a blank."""
-        cells = self.cells[column] if cells is None else cells
-        mark = self._decimal_mark(column, cells)
-        values = numbers(cells, mark)
-        example = f"1234{mark}5"
-        self.refuse(abs(values) > LARGEST, column, f"which is not a usable number; write one like {example}")
+    def note(self, rows: np.ndarray | list[int], what: str) -> None:
+        """Say what became of the rows with these indices."""
+        if len(rows):
+            self.notes.append(f"{self.label}, {spans(self.rows[rows])}: {what}")
+
+    @cached_property
+    def _numbers(self) -> Numbers:
+        return read_numbers(self.cells.texts)
+
+    def below_detection(self, column: int) -> np.ndarray:
+        """Which cells are such as "<0.02" or "ND"."""
+        return self._numbers.below[self.cells.index[column]]
+
+    def numbers(self, column: int, limits: bool = False) -> np.ndarray:
+        """The column's values, with NaN for a blank. With `limits`, "<0.02" counts as 0.02 and "ND" as a blank."""
+        mark = self.format.decimal or self._decimal_mark(column)
+        values = self._numbers.value[mark][self.cells.index[column]]
+        unusable = (values > LARGEST) | (values < -LARGEST)
+        if not limits:
+            unusable |= self.below_detection(column)
+        self.refuse(unusable, column, f"which is not a usable number; write one like 1234{mark}5")
         return values
 
-    def measurements(self, column: int, cells: np.ndarray | None = None) -> np.ndarray:
+    def measurements(self, column: int, limits: bool = False) -> np.ndarray:
         """Like `numbers`, for a column that a logger may have filled with a code."""
-        values = self.numbers(column, cells)
-        if self.format.missing is None and (coded := np.isin(values, LOGGER_CODES)).any():
+        values = self.numbers(column, limits)
+        if self.format.missing is not None:
+            return np.where(np.isin(values, self.format.missing), np.nan, values)
+        if (coded := np.isin(values, LOGGER_CODES)).any():
             fix = f"set missing = [{values[coded][0]:g}], or missing = [] if it was measured"
             self.refuse(coded, column, f"which loggers write for no reading; {fix}")
-        return np.where(np.isin(values, self.format.missing or []), np.nan, values)
+        return values
 
     def filled(self, column: int) -> np.ndarray:
         values = self.numbers(column)
         self.refuse(np.isnan(values), column, "but a number is needed; fill it in or remove the row")
         return values
 
-    def _decimal_mark(self, column: int, cells: np.ndarray) -> str:
+    def _decimal_mark(self, column: int) -> str:
         """The mark that the column proves, or else the table. The other may split thousands only with proof."""
-        if self.format.decimal:
-            return self.format.decimal
-        mark = mark_shown(cells[:SAMPLE]) or mark_shown(cells) or self._mark_shown
-        if mark is None and self.separator == ";":  # the separator of spreadsheets that write 1.234 for 1234
-            doubtful = contains(cells, ".") | contains(cells, ",")
-        else:
-            doubtful = contains(cells, OTHER[mark or "."])
-        if doubtful.any() and all(map(AMBIGUOUS.fullmatch, cells[doubtful].tolist())):
-            self.refuse(doubtful, column, 'which can be read in two ways; set decimal = "." or decimal = ","')
+        index = self.cells.index[column]
+        mark = self._numbers.mark_shown(index) or self._mark_of_table
+        if (ambiguous := self._numbers.ambiguous[index]).any():
+            # Semicolons come from the spreadsheets that write 1.234 for 1234.
+            doubted = ".," if mark is None and self.separator == ";" else OTHER_MARK[mark or "."]
+            doubtful = self._numbers.contain(index, doubted)
+            if ambiguous[doubtful].all():
+                self.refuse(doubtful, column, 'which can be read in two ways; set decimal = "." or decimal = ","')
         return mark or "."
 
     @cached_property
-    def _mark_shown(self) -> str | None:
-        return mark_shown(np.concatenate([cells[: 1 + 5 * SAMPLE // len(self.cells)] for cells in self.cells]))
+    def _mark_of_table(self) -> str | None:
+        return self._numbers.mark_shown(self.cells.index)
 
-    def texts(self, column: int) -> tuple[list[str], np.ndarray]:
-        """The distinct texts, in an order that does not depend on the rows', and each row's index among them."""
-        self.refuse(self.cells[column] == "", column, "but a name is needed; fill it in on every row")
-        raw, index = factorise(self.cells[column])
-        clean = [_clean(text) for text in raw]
-        rank = {text: i for i, text in enumerate(sorted(set(clean), key=_natural))}
-        return list(rank), np.array([rank[text] for text in clean])[index]
+    def names(self, column: int) -> tuple[list[str], np.ndarray]:
+        """The distinct names, in an order that does not depend on the rows', and each row's index among them."""
+        cells = self.cells[column].compact()
+        self.refuse(cells.equal(""), column, "but a name is needed; fill it in on every row")
+        spelt = Cells.of(cells.texts)
+        clean = [_clean(text) for text in spelt.texts.to_pylist()]
+        rank = {name: i for i, name in enumerate(sorted(set(clean), key=_natural))}
+        return list(rank), np.array([rank[name] for name in clean])[spelt.index][cells.index]
 
     @cached_property
-    def time_cells(self) -> tuple[int, np.ndarray]:
-        """The column of the time, and its cells, behind those of a separate `date` column."""
+    def times(self) -> Times:
         column = self.column("date" if self.has("date") and not self.has("t") else "t", "the time")
         cells = self.cells[column]
-        self.refuse(cells == "", column, "but a time is needed; fill it in or remove the row")
-        if self.has("date") and re.match(r"\d{1,2}:", cells[0]):
-            cells = self.cells[self.column("date")] + " " + cells
-        return column, cells
+        self.refuse(cells.equal(""), column, "but a time is needed; fill it in or remove the row")
+        if self.has("date") and re.match(r"\d{1,2}:", cells.text(0)):
+            cells = _side_by_side(self.cells[self.column("date")], cells)
+        elif any(fits[cells.index[0]] for fits in self._numbers.fits.values()):
+            return Times(self.filled(column), "numbers", column, cells)
+        return self._timestamps(column, cells)
 
-    @cached_property
-    def times(self) -> tuple[np.ndarray, str]:
-        """Each row's time, and their kind: numbers as written, or timestamps as seconds since 1970."""
-        column, cells = self.time_cells
-        if any(np.isfinite(number(cells[0], mark)) for mark in ".,"):
-            return self.filled(column), "numbers"
-        distinct, index = factorise(cells)
-        readings = timestamps.readings_of(distinct, self.format.date_order)
-        moments = max(readings.values(), key=lambda found: (found[-1] is not None, len(found)))
-        if moments[-1] is None:
+    def _timestamps(self, column: int, cells: Cells) -> Times:
+        by_order = read_moments(cells, self.format.date_order)
+        best = max(by_order.values(), key=lambda moments: moments.readable)
+        if best.readable < len(self.rows):
             fix = "write every time as a number, or every one with its date, like 2024-05-31 14:30:00"
-            self.refuse(index == len(moments) - 1, column, f"which is not a time like the others; {fix}")
-        if len(fitting := [order for order, found in readings.items() if found[-1] is not None]) > 1:
-            differs = np.array([len(set(each)) > 1 for each in zip(*map(readings.__getitem__, fitting), strict=True)])
-            fix = " or ".join(f'"{order}"' for order in fitting)
-            self.refuse(differs[index], column, f"whose day and month can be read in two ways; set date_order = {fix}")
-        known = [moment for moment in moments if moment]
-        zoned = np.array([moment.tzinfo is not None for moment in known])
-        kind = timestamps.kind(known[0])
-        self.refuse((zoned != zoned[0])[index], column, f"among {kind}; give the zone on every row or on none")
-        return np.array([timestamps.seconds(moment) for moment in known])[index], kind
-
-    def note(self, rows: np.ndarray, what: str) -> None:
-        """Say what became of the rows with these indices."""
-        if len(rows):
-            self.notes.append(f"{self.label}, {spans(self.rows[rows])}: {what}")
+            raise self.wrong(best.readable, column, f"which is not a time like the others; {fix}")
+        fitting = [order for order, moments in by_order.items() if moments.readable == len(self.rows)]
+        differs = np.any([by_order[order].seconds != best.seconds for order in fitting], axis=0)
+        fix = " or ".join(f'"{order}"' for order in fitting)
+        self.refuse(differs, column, f"whose day and month can be read in two ways; set date_order = {fix}")
+        self.refuse(best.zoned != best.zoned[0], column, f"among {best.kind}; give the zone on every row or on none")
+        return Times(best.seconds, best.kind, column, cells)
 
 
 def spans(rows: np.ndarray | list[int], most: int = 20) -> str:
-    """Row numbers in brief: "rows 2-5, 9"."""
+    """Row numbers in brief, as at most so many runs: "rows 2-5, 9"."""
     rows = np.flatnonzero(np.bincount(rows))
-    starts = np.flatnonzero(np.diff(rows, prepend=-1) > 1)
-    bounds = [*starts[: most + 1], len(rows)][: most + 1]
-    runs = [(rows[a], rows[b - 1]) for a, b in pairwise(bounds)]
-    text = ", ".join(f"{first}" if first == last else f"{first}-{last}" for first, last in runs)
-    rest = len(rows) - bounds[-1]
-    return f"row{'s' * (len(rows) > 1)} {text}" + (f" and {rest:,} more, up to {rows[-1]}" if rest else "")
+    *runs, rest = np.split(rows, np.append(np.flatnonzero(np.diff(rows) > 1) + 1, len(rows))[:most])
+    text = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    more = f" and {len(rest):,} more, up to {rest[-1]}" if len(rest) else ""
+    return f"{'rows' if len(rows) > 1 else 'row'} {text}{more}"
+
+
+def _side_by_side(left: Cells, right: Cells) -> Cells:
+    first, pair = distinct([left.index, right.index], len(left.index))
+    halves = [cells.texts.take(cells.index[first]) for cells in (left, right)]
+    return Cells(pc.binary_join_element_wise(*halves, " "), pair)
 
 
 def _clean(text: str) -> str:
-    if text.startswith("'") and NEEDS_APOSTROPHE.match(text, 1):
+    if text.startswith("'") and re.match(NEEDS_APOSTROPHE, text[1:]):
         text = text[1:]
     return re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]+", " ", unicodedata.normalize("NFC", text)).strip()
 

@@ -1,60 +1,109 @@
-"""Dates and times as people write them. The machine's own time zone plays no part."""
+"""Dates and times as people write them. The machine's own time zone plays no part.
+
+A long record has few distinct hours. So a timestamp is taken apart into its full hour, "31/05/2024 2:00 PM", which
+Python reads, and the minutes and seconds past that.
+"""
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
-from functools import cache
+from functools import lru_cache
+
+import numpy as np
+
+from pdeopt.study.arrow import as_numpy, pa, pc
+from pdeopt.study.cells import Cells, cells_of
+from pdeopt.study.groups import distinct
 
 _MONTHS, _YEARS = ("%m", "%b", "%B"), ("%Y", "%y")
 _DATES = {
     order: [layout.format(m=month, y=year) for month in _MONTHS for year in _YEARS]
     for order, layout in {"day-first": "%d {m} {y}", "month-first": "{m} %d {y}", "year-first": "{y} {m} %d"}.items()
 }
-_CLOCKS = [
-    f"{hour}:%M{seconds}{suffix}"
-    for hour, suffix in [("%H", ""), ("%I", "%p"), ("%H", "%z")]
-    for seconds in (":%S", "", ":%S.%f")
-]
+_CLOCKS = ["%H:%M", "%I:%M%p", "%H:%M%z"]
 _CLOCK = re.compile(r"(?<!\d)\d{1,2}:\d\d")
+_NO_MINUTES = re.compile(r"\d[\dW-]+[T ][\d.,]+ ?[+-]\d\d:")  # the first colon is the zone's: 20240531T1430+05:30
+_PAST_THE_HOUR = r"(?s)^(?:(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]?\d(?:[.,]\d+)?))?)?(?P<suffix>.*)$"
 
 
-def readings_of(cells: list[str], order: str | None) -> dict[str, list[datetime | None]]:
-    """The cells' moments under each order of day, month and year, as far as the first that is none."""
+@dataclass(frozen=True)
+class Moments:
+    """Timestamps as read under one order of day, month and year, as far as the first that is none."""
+
+    seconds: np.ndarray  # since 1970, or NaN. A moment without a zone is counted as it reads
+    zoned: np.ndarray
+
+    @property
+    def readable(self) -> int:
+        """How many come before the first that is no timestamp."""
+        return int(np.append(np.isnan(self.seconds), True).argmax())
+
+    @property
+    def kind(self) -> str:
+        """Times can be compared only with others of their kind."""
+        return "timestamps with a time zone" if self.zoned[0] else "timestamps without a time zone"
+
+
+def read_moments(cells: Cells, order: str | None) -> dict[str, Moments]:
+    """Under the given order, or else under each that could matter."""
+    cells = cells.compact()
+    hours, past = _full_hours(cells.texts)
+    texts, hour, past = hours.texts.to_pylist(), hours.index[cells.index], past[cells.index]
+    as_they_come = as_numpy(pc.unique(hour)).tolist()
+    if all(text[:4].isdigit() for text in texts):
+        order = "year-first"
+    found = {}
+    for each in [order] if order else _DATES:
+        seconds, zoned = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
+        for i in as_they_come:
+            if (moment := _moment(texts[i], each)) is None:
+                break
+            seconds[i], zoned[i] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), bool(moment.tzinfo)
+        found[each] = Moments(seconds[hour] + past, zoned[hour])
+    return found
+
+
+def _full_hours(texts: pa.StringArray) -> tuple[Cells, np.ndarray]:
+    """Each timestamp at its full hour, and the seconds past that."""
+    halves = pc.split_pattern(texts, ":", max_splits=1)
+    pieces, offsets = Cells.of(halves.values), as_numpy(halves.offsets)
+    heads, tails = pieces[offsets[:-1]], pieces[offsets[1:] - 1].compact()
+    has_clock = np.diff(offsets) == 2
+
+    minutes, seconds, suffix = pc.extract_regex(tails.texts, _PAST_THE_HOUR).flatten()
+    past = np.where(has_clock, (60 * _number(minutes) + _number(seconds))[tails.index], 0)
+    on_the_hour = pc.binary_join_element_wise(pc.if_else(pc.equal(minutes, ""), ":?", ":00"), suffix, "")
+    endings = Cells.of(pa.concat_arrays([on_the_hour, pa.array([""])]))[np.where(has_clock, tails.index, -1)]
+
+    first, hour = distinct([heads.index, endings.index], len(texts))
+    return cells_of([a + b for a, b in zip(heads[first].tolist(), endings[first].tolist(), strict=True)])[hour], past
+
+
+def _number(texts: pa.StringArray) -> np.ndarray:
+    return as_numpy(pc.replace_substring(pc.utf8_lpad(texts, 1, "0"), ",", ".").cast(pa.float64()))
+
+
+def _moment(text: str, order: str) -> datetime | None:
+    if _NO_MINUTES.match(text):
+        return None
     with suppress(ValueError):
-        return {"year-first": [datetime.fromisoformat(cell) for cell in cells]}
-    day_of, clock_of = cache(_day), cache(_clock)
-
-    def moments(order: str) -> list[datetime | None]:
-        found: list[datetime | None] = []
-        for cell in cells:
-            split = match.start() if (match := _CLOCK.search(cell)) else len(cell)
-            day, clock = day_of(cell[:split], order), clock_of(cell[split:])
-            if day is None or clock is None:
-                return [*found, None]
-            found.append(datetime.combine(day, clock))
-        return found
-
-    return {each: moments(each) for each in ([order] if order else _DATES)}
+        return datetime.fromisoformat(text)
+    split = match.start() if (match := _CLOCK.search(text)) else len(text)
+    day, clock = _day(text[:split], order), _clock(text[split:])
+    return None if day is None or clock is None else datetime.combine(day, clock)
 
 
-def seconds(moment: datetime) -> float:
-    """Since 1970. A moment without a zone is counted as it reads."""
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def kind(moment: datetime) -> str:
-    """Times can be compared only with others of their kind."""
-    return "timestamps with a time zone" if moment.tzinfo else "timestamps without a time zone"
-
-
+@lru_cache(4096)
 def _day(text: str, order: str) -> date | None:
     text = re.sub(r"[\s/.,-]+", " ", re.sub(r"(?<=\d)T$", "", text)).strip()
     parsed = _parse(text, _DATES["year-first" if text[:4].isdigit() else order])
     return parsed.date() if parsed else None
 
 
+@lru_cache(4096)
 def _clock(text: str) -> time | None:
-    text = "".join(text.upper().split()).replace("UTC", "Z").replace(",", ".")
+    text = "".join(text.upper().split()).replace("UTC", "Z")
     with suppress(ValueError):
         return time.fromisoformat(text or "00:00")
     parsed = _parse(text, _CLOCKS)

@@ -75,12 +75,13 @@ def bins(wind: WindSection, columns: Columns) -> np.ndarray:
     return distinct([np.where(moving, sector, -1), np.digitize(speed, sorted(wind.bin_speeds))], len(speed))[1]
 
 
-def bin_means(wind: WindSection, columns: Columns) -> Columns:
-    """The columns with each row's values replaced by the means of its bin."""
+def bin_means(wind: WindSection, columns: Columns, counts: np.ndarray) -> Columns:
+    """The columns with each row's values replaced by the means of its bin. A row counts so many times."""
     group = bins(wind, columns)
-    means = {name: mean(group, values) for name, values in columns.items()}
+    means = {name: mean(group, values, counts) for name, values in columns.items()}
     angle = np.radians(columns["direction"])
-    means["direction"] = np.degrees(np.arctan2(mean(group, np.sin(angle)), mean(group, np.cos(angle)))) % 360
+    sine, cosine = mean(group, np.sin(angle), counts), mean(group, np.cos(angle), counts)
+    means["direction"] = np.degrees(np.arctan2(sine, cosine)) % 360
     with np.errstate(divide="ignore", over="ignore"):
-        means["speed"] = 1 / mean(group, 1 / columns["speed"])
+        means["speed"] = 1 / mean(group, 1 / columns["speed"], counts)
     return {name: values[group] for name, values in means.items()}

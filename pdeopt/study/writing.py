@@ -1,50 +1,60 @@
 """Writing tables that spreadsheets and pdeopt both read as they were meant."""
 
-import csv
-import io
+import codecs
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pdeopt.study.arrow import pa, pc
+from pdeopt.study.headers import NEEDS_APOSTROPHE
 from pdeopt.study.readings import Readings
-from pdeopt.study.table import NEEDS_APOSTROPHE
+
+BATCH = 32_768  # rows that are spelt at a time
+
+type Column = Sequence[Any] | np.ndarray
 
 
-def write_table(path: str | Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
+def write_table(path: str | Path, columns: Mapping[str, Column]) -> None:
     """Write CSV with numbers in full and NaN as a blank. Text that looks like a formula gets an apostrophe."""
-    stream = io.StringIO()
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
-    text = stream.getvalue()
-    Path(path).write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))  # Excel needs the mark
+    header = _spell(pa.array(list(columns), pa.string()))
+    table = pa.record_batch({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
+    texts = [column for column in (header, *table.columns) if pa.types.is_string(column.type)]
+    with open(path, "wb") as stream:
+        if any(pc.string_is_ascii(column).false_count for column in texts):
+            stream.write(codecs.BOM_UTF8)  # Excel needs it
+        stream.write(",".join(header.to_pylist()).encode() + b"\n")
+        for start in range(0, len(table), BATCH):
+            stream.write(_lines(table.slice(start, BATCH)))
 
 
-def _cells(column: Sequence[Any] | np.ndarray) -> list[str]:
+def _lines(table: pa.RecordBatch) -> pa.Buffer:
     """Each distinct value is spelt once: most columns repeat a few."""
-    if isinstance(column, np.ndarray) and column.dtype.kind in "fi":
-        distinct, index = np.unique(column, return_inverse=True)
-        return np.where(np.isnan(distinct), "", np.array(list(map(repr, distinct.tolist())), object))[index].tolist()
-    spelt = {value: str(_cell(value)) for value in set(column)}
-    return [spelt[value] for value in column]
+    columns = [column.dictionary_encode() for column in table.columns]
+    cells = [_spell(column.dictionary).take(column.indices) for column in columns]
+    cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "", null_handling="replace")
+    lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return "'" + value if NEEDS_APOSTROPHE.match(value.lstrip()) else value
-    if isinstance(value, bool | np.bool_):
-        return int(value)
-    return "" if value != value else value
+def _spell(values: pa.Array) -> pa.StringArray:
+    if pa.types.is_boolean(values.type):
+        values = values.cast(pa.int8())
+    if not pa.types.is_string(values.type):
+        return values.cast(pa.string())
+    risky = pc.match_substring_regex(pc.utf8_ltrim_whitespace(values), f"^(?:{NEEDS_APOSTROPHE})")
+    texts = pc.binary_join_element_wise(pc.if_else(risky, "'", ""), values, "")
+    quote = pc.if_else(pc.match_substring_regex(texts, r'[",\r\n]'), '"', "")
+    return pc.binary_join_element_wise(quote, pc.replace_substring(texts, '"', '""'), quote, "")
 
 
-def describing_columns(readings: Readings) -> dict[str, Any]:
+def describing_columns(readings: Readings) -> dict[str, Column]:
     """Each reading's sensor and place, and its time and condition as the user gave them."""
-    columns: dict[str, Any] = {"sensor": [readings.names[i] for i in readings.sensor]}
-    columns |= zip("xyz", readings.start[readings.place].T, strict=False)
+    columns: dict[str, Column] = {"sensor": np.array(readings.names, object)[readings.sensor]}
+    columns |= zip("xyz", readings.start.T[:, readings.place], strict=False)
     if not np.array_equal(readings.start, readings.end):
-        columns |= zip(("x2", "y2", "z2"), readings.end[readings.place].T, strict=False)
+        columns |= zip(("x2", "y2", "z2"), readings.end.T[:, readings.place], strict=False)
     return columns | readings.carried
 
 

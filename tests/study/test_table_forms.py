@@ -9,7 +9,7 @@ import pytest
 from table_helpers import WIND, listed, load, workbook
 
 from pdeopt.errors import InputError
-from pdeopt.study import read_field, read_readings, sheets, write_table
+from pdeopt.study import limits, read_field, read_readings, write_table
 
 CLEAN = "sensor,x,y,value\nSüd,0.25,1200.5,1.234\nB,0.5,3,-0.5\n"
 EXPECTED = [("Süd", 0.25, 1200.5, 1.234), ("B", 0.5, 3, -0.5)]
@@ -177,18 +177,18 @@ def test_a_velocity_table_goes_by_its_usual_names(tmp_path, header):
 
 def test_tables_past_the_limits_are_refused(tmp_path, monkeypatch):
     for content, message in [
-        ("x,y,value" + "\n" * (sheets.MAX_ROWS + 1), "rows, and the limit"),
-        ("x,y,value" + "," * sheets.MAX_COLUMNS, "columns, and the limit"),
+        ("x,y,value" + "\n" * (limits.MAX_ROWS + 1), "rows, and the limit"),
+        ("x,y,value" + "," * limits.MAX_COLUMNS, "columns, and the limit"),
         ("x,y,value" + "," * 10_000 + "\n1" * 10_000, "cells, and the limit"),
-        ("x,y,value" + " " * sheets.MAX_ROW_BYTES, "bytes a row"),
+        ("x,y,value" + " " * limits.MAX_ROW_BYTES, "bytes a row"),
     ]:
         with pytest.raises(InputError, match=message):
             load(tmp_path, content)
     with open(path := tmp_path / "huge.csv", "wb") as stream:
-        stream.truncate(sheets.MAX_BYTES + 1)
+        stream.truncate(limits.MAX_BYTES + 1)
     with pytest.raises(InputError, match="bytes, and the limit"):
         read_readings(path, 2)
-    monkeypatch.setattr(sheets, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(limits, "MAX_UNPACKED", 1000)
     with pytest.raises(InputError, match="bytes when unpacked"):
         load(tmp_path, workbook(tmp_path / "b", {"A": [["x", "y", "value"]] * 100}))
 

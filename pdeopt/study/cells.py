@@ -1,0 +1,63 @@
+"""Cells of text. Tables repeat themselves, so work is done on the texts, and its result is spread to the cells."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from pdeopt.study.arrow import as_numpy, pa, pc
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column of n cells, or (k, n) for k columns."""
+
+    texts: pa.StringArray  # a text may be here more than once, or not be in any cell
+    index: np.ndarray  # of each cell's text
+
+    @classmethod
+    def of(cls, texts: pa.StringArray) -> Self:
+        encoded = texts.dictionary_encode()
+        return cls(encoded.dictionary, as_numpy(encoded.indices))
+
+    @classmethod
+    def chained(cls, parts: Iterable[Self]) -> Self:
+        """The cells of the parts, one after another."""
+        texts, indices, count = [], [], 0
+        for part in parts:
+            texts.append(part.texts)
+            indices.append(part.index + count)
+            count += len(part.texts)
+        return cls(pa.concat_arrays(texts), np.concatenate(indices))
+
+    def __getitem__(self, where: Any) -> Self:
+        return type(self)(self.texts, self.index[where])
+
+    def text(self, *position: int) -> str:
+        return self.texts[self.index[position]].as_py()
+
+    def tolist(self) -> list[str]:
+        return self.texts.take(self.index).to_pylist()
+
+    def compact(self) -> Self:
+        """Without the texts that are in none of these cells."""
+        used = np.zeros(len(self.texts), bool)
+        used[self.index] = True
+        return type(self)(self.texts.filter(used), np.cumsum(used, dtype=np.int32)[self.index] - 1)
+
+    def equal(self, text: str) -> np.ndarray:
+        return as_numpy(pc.equal(self.texts, text))[self.index]
+
+    def apply(self, function: Callable[[str], Any], dtype: type) -> np.ndarray:
+        """The function's value for each cell."""
+        used = self.compact()
+        return np.array([function(text) for text in used.texts.to_pylist()], dtype)[used.index]
+
+    def strings(self) -> np.ndarray:
+        used = self.compact()
+        return as_numpy(used.texts)[used.index]
+
+
+def cells_of(texts: Sequence[str]) -> Cells:
+    return Cells.of(pa.array(texts, pa.string()))

@@ -1,0 +1,73 @@
+"""A workbook's sheets as cells of text, so that all that follows is the same as for a text file."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdeopt.errors import InputError, suggest
+from pdeopt.study import limits
+from pdeopt.study.arrow import as_numpy, pa
+from pdeopt.study.cells import Cells, cells_of
+from pdeopt.study.numbers import spell
+
+ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .xlsb and .ods begin, and how .xls does
+
+
+@dataclass(frozen=True)
+class WorkbookSheet:
+    grid: np.ndarray  # (n, k) numbers, dates and texts
+    name: str  # blank where there is no other sheet to choose
+    decimal: str  # the mark with which numbers are spelt
+    separator: str = ""
+
+    @property
+    def height(self) -> int:
+        return len(self.grid)
+
+    def rows(self) -> Iterator[list[str]]:
+        return (self._as_text(row).tolist() for row in self.grid)
+
+    def cells_below(self, header: list[str], header_row: int) -> Cells:
+        """The (k, n) cells under the k headers."""
+        cells = Cells.chained(self._as_text(column) for column in self.grid[header_row:].T)
+        return Cells(cells.texts, cells.index.reshape(len(header), -1))
+
+    def _as_text(self, values: np.ndarray) -> Cells:
+        numeric = np.array([type(value) is float for value in values.tolist()], bool)
+        numbers = pa.array(values[numeric].astype(float)).dictionary_encode()
+        others = cells_of([str(value).strip() for value in values[~numeric].tolist()])
+        index = np.empty(len(values), np.int32)
+        index[~numeric] = others.index
+        index[numeric] = as_numpy(numbers.indices) + len(others.texts)
+        return Cells(pa.concat_arrays([others.texts, spell(numbers.dictionary, self.decimal)]), index)
+
+
+def workbook_sheets(path: Path, content: bytes, name: str | None, decimal: str) -> list[WorkbookSheet]:
+    """The sheet of that name, or else all of them."""
+    from python_calamine import CalamineWorkbook
+
+    try:
+        if content.startswith(ZIP):
+            members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+            limits.within(path, sum(member.file_size for member in members), limits.MAX_UNPACKED, "bytes when unpacked")
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        titles = [title for title in book.sheet_names if name is None or title.casefold() == name.casefold()]
+        if name is not None and not titles:
+            raise InputError(f"{path}: has no sheet {name!r}; {suggest(name, book.sheet_names)}")
+        return [WorkbookSheet(_grid(path, book, title), title if len(titles) > 1 else "", decimal) for title in titles]
+    except (InputError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in the reader is not an Exception
+        raise InputError(f"{path}: is not a readable workbook ({error}); save it again as .xlsx or CSV") from None
+
+
+def _grid(path: Path, book: Any, title: str) -> np.ndarray:
+    sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+    row, column = sheet.end or (0, 0)
+    limits.within(path, (row + 1) * (column + 1), limits.MAX_CELLS, f"cells in sheet {title!r}, down to row {row + 1}")
+    return np.array(sheet.to_python(skip_empty_area=False), object)
