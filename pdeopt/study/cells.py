@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pdeopt.study.arrow import as_numpy, pa, pc
+from pdeopt.study.groups import renumbered
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,16 @@ class Cells:
     def text(self, *position: int) -> str:
         return self.texts[self.index[position]].as_py()
 
+    def to_arrow(self) -> pa.StringArray:
+        return self.texts.take(self.index)
+
     def tolist(self) -> list[str]:
-        return self.texts.take(self.index).to_pylist()
+        return self.to_arrow().to_pylist()
 
     def compact(self) -> Self:
         """Without the texts that are in none of these cells."""
-        used = np.zeros(len(self.texts), bool)
-        used[self.index] = True
-        return type(self)(self.texts.filter(used), np.cumsum(used, dtype=np.int32)[self.index] - 1)
+        used, index = renumbered(self.index)
+        return type(self)(self.texts.take(used), index)
 
     def equal(self, text: str) -> np.ndarray:
         return as_numpy(pc.equal(self.texts, text))[self.index]
@@ -53,10 +56,6 @@ class Cells:
         """The function's value for each cell."""
         used = self.compact()
         return np.array([function(text) for text in used.texts.to_pylist()], dtype)[used.index]
-
-    def strings(self) -> np.ndarray:
-        used = self.compact()
-        return as_numpy(used.texts)[used.index]
 
 
 def cells_of(texts: Sequence[str]) -> Cells:

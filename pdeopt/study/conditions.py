@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pdeopt.errors import InputError
+from pdeopt.study.cells import Cells
 from pdeopt.study.data_sections import WindSection
-from pdeopt.study.groups import distinct, unique
+from pdeopt.study.groups import distinct, renumbered
 from pdeopt.study.records import Records
 from pdeopt.study.table import Table
 from pdeopt.study.wind import Columns, bin_means, bins, fixed_wind, read_wind, velocity
@@ -49,7 +50,7 @@ class Conditions:
 
     distinct: list[dict[str, float]]
     index: np.ndarray  # (m,)
-    carried: Columns
+    carried: dict[str, np.ndarray | Cells]
     time: np.ndarray | None = None
     schedule: list[tuple[float, int]] = field(default_factory=list)
 
@@ -84,14 +85,13 @@ def steady_conditions(
     fixed = fixed_columns(wind, len(first), records.table.notes)
     if wind and wind.bin_degrees:
         _drop_unbinnable(records, wind, states | fixed, state, sensor)
-    used, state = unique(records.kept(state))
+    used, state = renumbered(records.kept(state))
     states, fixed = ({name: values[used] for name, values in columns.items()} for columns in (states, fixed))
     states = with_wind(states, fixed, wind, np.bincount(state))
 
     conditions, index = distinct_conditions(records.table.label, states, names, len(used))
-    carried = {quantity.header: states[name][state] for name, quantity in quantities.items()}
-    if records.wind:
-        carried = {"t": records.table.times.cells[records.kept(records.row)].strings()} | carried
+    carried: dict[str, np.ndarray | Cells] = {"t": records.kept_times()} if records.wind else {}
+    carried |= {quantity.header: states[name][state] for name, quantity in quantities.items()}
     return Conditions(conditions, index[state], carried)
 
 

@@ -19,7 +19,7 @@ from pdeopt.errors import InputError
 from pdeopt.study.conditions import Conditions, Quantity, find_quantities, steady_conditions
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
 from pdeopt.study.formula import KNOWN_NUMBERS, ON_ARRAYS, Formula
-from pdeopt.study.groups import distinct, unique
+from pdeopt.study.groups import distinct, first_rows, renumbered
 from pdeopt.study.pooling import averaged_by_bin
 from pdeopt.study.positions import read_positions
 from pdeopt.study.readings import Readings
@@ -145,19 +145,19 @@ def _kept_readings(
 ) -> Readings:
     """Without the records that were left out, nor the places and sensors that only they had."""
     kept = records.kept
-    spot = kept(places.index)
-    first, place = distinct([spot], len(spot))
+    used, place = renumbered(kept(places.index))
+    first = first_rows(place)
     if records.sensor is None:
         names, sensor = [f"S{i + 1}" for i in range(len(first))], place
     else:
-        present, sensor = unique(kept(records.sensor))
+        present, sensor = renumbered(kept(records.sensor))
         names = [records.names[i] for i in present]
     table, row = places.source
     firsts = zip(table.rows[kept(row)[first]].tolist(), sensor[first].tolist(), strict=True)
     return Readings(
         path=path,
-        start=places.start[spot[first]],
-        end=places.end[spot[first]],
+        start=places.start[used],
+        end=places.end[used],
         labels=[f"{table.label}, row {number}: sensor {names[i]!r}" for number, i in firsts],
         names=names,
         conditions=conditions.distinct,

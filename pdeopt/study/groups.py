@@ -8,27 +8,33 @@ from pdeopt.study.arrow import as_numpy, pa
 
 
 def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Groups of rows that agree in every column, sorted by their values: each one's first row, and each row's group."""
-    group, groups = np.zeros(count, int), 1
+    """Groups of rows that agree in every column, sorted by their values: each one's first row, and each row's group.
+
+    A column of integers must hold indices.
+    """
+    key = np.zeros(count, int)  # the columns' indices are its digits
     for column in columns:
-        values, index = unique(column)
-        if groups * len(values) > 2**62:
-            present, group = unique(group)
-            groups = len(present)
-        group *= len(values)
-        group += index
-        groups *= len(values)
-    present, group = unique(group)
-    first = np.full(len(present), count)
-    np.minimum.at(first, group, np.arange(count))
-    return first, group
+        index = column if column.dtype.kind == "i" else _ranks(column)
+        base = int(index.max()) + 1
+        if int(key.max()) * base > 2**62:
+            key = _ranks(key)
+        key *= base
+        key += index
+    group = _ranks(key)
+    return first_rows(group), group
 
 
-def unique(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique` with its inverse, but sorting only the distinct values."""
-    hashed = pa.array(column).dictionary_encode()
-    values, rank = np.unique(as_numpy(hashed.dictionary), return_inverse=True)
-    return values, rank[as_numpy(hashed.indices)]
+def first_rows(group: np.ndarray) -> np.ndarray:
+    first = np.full(group.max() + 1, len(group))
+    np.minimum.at(first, group, np.arange(len(group)))
+    return first
+
+
+def renumbered(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices that occur, and each entry's place among those."""
+    occurs = np.zeros(index.max(initial=0) + 1, bool)
+    occurs[index] = True
+    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[index]
 
 
 def total(group: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -38,3 +44,10 @@ def total(group: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def mean(group: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return total(group, weights * values) / total(group, weights)
+
+
+def _ranks(column: np.ndarray) -> np.ndarray:
+    """Each value's place among the distinct ones. Hashing finds those, so that only they need sorting."""
+    hashed = pa.array(column).dictionary_encode()
+    _, rank = np.unique(as_numpy(hashed.dictionary), return_inverse=True)
+    return rank[as_numpy(hashed.indices)]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdeopt.study.groups import distinct, total
+from pdeopt.study.groups import distinct, first_rows, renumbered, total
 from pdeopt.study.readings import Readings
 
 POOL_OVER = 2000  # readings
@@ -21,7 +21,8 @@ def pooled(readings: Readings) -> tuple[Readings, np.ndarray]:
         return readings, np.arange(count)
     if len(first) < POOLS:
         stretches = -(-POOLS // len(first))  # of the file, rounded up
-        first, group = distinct([group * stretches + np.arange(count) * stretches // count], count)
+        _, group = renumbered(group * stretches + np.arange(count) * stretches // count)
+        first = first_rows(group)
     return _means(readings, first, group), group
 
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import positions
+from pdeopt.study.cells import Cells
 from pdeopt.study.data_sections import ReadingsSection
+from pdeopt.study.groups import first_rows
 from pdeopt.study.table import Table
 from pdeopt.study.table_finder import read_table
 
@@ -40,6 +42,10 @@ class Records:
 
     def kept(self, values: np.ndarray) -> np.ndarray:
         return values if self.keep.all() else values[self.keep]
+
+    def kept_times(self) -> Cells:
+        """As the user wrote them."""
+        return self.table.times.cells[self.kept(self.row)]
 
     def tables(self, name: str = "") -> list[Joined]:
         """Where to look for a column, in order."""
@@ -129,7 +135,7 @@ def _sensor_list(table: Table) -> SensorList:
     column = 0 if unnamed else table.column("sensor")
     table.used.add(column)
     names, index = table.names(column)
-    _, row = np.unique(index, return_index=True)
+    row = first_rows(index)
     table.refuse(row[index] != np.arange(len(index)), column, "which is listed twice; keep one row a sensor")
     return SensorList(table, names, row)
 

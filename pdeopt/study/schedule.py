@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 
 from pdeopt.errors import InputError
-from pdeopt.study.cells import cells_of
+from pdeopt.study.cells import Cells, cells_of
 from pdeopt.study.conditions import Conditions, Quantity, distinct_conditions, fixed_columns, with_wind
 from pdeopt.study.data_sections import WindSection
 from pdeopt.study.records import Records
@@ -31,7 +31,7 @@ def timed_conditions(
     schedule = [(float(changes[i]), int(index[i])) for i in np.flatnonzero(np.diff(index, prepend=-1))]
 
     state = np.searchsorted(changes, time, side="right") - 1
-    carried = {"t": time if start is None else table.times.cells[records.kept(records.row)].strings()}
+    carried: dict[str, np.ndarray | Cells] = {"t": time if start is None else records.kept_times()}
     carried |= {quantity.header: states[name][state] for name, quantity in quantities.items()}
     return Conditions(conditions, index[state], carried, time, schedule)
 

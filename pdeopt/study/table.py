@@ -161,11 +161,11 @@ class Table:
     @cached_property
     def times(self) -> Times:
         column = self.column("date" if self.has("date") and not self.has("t") else "t", "the time")
-        cells = self.cells[column]
+        cells = self.cells[column].compact()
         self.refuse(cells.equal(""), column, "but a time is needed; fill it in or remove the row")
         if self.has("date") and re.match(r"\d{1,2}:", cells.text(0)):
             cells = _side_by_side(self.cells[self.column("date")], cells)
-        elif any(fits[cells.index[0]] for fits in self._numbers.fits.values()):
+        elif any(read_numbers(cells[:1].to_arrow()).fits.values()):
             return Times(self.filled(column), "numbers", column, cells)
         return self._timestamps(column, cells)
 
@@ -194,8 +194,7 @@ def spans(rows: np.ndarray | list[int], most: int = 20) -> str:
 
 def _side_by_side(left: Cells, right: Cells) -> Cells:
     first, pair = distinct([left.index, right.index], len(left.index))
-    halves = [cells.texts.take(cells.index[first]) for cells in (left, right)]
-    return Cells(pc.binary_join_element_wise(*halves, " "), pair)
+    return Cells(pc.binary_join_element_wise(left[first].to_arrow(), right[first].to_arrow(), " "), pair)
 
 
 def _clean(text: str) -> str:

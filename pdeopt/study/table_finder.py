@@ -88,9 +88,9 @@ def _best_header(path: Path, sheets: Sequence[Sheet], expected: list[str], renam
 
 
 def _candidates(sheet: Sheet, wanted: set[str]) -> Iterator[Candidate]:
-    budget = SEARCHED
+    budget, numbered = SEARCHED, any(name[0].isdigit() for name in wanted)
     for number, row in enumerate(islice(sheet.rows(), limits.MAX_PREAMBLE + 1), 1):
-        headers = [Header.of(text) for text in row[:budget] if text]
+        headers = [Header.of(text) for text in row[:budget] if text and (numbered or not _NUMERIC.match(text))]
         named = {header.key for header in headers if header.key in wanted or header.stem in wanted}
         yield Candidate(sheet, number, len(named))
         budget -= len(row)

@@ -21,7 +21,6 @@ from pdeopt.study.headers import SUMMARY
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = ",;\t| "
-_QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,8 @@ class TextSheet:
 
     def _split_rows_of(self, length: int) -> tuple[Cells, dict[int, str]]:
         """The (length, n) cells of the whole file. A row of another length is blank there, and is returned whole."""
+        content = self._unpadded()
+        self._refuse_stray_quotes(content)
         odd_lines = {}
 
         def set_aside(row: arrow_csv.InvalidRow) -> str:
@@ -72,7 +73,7 @@ class TextSheet:
         block = max(2 * limits.MAX_ROW_BYTES, 2000 * length)
         try:
             table = arrow_csv.read_csv(
-                pa.BufferReader(self._for_arrow()),
+                pa.BufferReader(content),
                 arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=block),
                 arrow_csv.ParseOptions(
                     delimiter=self.separator,
@@ -87,19 +88,28 @@ class TextSheet:
         chunks = [chunk for column in table.columns for chunk in column.chunks]
         parts = [Cells(pc.utf8_trim_whitespace(chunk.dictionary), as_numpy(chunk.indices)) for chunk in chunks]
         cells = Cells.chained([cells_of([""])[:0], *parts])  # index 0 is the blank
-        gaps = np.fromiter(odd_lines, int) - 1 - np.arange(len(odd_lines))
-        return Cells(cells.texts, np.insert(cells.index.reshape(length, -1), gaps, 0, axis=1)), odd_lines
+        index = cells.index.reshape(length, -1)
+        if odd_lines:
+            index = np.insert(index, [row - 1 - i for i, row in enumerate(odd_lines)], 0, axis=1)
+        return Cells(cells.texts, index), odd_lines
 
-    def _for_arrow(self) -> bytes:
-        """Arrow lacks two of csv's options: to skip the spaces that start a cell, and to refuse a stray quote."""
-        content, separator = self.content, re.escape(self.separator)
-        start, end = rf"(?<![^{separator}\r\n])", rf"(?![^{separator}\r\n])"
-        quoted = b'"' in content
-        if self.separator == " " or (quoted and b' "' in content):
-            content = re.sub(rf"{start}(?: +|({_QUOTED}))".encode(), rb"\1", content)
-        if quoted and not re.fullmatch(rf'(?:[^"]++|{start}{_QUOTED}{end}|(?!{start})")*+'.encode(), content):
-            deque(self.rows(), maxlen=0)  # raises, with the row
-        return content
+    def _unpadded(self) -> bytes:
+        """Without the spaces that start a cell, where Arrow would take them for separators or miss a quote."""
+        if self.separator == " ":
+            matters = any(sign in self.content for sign in (b"  ", b"\n ", b"\r "))
+        else:
+            matters = b'"' in self.content and b' "' in self.content
+        if not matters:
+            return self.content
+        cell_start = rf'(^|[{self.separator}\r\n]) *("(?:[^"]|"")*")?'
+        return pc.replace_substring_regex(pa.scalar(self.content), cell_start, r"\1\2").as_py()
+
+    def _refuse_stray_quotes(self, content: bytes) -> None:
+        """Arrow would let one swallow the rows that follow."""
+        start, end = rf"(?<![^{self.separator}\r\n])", rf"(?![^{self.separator}\r\n])"  # of a cell
+        quoted_cell, inch_sign = rf'{start}(?:"[^"]*+")++{end}', rf'(?!{start})"'
+        if b'"' in content and not re.fullmatch(rf'(?:[^"]++|{quoted_cell}|{inch_sign})*+'.encode(), content):
+            deque(self.rows(), maxlen=0)  # csv raises at that row
 
     def _fit(self, row: list[str], number: int, header: list[str]) -> list[str]:
         """An odd row at the header's length, if that cannot have moved a value into the wrong column."""
@@ -117,17 +127,22 @@ class TextSheet:
 
 def text_sheets(path: Path, content: bytes) -> list[TextSheet]:
     """One for each separator that the file may have."""
-    height = max(content.count(b"\n"), content.count(b"\r"))
+    height = _most(content, b"\n\r")
     limits.within(path, height, limits.MAX_ROWS, "rows")
     limits.within(path, len(content) // (height + 1), limits.MAX_ROW_BYTES, "bytes a row")
-    if len(content) > limits.MAX_CELLS:
-        limits.within(path, max(map(content.count, b",;\t")), limits.MAX_CELLS, "cells or more")
+    limits.within(path, _most(content, b",;\t|"), limits.MAX_CELLS, "cells or more")
     # A table is not prose. With more than a few bytes to judge by, symbols such as µg/m³ count against UTF-8.
     match = from_bytes(content, steps=1, chunk_size=4, threshold=10, cp_isolation=ENCODINGS).best()
     if match is None:
         raise InputError(f"{path}: is neither text in a known encoding nor a workbook; save it as CSV UTF-8 or .xlsx")
     content = str(match).replace("\0", "").encode()
     return [TextSheet(path, content, height, separator) for separator in SEPARATORS]
+
+
+def _most(content: bytes, letters: bytes) -> int:
+    """How often the most frequent of the letters occurs."""
+    pieces = np.array_split(np.frombuffer(content, np.uint8), 1 + len(content) // 2**18)  # that fit the cache
+    return int(np.sum([[np.count_nonzero(piece == letter) for letter in letters] for piece in pieces], axis=0).max())
 
 
 def _named(header: list[str]) -> int:

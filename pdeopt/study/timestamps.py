@@ -46,8 +46,7 @@ class Moments:
 
 
 def read_moments(cells: Cells, order: str | None) -> dict[str, Moments]:
-    """Under the given order, or else under each that could matter."""
-    cells = cells.compact()
+    """Of compact cells: under the given order, or else under each that could matter."""
     hours, past = _full_hours(cells.texts)
     texts, hour, past = hours.texts.to_pylist(), hours.index[cells.index], past[cells.index]
     as_they_come = as_numpy(pc.unique(hour)).tolist()

@@ -8,34 +8,43 @@ from typing import Any
 import numpy as np
 
 from pdeopt.study.arrow import pa, pc
+from pdeopt.study.cells import Cells, cells_of
 from pdeopt.study.headers import NEEDS_APOSTROPHE
 from pdeopt.study.readings import Readings
 
-BATCH = 32_768  # rows that are spelt at a time
+BATCH = 16_384  # rows that are spelt at a time
 
-type Column = Sequence[Any] | np.ndarray
+type Column = Sequence[Any] | np.ndarray | Cells
 
 
 def write_table(path: str | Path, columns: Mapping[str, Column]) -> None:
     """Write CSV with numbers in full and NaN as a blank. Text that looks like a formula gets an apostrophe."""
     header = _spell(pa.array(list(columns), pa.string()))
-    table = pa.record_batch({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
+    table = pa.record_batch({name: _to_arrow(column) for name, column in columns.items()})
     texts = [column for column in (header, *table.columns) if pa.types.is_string(column.type)]
     with open(path, "wb") as stream:
         if any(pc.string_is_ascii(column).false_count for column in texts):
             stream.write(codecs.BOM_UTF8)  # Excel needs it
         stream.write(",".join(header.to_pylist()).encode() + b"\n")
+        repeating = [2 * len(column[:BATCH].unique()) < BATCH for column in table.columns]
         for start in range(0, len(table), BATCH):
-            stream.write(_lines(table.slice(start, BATCH)))
+            columns = zip(table.slice(start, BATCH).columns, repeating, strict=True)
+            stream.write(_lines([_spell_once(column) if repeats else _spell(column) for column, repeats in columns]))
 
 
-def _lines(table: pa.RecordBatch) -> pa.Buffer:
-    """Each distinct value is spelt once: most columns repeat a few."""
-    columns = [column.dictionary_encode() for column in table.columns]
-    cells = [_spell(column.dictionary).take(column.indices) for column in columns]
-    cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "", null_handling="replace")
-    lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
+def _to_arrow(column: Column) -> pa.Array:
+    return column.to_arrow() if isinstance(column, Cells) else pa.array(column, from_pandas=True)  # NaN is null
+
+
+def _lines(columns: list[pa.StringArray]) -> pa.Buffer:
+    last = pc.binary_join_element_wise(columns[-1], "\n", "", null_handling="replace")
+    lines = pc.binary_join_element_wise(*columns[:-1], last, ",", null_handling="replace")
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+
+
+def _spell_once(values: pa.Array) -> pa.StringArray:
+    encoded = values.dictionary_encode()
+    return _spell(encoded.dictionary).take(encoded.indices)
 
 
 def _spell(values: pa.Array) -> pa.StringArray:
@@ -51,7 +60,7 @@ def _spell(values: pa.Array) -> pa.StringArray:
 
 def describing_columns(readings: Readings) -> dict[str, Column]:
     """Each reading's sensor and place, and its time and condition as the user gave them."""
-    columns: dict[str, Column] = {"sensor": np.array(readings.names, object)[readings.sensor]}
+    columns: dict[str, Column] = {"sensor": cells_of(readings.names)[readings.sensor]}
     columns |= zip("xyz", readings.start.T[:, readings.place], strict=False)
     if not np.array_equal(readings.start, readings.end):
         columns |= zip(("x2", "y2", "z2"), readings.end.T[:, readings.place], strict=False)
