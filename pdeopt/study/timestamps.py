@@ -24,7 +24,7 @@ _DATES = {
 _CLOCKS = ["%H:%M", "%I:%M%p", "%H:%M%z"]
 _CLOCK = re.compile(r"(?<!\d)\d{1,2}:\d\d")
 _NO_MINUTES = re.compile(r"\d[\dW-]+[T ][\d.,]+ ?[+-]\d\d:")  # the first colon is the zone's: 20240531T1430+05:30
-_PAST_THE_HOUR = r"(?s)^(?:(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]?\d(?:[.,]\d+)?))?)?(?P<suffix>.*)$"
+_PAST_THE_HOUR = r"^(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]?\d(?:[.,]\d+)?))?(?P<suffix>[^\d:.,].*)?$"
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ def _full_hours(texts: pa.StringArray) -> tuple[Cells, np.ndarray]:
     heads, tails = pieces[offsets[:-1]], pieces[offsets[1:] - 1].compact()
     has_clock = np.diff(offsets) == 2
 
-    minutes, seconds, suffix = pc.extract_regex(tails.texts, _PAST_THE_HOUR).flatten()
+    minutes, seconds, suffix = pc.extract_regex(tails.texts, _PAST_THE_HOUR).flatten()  # null where it fails
     past = np.where(has_clock, (60 * _number(minutes) + _number(seconds))[tails.index], 0)
-    on_the_hour = pc.binary_join_element_wise(pc.if_else(pc.equal(minutes, ""), ":?", ":00"), suffix, "")
+    on_the_hour = pc.binary_join_element_wise(":00", suffix, "").fill_null(":unreadable")
     endings = Cells.of(pa.concat_arrays([on_the_hour, pa.array([""])]))[np.where(has_clock, tails.index, -1)]
 
     first, hour = distinct([heads.index, endings.index], len(texts))

@@ -28,8 +28,8 @@ def write_table(path: str | Path, columns: Mapping[str, Column]) -> None:
         stream.write(",".join(header.to_pylist()).encode() + b"\n")
         repeating = [2 * len(column[:BATCH].unique()) < BATCH for column in table.columns]
         for start in range(0, len(table), BATCH):
-            columns = zip(table.slice(start, BATCH).columns, repeating, strict=True)
-            stream.write(_lines([_spell_once(column) if repeats else _spell(column) for column, repeats in columns]))
+            batch = zip(table.slice(start, BATCH).columns, repeating, strict=True)
+            stream.write(_lines([_spell_once(column) if repeats else _spell(column) for column, repeats in batch]))
 
 
 def _to_arrow(column: Column) -> pa.Array:
