@@ -1,6 +1,7 @@
 """Tables written and loaded as a study does it."""
 
 import zipfile
+from datetime import datetime
 from xml.sax.saxutils import escape
 
 from pdeopt.study import load_readings
@@ -58,4 +59,25 @@ def workbook(path, sheets):
         archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
         root = link("r1", "officeDocument", "xl/workbook.xml")
         archive.writestr("_rels/.rels", f"<Relationships>{root}</Relationships>")
+    return path.read_bytes()
+
+
+def open_document(path, rows):
+    """The bytes of a small .ods file, padded with blanks as LibreOffice does it."""
+
+    def cell(value):
+        if isinstance(value, str):
+            return f'<table:table-cell office:value-type="string"><text:p>{escape(value)}</text:p></table:table-cell>'
+        if isinstance(value, datetime):
+            return f'<table:table-cell office:value-type="date" office:date-value="{value.isoformat()}"/>'
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+
+    blanks = '<table:table-cell table:number-columns-repeated="16000"/>'
+    data = "".join(f"<table:table-row>{''.join(map(cell, row))}{blanks}</table:table-row>" for row in rows)
+    data += f'<table:table-row table:number-rows-repeated="1048000">{blanks}</table:table-row>'
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        table = f'<table:table table:name="May">{data}</table:table>'
+        archive.writestr("content.xml", f"<office:document-content>{table}</office:document-content>")
     return path.read_bytes()

@@ -35,6 +35,9 @@ class Cells:
     def __getitem__(self, where: Any) -> Self:
         return type(self)(self.texts, self.index[where])
 
+    def in_columns(self, count: int) -> Self:
+        return type(self)(self.texts, self.index.reshape(count, -1))
+
     def text(self, *position: int) -> str:
         return self.texts[self.index[position]].as_py()
 

@@ -7,17 +7,13 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from pdeopt.study.fields import AnyCase, Count, Expression, File, Number, Positive, Section, fold, is_number
+from pdeopt.study.fields import AnyCase, Count, Expression, File, Number, Positive, Section, fold, is_finite
 
 KARMAN = 0.4  # von Kármán's constant, in the logarithmic wind profile
 
 
-def _is_finite(value: Any) -> bool:
-    return is_number(value) and abs(value) < 1e308
-
-
 def _background(value: Any) -> str | float:
-    if _is_finite(value):
+    if is_finite(value):
         return float(value)
     if fold(value) in ("per-sensor", "shared"):
         return fold(value)
@@ -25,7 +21,7 @@ def _background(value: Any) -> str | float:
 
 
 def _number_or_column(value: Any) -> str | float:
-    if _is_finite(value):
+    if is_finite(value):
         return float(value)
     if isinstance(value, str) and value.strip():
         return value

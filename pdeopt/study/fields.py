@@ -18,8 +18,12 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def is_finite(value: Any) -> bool:
+    return is_number(value) and abs(value) < 1e308
+
+
 def as_formula(value: Any) -> Formula:
-    if isinstance(value, str) or (is_number(value) and abs(value) < 1e308):
+    if isinstance(value, str) or is_finite(value):
         return Formula(value)
     raise ValueError("give a finite number, or a formula in quotes")
 

@@ -24,15 +24,19 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: a study may have {MAX_BYTES:,} bytes at most; put long data in tables")
     try:
         text = path.read_text("utf-8-sig")
-        if text.count(".") <= MAX_DOTS:
-            return tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: byte {error.start} is not UTF-8, as TOML requires; save the file as UTF-8") from None
-    except (ValueError, OSError) as error:
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}; check its permissions") from None
+    if text.count(".") > MAX_DOTS:
+        limit = f"{MAX_DOTS:,} decimals and dotted keys"
+        raise InputError(f"{path}: a study may have {limit} at most; put long data in tables")
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
         raise InputError(f"{path}: this is not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: its brackets are nested too deeply; no key needs more than 4 levels") from None
-    raise InputError(f"{path}: a study may have {MAX_DOTS:,} decimals and dotted keys at most; put long data in tables")
 
 
 def load_study(path: Path) -> Study:
@@ -42,6 +46,11 @@ def load_study(path: Path) -> Study:
         study = Study.model_validate(document, context=path.parent)
     except ValidationError as error:
         raise InputError("\n".join(f"{path}: {line}" for line in _describe(error.errors()))) from None
+    _check_names(study, path)
+    return study
+
+
+def _check_names(study: Study, path: Path) -> None:
     used = {name for _, formula in study.formulas() for name in formula.names}
     for name in study.constants:
         if name in (*SPACE, "t", *ARITY, *KNOWN_NUMBERS):
@@ -51,7 +60,6 @@ def load_study(path: Path) -> Study:
     for key, formula in study.formulas():
         if "t" in formula.names and not study.time:
             raise InputError(f"{path}: {key} = {formula} uses t, but the study is steady; add [time], or remove t")
-    return study
 
 
 def table_variables(study: Study, path: Path) -> dict[str, str]:

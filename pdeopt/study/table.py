@@ -187,7 +187,7 @@ def spans(rows: np.ndarray | list[int], most: int = 20) -> str:
     """Row numbers in brief, as at most so many runs: "rows 2-5, 9"."""
     rows = np.flatnonzero(np.bincount(rows))
     *runs, rest = np.split(rows, np.append(np.flatnonzero(np.diff(rows) > 1) + 1, len(rows))[:most])
-    text = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    text = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs if len(run))
     more = f" and {len(rest):,} more, up to {rest[-1]}" if len(rest) else ""
     return f"{'rows' if len(rows) > 1 else 'row'} {text}{more}"
 

@@ -1,4 +1,4 @@
-"""A text file as cells. Arrow splits the rows of the usual length, and Python's csv the header and any odd row."""
+"""A text file as cells."""
 
 import csv
 import io
@@ -17,7 +17,7 @@ from pdeopt.errors import InputError
 from pdeopt.study import limits
 from pdeopt.study.arrow import arrow_csv, as_numpy, pa, pc
 from pdeopt.study.cells import Cells, cells_of
-from pdeopt.study.headers import SUMMARY
+from pdeopt.study.odd_rows import OddRows
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = ",;\t| "
@@ -34,24 +34,9 @@ class TextSheet:
     name: str = ""
 
     def rows(self) -> Iterator[list[str]]:
-        return self._split(self.content, 1)
-
-    def cells_below(self, header: list[str], header_row: int) -> Cells:
-        """The (k, n) cells under the k headers."""
-        # Loggers end the header with a separator but not the rows, or the other way round.
-        lengths = [len(row) for row in islice(self.rows(), header_row, header_row + 20)]
-        usual = mode([n for n in lengths if _named(header) <= n <= len(header) + 1] or [len(header)])
-        cells, odd_lines = self._split_rows_of(usual)
-        odd_rows = {row: next(self._split(line.encode(), row), []) for row, line in odd_lines.items()}
-        if usual != len(header):
-            overfull = np.flatnonzero(~cells[_named(header) :].equal("").all(axis=0)).tolist()
-            odd_rows |= {i + 1: cells[:, i].tolist() for i in overfull}
-        fitted = {row: self._fit(odd_rows[row], row, header) for row in sorted(odd_rows) if row > header_row}
-        return _with_rows(cells, fitted, len(header))[:, header_row:]
-
-    def _split(self, content: bytes, number: int) -> Iterator[list[str]]:
-        """The rows of some text that starts at the row of that number."""
-        lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+        """One at a time, to find the header."""
+        lines = io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="")
+        number = 1
         try:
             for row in csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True):
                 yield row
@@ -59,39 +44,39 @@ class TextSheet:
         except csv.Error as error:
             raise InputError(f"{self.path}, row {number}: {error}; close or remove the quote in that row") from None
 
-    def _split_rows_of(self, length: int) -> tuple[Cells, dict[int, str]]:
-        """The (length, n) cells of the whole file. A row of another length is blank there, and is returned whole."""
+    def cells_below(self, header: list[str], header_row: int) -> Cells:
+        """The (k, n) cells under the k headers."""
+        odd = OddRows(self.path, self.separator, header, header_row)
+        # Loggers end the header with a separator but not the rows, or the other way round.
+        lengths = [len(row) for row in islice(self.rows(), header_row, header_row + 20)]
+        usual = mode([length for length in lengths if odd.named <= length <= odd.width + 1] or [odd.width])
+        chunks = [chunk for column in self._split(usual, odd).columns for chunk in column.chunks]
+        parts = [Cells(pc.utf8_trim_whitespace(chunk.dictionary), as_numpy(chunk.indices)) for chunk in chunks]
+        blank_first = cells_of([""])[:0]
+        even = Cells.chained([blank_first, *parts]).in_columns(usual)
+        return odd.put_back(even)[:, header_row:]
+
+    def _split(self, length: int, odd: OddRows) -> pa.Table:
+        """The whole file's rows of this length. The others go to `odd`."""
         content = self._unpadded()
         self._refuse_stray_quotes(content)
-        odd_lines = {}
-
-        def set_aside(row: arrow_csv.InvalidRow) -> str:
-            odd_lines[row.number] = row.text
-            return "skip"
-
         names = [str(column) for column in range(length)]
-        block = max(2 * limits.MAX_ROW_BYTES, 2000 * length)
+        block = max(2 * limits.MAX_ROW_BYTES, 2000 * length)  # a row must fit, and a column should get many cells
         try:
-            table = arrow_csv.read_csv(
+            return arrow_csv.read_csv(
                 pa.BufferReader(content),
                 arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=block),
                 arrow_csv.ParseOptions(
                     delimiter=self.separator,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=set_aside,
+                    invalid_row_handler=odd.set_aside,
                 ),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))),
             )
         except pa.ArrowInvalid:
-            raise InputError(f"{self.path}: has a row of more than {block:,} bytes; shorten or remove it") from None
-        chunks = [chunk for column in table.columns for chunk in column.chunks]
-        parts = [Cells(pc.utf8_trim_whitespace(chunk.dictionary), as_numpy(chunk.indices)) for chunk in chunks]
-        cells = Cells.chained([cells_of([""])[:0], *parts])  # index 0 is the blank
-        index = cells.index.reshape(length, -1)
-        if odd_lines:
-            index = np.insert(index, [row - 1 - i for i, row in enumerate(odd_lines)], 0, axis=1)
-        return Cells(cells.texts, index), odd_lines
+            too_long = InputError(f"{self.path}: has a row of more than {block:,} bytes; shorten or remove it")
+            raise odd.error or too_long from None
 
     def _unpadded(self) -> bytes:
         """Without the spaces that start a cell, where Arrow would take them for separators or miss a quote."""
@@ -110,19 +95,6 @@ class TextSheet:
         quoted_cell, inch_sign = rf'{start}(?:"[^"]*+")++{end}', rf'(?!{start})"'
         if b'"' in content and not re.fullmatch(rf'(?:[^"]++|{quoted_cell}|{inch_sign})*+'.encode(), content):
             deque(self.rows(), maxlen=0)  # csv raises at that row
-
-    def _fit(self, row: list[str], number: int, header: list[str]) -> list[str]:
-        """An odd row at the header's length, if that cannot have moved a value into the wrong column."""
-        if len(row) == len(header):
-            return row
-        named = _named(header)
-        if sum(bool(cell.strip()) for cell in row) <= 1 or row[0].startswith("# ") or re.match(SUMMARY, row[0]):
-            row = [" ".join(row)]
-        elif len(row) < named or any(cell.strip() for cell in row[named:]):
-            fix = "put text or decimal commas in quotes" if len(row) > named else "keep the separator of a blank cell"
-            shown = " | ".join(row)[:100]
-            raise InputError(f"{self.path}, row {number}: has {len(row)} cells ({shown}) under {named} headers; {fix}")
-        return row[: len(header)]
 
 
 def text_sheets(path: Path, content: bytes) -> list[TextSheet]:
@@ -143,21 +115,3 @@ def _most(content: bytes, letters: bytes) -> int:
     """How often the most frequent of the letters occurs."""
     pieces = np.array_split(np.frombuffer(content, np.uint8), 1 + len(content) // 2**18)  # that fit the cache
     return int(np.sum([[np.count_nonzero(piece == letter) for letter in letters] for piece in pieces], axis=0).max())
-
-
-def _named(header: list[str]) -> int:
-    """The number of columns, up to the last that has a name."""
-    return next(column for column in range(len(header), 0, -1) if header[column - 1].strip())
-
-
-def _with_rows(cells: Cells, rows: dict[int, list[str]], width: int) -> Cells:
-    """The cells in `width` columns, with the rows of these numbers replaced. Index 0 must be the blank."""
-    index = cells.index[:width]
-    if len(index) < width:
-        index = np.pad(index, [(0, width - len(index)), (0, 0)])
-    texts: list[str] = []
-    for number, row in rows.items():
-        index[:, number - 1] = 0
-        index[: len(row), number - 1] = len(cells.texts) + len(texts) + np.arange(len(row))
-        texts += map(str.strip, row)
-    return Cells(pa.concat_arrays([cells.texts, pa.array(texts, pa.string())]) if texts else cells.texts, index)

@@ -1,6 +1,9 @@
 """A workbook's sheets as cells of text, so that all that follows is the same as for a text file."""
 
+import fnmatch
 import io
+import math
+import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from pdeopt.study.cells import Cells, cells_of
 from pdeopt.study.numbers import spell
 
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .xlsb and .ods begin, and how .xls does
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,7 @@ class WorkbookSheet:
 
     def cells_below(self, header: list[str], header_row: int) -> Cells:
         """The (k, n) cells under the k headers."""
-        cells = Cells.chained(self._as_text(column) for column in self.grid[header_row:].T)
-        return Cells(cells.texts, cells.index.reshape(len(header), -1))
+        return Cells.chained(self._as_text(column) for column in self.grid[header_row:].T).in_columns(len(header))
 
     def _as_text(self, values: np.ndarray) -> Cells:
         numeric = np.array([type(value) is float for value in values.tolist()], bool)
@@ -53,8 +56,7 @@ def workbook_sheets(path: Path, content: bytes, name: str | None, decimal: str) 
 
     try:
         if content.startswith(ZIP):
-            members = zipfile.ZipFile(io.BytesIO(content)).infolist()
-            limits.within(path, sum(member.file_size for member in members), limits.MAX_UNPACKED, "bytes when unpacked")
+            _check_archive(path, zipfile.ZipFile(io.BytesIO(content)), every_sheet=name is None)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = [title for title in book.sheet_names if name is None or title.casefold() == name.casefold()]
         if name is not None and not titles:
@@ -64,6 +66,25 @@ def workbook_sheets(path: Path, content: bytes, name: str | None, decimal: str) 
         raise
     except BaseException as error:  # a panic in the reader is not an Exception
         raise InputError(f"{path}: is not a readable workbook ({error}); save it again as .xlsx or CSV") from None
+
+
+def _check_archive(path: Path, archive: zipfile.ZipFile, every_sheet: bool) -> None:
+    """The reader makes room for every cell up to the last, so one stray cell far down can take all memory."""
+    unpacked = sum(member.file_size for member in archive.infolist())
+    limits.within(path, unpacked, limits.MAX_UNPACKED, "bytes when unpacked")
+    for member in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml") if every_sheet else ():
+        with archive.open(member) as stream:
+            claimed = re.findall(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', stream.read(4096))
+        if math.prod(_extent(claimed)) > limits.MAX_CELLS:  # which counts cells that have only a format
+            rows, columns = _extent(_FILLED_CELL.findall(archive.read(member)))
+            limits.within(path, rows * columns, limits.MAX_CELLS, f"cells in a sheet, down to row {rows}")
+
+
+def _extent(references: list[tuple[bytes, bytes]]) -> tuple[int, int]:
+    """The rows and columns that hold cells such as (b"AB", b"12")."""
+    last = max((letters for letters, _ in references), key=lambda letters: (len(letters), letters), default=b"")
+    columns = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(last)))
+    return max((int(row) for _, row in references), default=0), columns
 
 
 def _grid(path: Path, book: Any, title: str) -> np.ndarray:

@@ -1,12 +1,14 @@
 """However a table was saved or typed, it gives the clean result or a message that names the cause."""
 
 import random
+import zipfile
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
-from table_helpers import WIND, listed, load, workbook
+from table_helpers import WIND, listed, load, open_document, workbook
 
 from pdeopt.errors import InputError
 from pdeopt.study import limits, read_field, read_readings, write_table
@@ -33,6 +35,10 @@ FORMS = {
     "units row": CLEAN.replace("value\n", "value\n,m,m,1/s\n"),
     "empty rows and columns": "\n" + CLEAN.replace("\n", ",\n,,,,\n  \n"),
     "total and footer": CLEAN + "Total,0.75,1203.5,0.734\n# checked, twice\nExported today\n",
+    "rows that end with a separator": CLEAN.replace("234\n", "234,\n").replace("-0.5\n", "-0.5,\n"),
+    "header that ends with a separator": CLEAN.replace("value", "value,"),
+    "aligned and quoted": ' sensor  x  y  value\n "Süd"  0.25 1200.5  1.234\n  B  0.5  3  -0.5 \n',
+    "exponents": CLEAN.replace(",", ";").replace("1.234", "1.234e0"),
     "header again": CLEAN.replace("B,", "sensor,x,y,value\nB,"),
 }
 
@@ -76,6 +82,9 @@ def test_every_row_left_out_is_told_by_its_number_in_the_file(tmp_path):
         ("x,y,value,\n1,2,3,5,", "row 2: has 5 cells"),
         ("x,y,value,note\n1,3,a", "row 2: has 3 cells"),
         ('x,y,value,note\n1,2,3,"a\n4,5,6,b\n', "row 2: .* quote"),
+        ("x,y,value,note\n" + "1,2,3,a\n" * 300 + '1,2,3,"a\n4,5,6,"b\n', "row 302: .* quote"),
+        ("x,y,value\n1,2,3,\n1,2,3,\n1,2,3,5", "row 4: has 4 cells"),
+        ("x,y,value\n<1,2,3", "row 2: x is '<1', which is not a usable number"),
         ("x;y;value\n1;2;1.234", "row 2: value is '1.234', which can be read in two ways"),
         ("x;y;value\n0,5;2;1.234", "row 2: value is '1.234', which can be read in two ways"),
         ("x;y;value\n1;2;0,5\n1;2;1.234", "row 3: value is '1.234', which can be read in two ways"),
@@ -120,6 +129,30 @@ def test_the_sheet_that_fits_is_read_with_its_numbers_as_they_are(tmp_path):
         load(tmp_path, book)
 
 
+@pytest.mark.parametrize("kind", ["xls", "ods"])
+def test_other_workbooks_give_the_clean_result(tmp_path, kind):
+    rows = [["Survey"], [], ["sensor", "x", "y", "value", "time"]]
+    rows += [[*EXPECTED[0], datetime(2024, 3, 1, 10)], [*EXPECTED[1], datetime(2024, 3, 2)]]
+    book = open_document(tmp_path / "b", rows) if kind == "ods" else Path(__file__).with_name("survey.xls").read_bytes()
+    readings = load(tmp_path, book, timed=True, start="2024-03-01 09:00")
+    assert listed(readings) == EXPECTED
+    assert (readings.rows.tolist(), readings.time.tolist()) == ([4, 5], [3600, 15 * 3600])
+
+
+@pytest.mark.parametrize("content", ["/>", "><v>1</v></c>"])
+def test_a_far_cell_counts_only_if_it_is_filled(tmp_path, content):
+    workbook(tmp_path / "a", {"A": [["x", "y", "value"], [1, 2, 3]]})
+    with zipfile.ZipFile(tmp_path / "a") as old, zipfile.ZipFile(tmp_path / "b", "w") as new:
+        for name in old.namelist():
+            text = old.read(name).decode().replace("<sheetData>", '<dimension ref="A1:AZ1000000"/><sheetData>')
+            new.writestr(name, text.replace("</sheetD", f'<row r="1000000"><c r="AZ1000000"{content}</row></sheetD'))
+    if content == "/>":
+        assert read_readings(tmp_path / "b", 2).value == [3]
+    else:
+        with pytest.raises(InputError, match="52,000,000 cells in a sheet, down to row 1000000"):
+            read_readings(tmp_path / "b", 2)
+
+
 def times(folder, first, second, start="2024-03-01 09:00", **keys):
     return load(folder, f"x;y;value;time\n1;2;3;{first}\n1;2;3;{second}", timed=True, start=start, **keys).time.tolist()
 
@@ -143,6 +176,9 @@ def test_dates_zones_and_their_order_are_never_guessed(tmp_path):
         (zoned, "zone in both"),
         ((zoned[0], "2024-03-01 10:00"), "row 3: .*zone on every row"),
         (("13/03/2024", "03/14/2024"), "row 3: .*not a time like the others"),
+        (("2024-03-01 10:00", "2024-03-01 10:60"), "row 3: .*not a time like the others"),
+        (("2024-03-01 10:00", "2024-03-01 10:00:20.5:30"), "row 3: .*not a time like the others"),
+        (("20240301T1000+05:30", "20240301T1100+05:30"), "row 2: .*not a time like the others"),
         (("10:00", "11:00"), "with its date"),
         ((45352.5, 45352.6), "remove `start`"),
         ((*zoned, None), r"\[time\] start ="),

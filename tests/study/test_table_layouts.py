@@ -2,11 +2,10 @@
 
 import json
 import re
-import tomllib
 
 import numpy as np
 import pytest
-from helpers import CHECKOUT, SHARED, needs_shared
+from helpers import SHARED, needs_shared
 from pydantic import ValidationError
 from table_helpers import WIND, listed, load
 
@@ -163,20 +162,6 @@ def test_latitude_and_longitude_in_and_out(tmp_path, site, position):
 def test_a_site_needs_a_projection(crs, message):
     with pytest.raises(ValidationError, match=message):
         SiteSection(crs=crs)
-
-
-def test_the_guides_examples_give_the_readings_it_states(tmp_path):
-    guide = (CHECKOUT / "docs/tables.md").read_text("utf-8")
-    examples = [part for part in guide.split("\n## ") if "```toml" in part]
-    assert len(examples) >= 4
-    for example in examples:
-        for name, table in re.findall(r"`(\S+)`:\n\n```csv\n(.*?)```", example, re.S):
-            (tmp_path / name).write_text(table, "utf-8")
-        study = tomllib.loads(re.search(r"```toml\n(.*?)```", example, re.S)[1])
-        keys, wind = study["readings"], study.get("wind")
-        table = (tmp_path / keys.pop("file")).read_bytes()
-        readings = load(tmp_path, table, variables=WIND if wind else (), wind=wind, site=study.get("site"), **keys)
-        assert f"This gives {len(readings.value)} readings" in example
 
 
 @needs_shared

@@ -1,0 +1,74 @@
+"""Rows of a text file with more or fewer cells than its header, such as remarks."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pdeopt.errors import InputError
+from pdeopt.study.arrow import arrow_csv, pa
+from pdeopt.study.cells import Cells
+from pdeopt.study.headers import SUMMARY
+
+
+class OddRows:
+    """Collects the rows that Arrow turns down, and puts them back. Rows are numbered from 1."""
+
+    def __init__(self, path: Path, separator: str, header: list[str], header_row: int) -> None:
+        self._path, self._separator, self._header_row = path, separator, header_row
+        self.width = len(header)
+        self.named = max(column for column, text in enumerate(header, 1) if text.strip())  # up to the last name
+        self.error: InputError | None = None  # Arrow cannot pass an exception on
+        self._skipped: list[int] = []
+        self._numbers: list[int] = []  # of the fitted rows
+        self._lengths: list[int] = []
+        self._texts: list[str] = []
+
+    def set_aside(self, row: arrow_csv.InvalidRow) -> str:
+        """Arrow's `invalid_row_handler`."""
+        self._skipped.append(row.number)
+        try:
+            self._fit(next(csv.reader([row.text], delimiter=self._separator, skipinitialspace=True)), row.number)
+        except csv.Error as error:
+            self.error = InputError(f"{self._path}, row {row.number}: {error}; shorten or remove that row")
+        except InputError as error:
+            self.error = error
+        return "error" if self.error else "skip"
+
+    def put_back(self, even: Cells) -> Cells:
+        """The cells of all rows under the header's columns, given those of the others. Index 0 must be the blank."""
+        index = even.index
+        if self._skipped:
+            index = np.insert(index, np.subtract(self._skipped, 1 + np.arange(len(self._skipped))), 0, axis=1)
+        if len(index) != self.width:
+            cells = Cells(even.texts, index)
+            for row in np.flatnonzero(~cells[self.named :].equal("").all(axis=0)).tolist():
+                self._fit(cells[:, row].tolist(), row + 1)
+            index = np.pad(index[: self.width], [(0, max(0, self.width - len(index))), (0, 0)])
+        if not self._numbers:
+            return Cells(even.texts, index)
+        fitted = np.zeros((len(self._numbers), self.width), index.dtype)
+        fitted[np.arange(self.width) < np.c_[self._lengths]] = len(even.texts) + np.arange(len(self._texts))
+        index[:, np.subtract(self._numbers, 1)] = fitted.T
+        return Cells(pa.concat_arrays([even.texts, pa.array(self._texts, pa.string())]), index)
+
+    def _fit(self, row: list[str], number: int) -> None:
+        """Keep the row, unless its length may have moved a value into the wrong column."""
+        if number <= self._header_row:
+            return
+        if len(row) != self.width and _is_remark(row):
+            row = [" ".join(row)]
+        elif len(row) != self.width and (len(row) < self.named or any(map(str.strip, row[self.named :]))):
+            extra = len(row) > self.named
+            fix = "put text or decimal commas in quotes" if extra else "keep the separator of a blank cell"
+            found = f"{len(row)} cells ({' | '.join(row)[:100]}) under {self.named} headers"
+            raise InputError(f"{self._path}, row {number}: has {found}; {fix}")
+        row = row[: self.width]
+        self._numbers.append(number)
+        self._lengths.append(len(row))
+        self._texts += map(str.strip, row)
+
+
+def _is_remark(row: list[str]) -> bool:
+    return sum(bool(cell.strip()) for cell in row) <= 1 or row[0].startswith("# ") or bool(re.match(SUMMARY, row[0]))
