@@ -1,5 +1,6 @@
 """The kinds of value that a study's keys take."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,7 +33,8 @@ def _existing(value: Any, info: ValidationInfo) -> Path:
     """Paths are relative to the study, whose folder is the context of the validation."""
     if not isinstance(value, str):
         raise ValueError("give a file's name in quotes")
-    if not (path := Path(info.context or "") / value).is_file():
+    path = Path(info.context or "") / value
+    if not os.path.isfile(path):  # Path.is_file raises for a name that is too long
         raise ValueError(f"there is no file {path}; paths are relative to the study")
     return path
 

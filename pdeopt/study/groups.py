@@ -15,8 +15,8 @@ def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.
     key = np.zeros(count, int)  # the columns' indices are its digits
     for column in columns:
         index = column if column.dtype.kind == "i" else _ranks(column)
-        base = int(index.max()) + 1
-        if int(key.max()) * base > 2**62:
+        base = int(index.max(initial=0)) + 1
+        if int(key.max(initial=0)) * base > 2**62:
             key = _ranks(key)
         key *= base
         key += index
@@ -25,7 +25,7 @@ def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.
 
 
 def first_rows(group: np.ndarray) -> np.ndarray:
-    first = np.full(group.max() + 1, len(group))
+    first = np.full(group.max(initial=-1) + 1, len(group))
     np.minimum.at(first, group, np.arange(len(group)))
     return first
 

@@ -1,5 +1,6 @@
 """From a study file to a `Study`, with every fault worded for the user."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any, get_args
@@ -18,7 +19,7 @@ MAX_FAULTS = 8  # in one message
 
 def read_document(path: Path) -> dict[str, Any]:
     """The file's TOML."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise InputError(f"{path}: there is no such file; give a study (.toml) or a model (.py)")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a study may have {MAX_BYTES:,} bytes at most; put long data in tables")

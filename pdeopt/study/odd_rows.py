@@ -21,7 +21,7 @@ class OddRows:
         self.named = max(column for column, text in enumerate(header, 1) if text.strip())  # up to the last name
         self.error: InputError | None = None  # Arrow cannot pass an exception on
         self._skipped: list[int] = []
-        self._numbers: list[int] = []  # of the fitted rows
+        self._numbers: list[int] = []  # of the rows that are kept
         self._lengths: list[int] = []
         self._texts: list[str] = []
 
@@ -29,7 +29,7 @@ class OddRows:
         """Arrow's `invalid_row_handler`."""
         self._skipped.append(row.number)
         try:
-            self._fit(next(csv.reader([row.text], delimiter=self._separator, skipinitialspace=True)), row.number)
+            self._keep(next(csv.reader([row.text], delimiter=self._separator, skipinitialspace=True)), row.number)
         except csv.Error as error:
             self.error = InputError(f"{self._path}, row {row.number}: {error}; shorten or remove that row")
         except InputError as error:
@@ -41,33 +41,37 @@ class OddRows:
         index = even.index
         if self._skipped:
             index = np.insert(index, np.subtract(self._skipped, 1 + np.arange(len(self._skipped))), 0, axis=1)
-        if len(index) != self.width:
+        if len(index) != self.width:  # then the usual rows are odd too, if they have anything past the last name
             cells = Cells(even.texts, index)
             for row in np.flatnonzero(~cells[self.named :].equal("").all(axis=0)).tolist():
-                self._fit(cells[:, row].tolist(), row + 1)
+                self._keep(cells[:, row].tolist(), row + 1)
             index = np.pad(index[: self.width], [(0, max(0, self.width - len(index))), (0, 0)])
         if not self._numbers:
             return Cells(even.texts, index)
-        fitted = np.zeros((len(self._numbers), self.width), index.dtype)
-        fitted[np.arange(self.width) < np.c_[self._lengths]] = len(even.texts) + np.arange(len(self._texts))
-        index[:, np.subtract(self._numbers, 1)] = fitted.T
+        has_cell = np.arange(self.width) < np.array(self._lengths)[:, None]
+        kept = np.zeros(has_cell.shape, index.dtype)
+        kept[has_cell] = len(even.texts) + np.arange(len(self._texts))
+        index[:, np.subtract(self._numbers, 1)] = kept.T
         return Cells(pa.concat_arrays([even.texts, pa.array(self._texts, pa.string())]), index)
 
-    def _fit(self, row: list[str], number: int) -> None:
-        """Keep the row, unless its length may have moved a value into the wrong column."""
-        if number <= self._header_row:
-            return
-        if len(row) != self.width and _is_remark(row):
-            row = [" ".join(row)]
-        elif len(row) != self.width and (len(row) < self.named or any(map(str.strip, row[self.named :]))):
-            extra = len(row) > self.named
-            fix = "put text or decimal commas in quotes" if extra else "keep the separator of a blank cell"
-            found = f"{len(row)} cells ({' | '.join(row)[:100]}) under {self.named} headers"
-            raise InputError(f"{self._path}, row {number}: has {found}; {fix}")
-        row = row[: self.width]
-        self._numbers.append(number)
-        self._lengths.append(len(row))
-        self._texts += map(str.strip, row)
+    def fitted(self, row: list[str], number: int) -> list[str]:
+        """The row within the header's width, unless its length may have moved a value into the wrong column."""
+        if len(row) == self.width:
+            return row
+        if _is_remark(row):
+            return [" ".join(row)]
+        if len(row) >= self.named and not any(map(str.strip, row[self.named :])):
+            return row[: self.width]
+        fix = "put text or decimal commas in quotes" if len(row) > self.named else "keep the separator of a blank cell"
+        found = f"{len(row)} cells ({' | '.join(row)[:100]}) under {self.named} headers"
+        raise InputError(f"{self._path}, row {number}: has {found}; {fix}")
+
+    def _keep(self, row: list[str], number: int) -> None:
+        if number > self._header_row:
+            row = self.fitted(row, number)
+            self._numbers.append(number)
+            self._lengths.append(len(row))
+            self._texts += map(str.strip, row)
 
 
 def _is_remark(row: list[str]) -> bool:

@@ -79,7 +79,8 @@ def _best_header(path: Path, sheets: Sequence[Sheet], expected: list[str], renam
         if errors and len(errors) == len(sheets):
             raise errors[0]
         problem = "no row near the top is a header" if found else "there is no table in it"
-        raise InputError(f"{path}: {problem}; start it with a row of column names, such as {', '.join(expected[:4])}")
+        examples = ", ".join(list(dict.fromkeys(expected))[:4])
+        raise InputError(f"{path}: {problem}; start it with a row of column names, such as {examples}")
     best = max(found, key=lambda candidate: candidate.score)
     tied = dict.fromkeys(candidate.sheet.name for candidate in found if candidate.score == best.score)
     if len(tied) > 1:

@@ -47,14 +47,20 @@ class TextSheet:
     def cells_below(self, header: list[str], header_row: int) -> Cells:
         """The (k, n) cells under the k headers."""
         odd = OddRows(self.path, self.separator, header, header_row)
-        # Loggers end the header with a separator but not the rows, or the other way round.
-        lengths = [len(row) for row in islice(self.rows(), header_row, header_row + 20)]
-        usual = mode([length for length in lengths if odd.named <= length <= odd.width + 1] or [odd.width])
+        usual = self._usual_length(header_row, odd)
         chunks = [chunk for column in self._split(usual, odd).columns for chunk in column.chunks]
         parts = [Cells(pc.utf8_trim_whitespace(chunk.dictionary), as_numpy(chunk.indices)) for chunk in chunks]
         blank_first = cells_of([""])[:0]
         even = Cells.chained([blank_first, *parts]).in_columns(usual)
         return odd.put_back(even)[:, header_row:]
+
+    def _usual_length(self, header_row: int, odd: OddRows) -> int:
+        """Loggers end the header with a separator but not the rows, or the other way round."""
+        lengths = []
+        for number, row in islice(enumerate(self.rows(), 1), header_row, header_row + 20):
+            if len(odd.fitted(row, number)) >= odd.named and odd.named <= len(row) <= odd.width + 1:
+                lengths.append(len(row))
+        return mode(lengths or [odd.width])
 
     def _split(self, length: int, odd: OddRows) -> pa.Table:
         """The whole file's rows of this length. The others go to `odd`."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pydantic import ValidationError
 from table_helpers import WIND, listed, load, open_document, workbook
 
 from pdeopt.errors import InputError
@@ -84,6 +85,8 @@ def test_every_row_left_out_is_told_by_its_number_in_the_file(tmp_path):
         ('x,y,value,note\n1,2,3,"a\n4,5,6,b\n', "row 2: .* quote"),
         ("x,y,value,note\n" + "1,2,3,a\n" * 300 + '1,2,3,"a\n4,5,6,"b\n', "row 302: .* quote"),
         ("x,y,value\n1,2,3,\n1,2,3,\n1,2,3,5", "row 4: has 4 cells"),
+        ("x,y,value\n" + "1,2,3,\n" * 30 + "1,2,3,5", "row 32: has 4 cells"),
+        ("x,y,value\n" + "1,2,3\n" * 30 + "1,2", "row 32: has 2 cells"),
         ("x,y,value\n<1,2,3", "row 2: x is '<1', which is not a usable number"),
         ("x;y;value\n1;2;1.234", "row 2: value is '1.234', which can be read in two ways"),
         ("x;y;value\n0,5;2;1.234", "row 2: value is '1.234', which can be read in two ways"),
@@ -109,6 +112,11 @@ def test_doubtful_tables_are_refused_with_the_cause(tmp_path, text, message):
 @pytest.mark.parametrize(("decimal", "value"), [(".", 1.234), (",", 1234)])
 def test_the_decimal_mark_can_be_given(tmp_path, decimal, value):
     assert load(tmp_path, "x;y;value\n1;2;1.234", decimal=decimal).value == [value]
+
+
+def test_a_file_name_too_long_for_the_system_is_a_missing_file(tmp_path):
+    with pytest.raises(ValidationError, match="there is no file"):
+        load(tmp_path, CLEAN, sensors="s" * 300)
 
 
 def test_columns_can_be_renamed_but_not_to_nothing(tmp_path):

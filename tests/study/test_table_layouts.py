@@ -117,6 +117,13 @@ def test_steady_readings_in_a_gap_of_the_wind_record_are_left_out(tmp_path):
     assert not readings.absolute
 
 
+@pytest.mark.parametrize(("timed", "message"), [(False, "speed is blank. That leaves no"), (True, "as on every row")])
+def test_a_wind_column_that_is_all_blank_is_refused(tmp_path, timed, message):
+    (tmp_path / "w.csv").write_text("t,speed,direction\n1,,5\n2,,5")
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, "t,x,y,value\n1,0,0,1", wind={"convention": "from", "file": "w.csv"}, timed=timed)
+
+
 def test_the_schedule_follows_the_wind_between_readings(tmp_path):
     (tmp_path / "w.csv").write_text("t,speed\n-20,9\n-10,1\n10,2\n20,2\n30,\n40,1\n99,7")
     wind = {"convention": "from", "direction": 0, "file": "w.csv"}
