@@ -1,5 +1,6 @@
 """Problems that are written once, and can be built with pdeopt or with dolfinx-adjoint."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,11 +27,14 @@ class Case:
     wind: float = 1.0
 
     def residual(self, u: Any, old: Any, v: Any, p: list[Any], x: Any) -> ufl.Form:
-        source = 20 * p[2] * ufl.exp(-50 * ((x[0] - p[0]) ** 2 + (x[1] - p[1]) ** 2))
-        F = (
-            self.flux(u, p[2]) * ufl.dot(ufl.grad(u), ufl.grad(v)) + self.wind * u.dx(0) * v
-        ) * ufl.dx - source * v * dx
+        return self.transport(u, old, v, p) - self.source(v, p, x)
+
+    def transport(self, u: Any, old: Any, v: Any, p: list[Any]) -> ufl.Form:
+        F = (self.flux(u, p[2]) * ufl.dot(ufl.grad(u), ufl.grad(v)) + self.wind * u.dx(0) * v) * ufl.dx
         return F + (u - old) / DT * v * ufl.dx if self.steps else F
+
+    def source(self, v: Any, p: list[Any], x: Any) -> ufl.Form:
+        return 20 * p[2] * ufl.exp(-50 * ((x[0] - p[0]) ** 2 + (x[1] - p[1]) ** 2)) * v * dx
 
     def edge(self, p: list[Any], x: Any) -> Any:
         return p[2] * x[1] if self.moving_boundary else x[1]
@@ -67,6 +71,21 @@ def with_pdeopt(case: Case, n: int, steps: int | None = None, memory: float = 1e
         objective=OverTime(misfit(u, x)) if case.steps else misfit(u, x),
         time=TimeSteps(old, DT, steps or case.steps, memory=memory) if case.steps else None,
     )
+
+
+def evaluate(problem: Any, x: np.ndarray) -> tuple[float, np.ndarray]:
+    """The CPU seconds for a value and a gradient, and that gradient."""
+    start = time.process_time()
+    problem.value(x)
+    gradient = problem.gradient(x)
+    return time.process_time() - start, gradient
+
+
+def race(problems: list[Any], points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The mean seconds of each, taking turns; and the largest relative difference of the first two's gradients."""
+    results = [[evaluate(problem, x) for problem in problems] for x in points]
+    seconds = np.mean([[result[0] for result in row] for row in results[1:]], axis=0)  # the first point sets up
+    return seconds, max(np.abs(row[0][1] / row[1][1] - 1).max() for row in results)
 
 
 class WithPeer:

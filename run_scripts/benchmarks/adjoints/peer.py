@@ -5,29 +5,17 @@ fastest counts. Under mpirun, or with --agreement, the mesh is small and only th
 """
 
 import argparse
-import time
-from typing import Any
 
 import numpy as np
-from cases import BOUNDS, CASES, Case, WithPeer, with_pdeopt
+from cases import BOUNDS, CASES, Case, WithPeer, race, with_pdeopt
 from mpi4py import MPI
 
 WORLD = MPI.COMM_WORLD
 
 
-def evaluate(problem: Any, x: np.ndarray) -> tuple[float, np.ndarray]:
-    start = time.process_time()
-    problem.value(x)
-    gradient = problem.gradient(x)
-    return time.process_time() - start, gradient
-
-
 def compare(case: Case, n: int, packages: list[str], points: np.ndarray) -> str:
     with with_pdeopt(case, n) as ours:
-        problems = [ours, *(WithPeer(case, n, package) for package in packages)]
-        results = [[evaluate(problem, x) for problem in problems] for x in points]
-    seconds = np.mean([[result[0] for result in row] for row in results[1:]], axis=0)  # the first point sets up
-    difference = max(np.abs(row[0][1] / row[1][1] - 1).max() for row in results)
+        seconds, difference = race([ours, *(WithPeer(case, n, package) for package in packages)], points)
     best = seconds[1:].argmin()
     return (
         f"{n}² | {1e3 * seconds[0]:.0f} | {1e3 * seconds[1 + best]:.0f} ({packages[best]}) | "
