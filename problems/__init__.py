@@ -1,10 +1,22 @@
-"""Objectives and their gradients on DOLFINx."""
+"""Objectives and their gradients on DOLFINx.
 
-from pdeopt.problems.pde.data import Dirichlet
-from pdeopt.problems.pde.misfit import Misfit
-from pdeopt.problems.pde.parameters import Parameter
-from pdeopt.problems.pde.problem import PdeProblem
-from pdeopt.problems.pde.terms import OverTime
-from pdeopt.problems.pde.time import TimeSteps
+`PdeProblem` and its parts are imported on first use, so that a study does not pay for them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pdeopt.problems.pde import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("pdeopt.problems.pde"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = ["Dirichlet", "Misfit", "OverTime", "Parameter", "PdeProblem", "TimeSteps"]

@@ -15,7 +15,9 @@ class Balance:
     """`weights` has one for each owned row. They seldom change, since old factors are of no use once they have."""
 
     def __init__(self, comm: MPI.Comm, rows: int) -> None:
-        self._comm, self.weights, self._even = comm, np.ones(rows), True
+        self._comm = comm
+        self.weights = np.ones(rows)
+        self._even = True
         self._diagonal: np.ndarray | None = None  # when the weights were chosen
 
     def update(self, K: PETSc.Mat) -> None:
@@ -25,10 +27,11 @@ class Balance:
         with np.errstate(all="ignore"):
             if self._diagonal is not None and not self._spreads(diagonal / self._diagonal):
                 return
-        starts, _, entries = K.getValuesCSR()
-        sizes = np.maximum.reduceat(np.r_[np.abs(entries), 0], starts[:-1]) * (np.diff(starts) > 0)
-        self._diagonal, self._even = diagonal, not self._spreads(sizes)
-        self.weights = np.ones(len(sizes)) if self._even else np.ldexp(1.0, -np.frexp(sizes)[1])  # exact in binary
+        sizes = _largest_in_rows(K)
+        self._diagonal = diagonal
+        self._even = not self._spreads(sizes)
+        _, exponents = np.frexp(sizes)
+        self.weights = np.ones(len(sizes)) if self._even else np.ldexp(1.0, -exponents)  # powers of 2 do not round
 
     def scale(self, A: PETSc.Mat) -> None:
         if not self._even:
@@ -38,7 +41,14 @@ class Balance:
             vector.destroy()
 
     def _spreads(self, sizes: np.ndarray) -> bool:
+        """Whether those that are neither zero nor infinite differ by more than SPREAD, over all ranks."""
         sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-        ends = np.array([sizes.max(initial=0), -sizes.min(initial=np.inf)])
-        self._comm.Allreduce(MPI.IN_PLACE, ends, MPI.MAX)
-        return bool(ends[0] / SPREAD > -ends[1])
+        largest = self._comm.allreduce(sizes.max(initial=0), MPI.MAX)
+        smallest = self._comm.allreduce(sizes.min(initial=np.inf), MPI.MIN)
+        return bool(largest / SPREAD > smallest)
+
+
+def _largest_in_rows(K: PETSc.Mat) -> np.ndarray:
+    starts, _, entries = K.getValuesCSR()
+    padded = np.append(np.abs(entries), 0)  # in case the last row is empty
+    return np.where(np.diff(starts) > 0, np.maximum.reduceat(padded, starts[:-1]), 0)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from ufl.classes import ConstantValue, Expr, MultiIndex, Terminal, Zero
 from pdeopt.errors import InputError
 from pdeopt.meshes.domain import exterior_facets
 from pdeopt.problems.dofs import Dofs
-from pdeopt.problems.pde.assembly import Watch
-from pdeopt.problems.pde.symbolic import contents, partials
+from pdeopt.problems.pde.assembly import Watch, arrays_in
+from pdeopt.problems.pde.parameters import Parameters
+from pdeopt.problems.pde.spaces import rows_of, standalone
+from pdeopt.problems.pde.symbolic import as_numbers, contents, partials
 
 type Values = Expr | Callable[[np.ndarray], np.ndarray] | fem.DirichletBC
 
@@ -43,43 +47,37 @@ class Piece:
 
 
 def boundary_pieces(conditions: Any, V: fem.FunctionSpace) -> list[Piece]:
-    pieces = []
-    listed = conditions if isinstance(conditions, list | tuple) else [] if conditions is None else [conditions]
-    for n, condition in enumerate(listed):
-        where = f"Dirichlet condition {n + 1}"
-        if isinstance(condition, fem.DirichletBC) and V._cpp_object.contains(condition.function_space):
-            pieces.append(Piece(where, condition, V, condition.dof_indices()[0]))
-            continue
-        if not isinstance(condition, Dirichlet):
-            raise InputError(
-                f"{where} is {condition!r:.60}; write Dirichlet(value, facets) or Dirichlet(value, facets, W.sub(0)), "
-                "or give a dolfinx.fem.dirichletbc on the state's space"
-            )
-        space = _part(V, condition.space, where)
-        values = _as_values(condition.value, space, where)
-        pieces.append(Piece(where, values, space, _rows_on(condition, space, where)))
-    return pieces
+    if conditions is None:
+        return []
+    listed = conditions if isinstance(conditions, list | tuple) else [conditions]
+    return [_boundary_piece(condition, V, f"Dirichlet condition {n}") for n, condition in enumerate(listed, 1)]
 
 
 def initial_pieces(initial: Any, V: fem.FunctionSpace) -> list[Piece]:
     """One value for the state, or for a mixed space a list with one for each part."""
-    parts = [V.sub(i) for i in range(V.num_sub_spaces)] if V.ufl_element().is_mixed else [V]
-    values = initial if V.ufl_element().is_mixed else [initial]
-    if not isinstance(values, list | tuple) or len(values) != len(parts):
-        raise InputError(f"initial is {initial!r:.60}; give a list with a value for each of the {len(parts)} spaces")
     where = "the initial data"
+    if not V.ufl_element().is_mixed:
+        return [Piece(where, _as_values(initial, V, where), V, rows_of(V))]
+    parts = [V.sub(i) for i in range(V.num_sub_spaces)]
+    if not isinstance(initial, list | tuple) or len(initial) != len(parts):
+        raise InputError(f"initial is {initial!r:.60}; give a list with a value for each of the {len(parts)} spaces")
     return [
-        Piece(where, _as_values(value, part, where), part, standalone(part)[1])
-        for value, part in zip(values, parts, strict=True)
+        Piece(where, _as_values(value, part, where), part, rows_of(part))
+        for value, part in zip(initial, parts, strict=True)
     ]
 
 
-def standalone(space: fem.FunctionSpace) -> tuple[fem.FunctionSpace, np.ndarray]:
-    """A part of a space as a space of its own, and the whole space's local row for each of its rows."""
-    if not space.component():
-        return space, np.arange(Dofs(space).local)
-    collapsed, rows = space.collapse()
-    return collapsed, np.ravel(rows)
+def _boundary_piece(condition: Any, V: fem.FunctionSpace, where: str) -> Piece:
+    if isinstance(condition, fem.DirichletBC) and V._cpp_object.contains(condition.function_space):
+        rows, _ = condition.dof_indices()
+        return Piece(where, condition, V, rows)
+    if not isinstance(condition, Dirichlet):
+        raise InputError(
+            f"{where} is {condition!r:.60}; write Dirichlet(value, facets) or Dirichlet(value, facets, W.sub(0)), "
+            "or give a dolfinx.fem.dirichletbc on the state's space"
+        )
+    space = _part(V, condition.space, where)
+    return Piece(where, _as_values(condition.value, space, where), space, _rows_on(condition, space, where))
 
 
 def _part(V: fem.FunctionSpace, space: Any, where: str) -> fem.FunctionSpace:
@@ -95,12 +93,10 @@ def _part(V: fem.FunctionSpace, space: Any, where: str) -> fem.FunctionSpace:
 
 def _as_values(value: Any, space: fem.FunctionSpace, where: str) -> Values:
     if callable(value) and not isinstance(value, Expr):
-        return lambda x: np.full(x.shape[1], found) if np.ndim(found := value(x)) == 0 else found
+        return partial(_at_each_point, value)
     shape = tuple(space.value_shape)
     try:
-        items = np.full(shape, value) if isinstance(value, int | float) else value
-        items = items.tolist() if isinstance(items, np.ndarray | np.generic) else items
-        expression = ufl.as_tensor(items) if isinstance(items, list | tuple) else ufl.as_ufl(items)
+        expression = _as_expression(value, shape)
     except (TypeError, ValueError):
         raise InputError(f"{where}: the value is {value!r:.60}; give numbers or a UFL expression") from None
     if not isinstance(expression, Expr) or expression.ufl_shape != shape:
@@ -109,109 +105,138 @@ def _as_values(value: Any, space: fem.FunctionSpace, where: str) -> Values:
     return expression
 
 
+def _at_each_point(function: Callable, x: np.ndarray) -> np.ndarray:
+    values = function(x)
+    return np.full(x.shape[1], values) if np.ndim(values) == 0 else values
+
+
+def _as_expression(value: Any, shape: tuple[int, ...]) -> Expr:
+    """A single number stands for every component."""
+    if isinstance(value, Real):
+        value = np.full(shape, float(value))
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return ufl.as_tensor(value) if isinstance(value, list | tuple) else ufl.as_ufl(value)
+
+
 def _rows_on(condition: Dirichlet, space: fem.FunctionSpace, where: str) -> np.ndarray:
-    msh, facets = space.mesh, condition.facets
+    msh = space.mesh
     dim = msh.topology.dim - 1 if condition.dim is None else condition.dim
     msh.topology.create_connectivity(dim, msh.topology.dim)
-    if callable(facets):
-        facets = (mesh.locate_entities_boundary if condition.dim is None else mesh.locate_entities)(msh, dim, facets)
-    facets, index_map = np.asarray(facets), msh.topology.index_map(dim)
-    count = index_map.size_local + index_map.num_ghosts
-    sound = facets.ndim == 1 and (
-        not facets.size or (facets.dtype.kind in "iu" and 0 <= facets.min() <= facets.max() < count)
-    )
-    if msh.comm.allreduce(not sound):
-        raise InputError(
-            f"{where}: facets is {condition.facets!r:.60}; give an array of facet numbers, such as tags.find(1), or a "
-            "function of x that marks them"
-        )
-    inner = condition.dim is None and np.setdiff1d(facets[facets < index_map.size_local], exterior_facets(msh)).size
-    if msh.comm.allreduce(inner):
-        raise InputError(
-            f"{where}: some of its facets are not on the boundary. Give facet numbers, and not degrees of freedom; "
-            f"for inner facets, add dim={dim}"
-        )
-    nodes, block = fem.locate_dofs_topological(space, dim, facets), space.dofmap.bs
+    nodes = fem.locate_dofs_topological(space, dim, _entities(condition, msh, dim, where))
     if not msh.comm.allreduce(len(nodes)):
         raise InputError(
             f"{where} holds no degree of freedom: check its facets. For a single point give dim=0, and in a "
             "discontinuous space impose the condition in the form"
         )
+    block = space.dofmap.bs
     return (block * nodes[:, None] + np.arange(block)).ravel()
+
+
+def _entities(condition: Dirichlet, msh: mesh.Mesh, dim: int, where: str) -> np.ndarray:
+    """The numbers of the condition's facets, or of what it has in their place."""
+    on_boundary = condition.dim is None
+    if callable(condition.facets):
+        locate = mesh.locate_entities_boundary if on_boundary else mesh.locate_entities
+        return locate(msh, dim, condition.facets)
+    entities = np.asarray(condition.facets)
+    index_map = msh.topology.index_map(dim)
+    if msh.comm.allreduce(not _are_indices(entities, index_map.size_local + index_map.num_ghosts)):
+        raise InputError(
+            f"{where}: facets is {condition.facets!r:.60}; give an array of facet numbers, such as tags.find(1), or a "
+            "function of x that marks them"
+        )
+    owned = entities[entities < index_map.size_local]
+    if on_boundary and msh.comm.allreduce(len(np.setdiff1d(owned, exterior_facets(msh)))):
+        raise InputError(
+            f"{where}: some of its facets are not on the boundary. Give facet numbers, and not degrees of freedom; "
+            f"for inner facets, add dim={dim}"
+        )
+    return entities.astype(np.int32)
+
+
+def _are_indices(array: np.ndarray, count: int) -> bool:
+    if array.ndim != 1:
+        return False
+    return array.size == 0 or (array.dtype.kind in "iu" and array.min() >= 0 and array.max() < count)
 
 
 class Data:
     """Pieces laid over each other, so that the last one to cover a row decides it. Arrays hold the owned rows."""
 
-    def __init__(self, pieces: Sequence[Piece], parameters: Sequence[fem.Constant], dofs: Dofs) -> None:
+    def __init__(self, pieces: Sequence[Piece], parameters: Parameters, dofs: Dofs) -> None:
         decider = np.full(dofs.owned, -1)
         for n, piece in enumerate(pieces):
             decider[piece.rows[piece.rows < dofs.owned]] = n
         self.covered = decider >= 0
-        self._size = sum(parameter.value.size for parameter in parameters)
         self._values: list[_Interpolant] = []
-        self._partials: list[tuple[int, _Interpolant]] = []
+        self._partials: list[list[_Interpolant]] = [[] for _ in parameters.names]  # by each entry of x
         for n, piece in enumerate(pieces):
             target = _Target(piece.space, np.flatnonzero(decider == n))
             self._values.append(_Interpolant(piece.values, target))
-            slopes = partials(piece.values, parameters) if isinstance(piece.values, Expr) else []
-            self._partials += [(i, _Interpolant(e, target)) for i, e in enumerate(slopes) if not isinstance(e, Zero)]
-        self.parametrised = bool(self._partials)
+            slopes = partials(piece.values, parameters.items) if isinstance(piece.values, Expr) else []
+            for i, slope in enumerate(slopes):
+                if not isinstance(slope, Zero):
+                    self._partials[i].append(_Interpolant(slope, target))
+        self.has_parameters = any(self._partials)
 
     def values(self) -> np.ndarray:
         """Zero in the rows that no piece covers."""
-        return self._laid(self._values)
+        return self._laid_out(self._values)
 
     def partial(self, index: int) -> np.ndarray:
         """The derivative of the values by one entry of x."""
-        return self._laid(interpolant for i, interpolant in self._partials if i == index)
-
-    def _laid(self, interpolants: Iterable["_Interpolant"]) -> np.ndarray:
-        values = np.zeros(len(self.covered))
-        for interpolant in interpolants:
-            values[interpolant.target.rows] = interpolant()
-        return values
+        return self._laid_out(self._partials[index])
 
     def pull_back(self, weights: np.ndarray) -> np.ndarray:
         """This rank's share of the derivative of weights · values by the parameters."""
-        gradient = np.zeros(self._size)
-        for i, interpolant in self._partials:
-            gradient[i] += weights[interpolant.target.rows] @ interpolant()
-        return gradient
+        return np.array([sum(weights[part.rows] @ part.values() for part in slope) for slope in self._partials], float)
+
+    def _laid_out(self, parts: Iterable["_Interpolant"]) -> np.ndarray:
+        values = np.zeros(len(self.covered))
+        for part in parts:
+            values[part.rows] = part.values()
+        return values
 
 
 class _Target:
-    """Some rows of the state, and the cells on which interpolating fills them."""
+    """Some `rows` of the state, their `places` in a function of their own space, and the cells that hold them."""
 
     def __init__(self, space: fem.FunctionSpace, rows: np.ndarray) -> None:
-        own, whole = standalone(space)
-        order = np.argsort(whole)
-        self.function, self.rows = fem.Function(own), rows
-        self.places = order[np.searchsorted(whole, rows, sorter=order)]
-        touched = np.isin(own.dofmap.list, self.places // own.dofmap.bs).any(axis=1)
+        own_space, all_rows = standalone(space)
+        order = np.argsort(all_rows)
+        self.function = fem.Function(own_space)
+        self.rows = rows
+        self.places = order[np.searchsorted(all_rows, rows, sorter=order)]
+        touched = np.isin(own_space.dofmap.list, self.places // own_space.dofmap.bs).any(axis=1)
         self.cells = np.flatnonzero(touched).astype(np.int32)
 
 
 class _Interpolant:
+    """Values at the rows of a target, which are interpolated again only when a number in them has changed."""
+
     def __init__(self, values: Values, target: _Target) -> None:
         space = target.function.function_space
-        self.target, self._source, self._values = target, values, np.empty(0)
-        self._watch = Watch(space.mesh.comm, *([values] if isinstance(values, Expr) else []))
-        if not isinstance(values, Expr):
-            return
-        if all(isinstance(terminal, ConstantValue | MultiIndex) for terminal in contents(values, Terminal)):
-            numbers = np.array([[values[i](()) if i else values(())] for i in np.ndindex(values.ufl_shape)], float)
-            self._source = lambda x: np.repeat(numbers, x.shape[1], axis=1)
-        else:
-            self._source = fem.Expression(values, space.element.interpolation_points, space.mesh.comm)
+        self.rows = target.rows
+        self._target = target
+        self._source = _compiled(values, space) if isinstance(values, Expr) else values
+        self._watch = Watch(space.mesh.comm, arrays_in([values]) if isinstance(values, Expr) else [])
+        self._values = np.empty(0)
 
-    def __call__(self) -> np.ndarray:
-        function = self.target.function
+    def values(self) -> np.ndarray:
+        target = self._target
         if isinstance(self._source, fem.DirichletBC):
-            self._source.set(function.x.array)
-        elif self._watch.changed() and len(self.target.cells):
-            function.interpolate(self._source, self.target.cells)
-        else:
-            return self._values
-        self._values = function.x.array[self.target.places]
+            self._source.set(target.function.x.array)
+            return target.function.x.array[target.places]
+        if self._watch.changed() and len(target.cells):
+            target.function.interpolate(self._source, target.cells)
+            self._values = target.function.x.array[target.places]
         return self._values
+
+
+def _compiled(expression: Expr, space: fem.FunctionSpace) -> fem.Expression | Callable[[np.ndarray], np.ndarray]:
+    """Plain numbers need no compiler, and `fem.Expression` fails on a zero."""
+    if all(isinstance(terminal, ConstantValue | MultiIndex) for terminal in contents(expression, Terminal)):
+        numbers = as_numbers(expression)
+        return lambda x: np.repeat(numbers[:, None], x.shape[1], axis=1)
+    return fem.Expression(expression, space.element.interpolation_points, space.mesh.comm)

@@ -11,8 +11,9 @@ from ufl.corealg.traversal import unique_pre_traversal
 
 from pdeopt.errors import InputError
 from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.pde.assembly import arrays_in
 from pdeopt.problems.pde.data import Piece
-from pdeopt.problems.pde.symbolic import Symbolic, contents, depends
+from pdeopt.problems.pde.symbolic import Symbolic, as_numbers, contents, depends
 
 _FIELDS = (classes.Terminal, classes.Grad, classes.Div, classes.Curl, classes.NablaGrad, classes.Restricted)
 
@@ -22,24 +23,29 @@ def refuse_faults(item: Symbolic, where: str, varying: Sequence[classes.Expr], m
     if isinstance(item, ufl.Form):
         if len(item.ufl_domains()) > 1 or item.ufl_domain() != msh.ufl_domain():
             raise InputError(f"{where} lies on another mesh than the state does; write the whole problem on one mesh")
+        _refuse_mixed_tags(item, where)
         _refuse_absent_tags(item, where, msh)
     _refuse_jumps(item, where, varying)
     _refuse_copies(item, where, varying, msh)
+    _refuse_views(item, where, varying)
 
 
 def refuse_opaque_data(piece: Piece, constants: Sequence[fem.Constant], states: Sequence[fem.Function]) -> None:
     """Only a UFL expression can be differentiated, so any other data must stay the same whatever the `constants`."""
-    source, msh = piece.values, piece.space.mesh
+    source = piece.values
+    msh = piece.space.mesh
     if isinstance(source, classes.Expr):
         if depends(source, states):
             raise InputError(f"{piece.where} depends on the state; use a copy of it, or put the condition in the form")
         return
     if isinstance(source, fem.DirichletBC):
-        source.set(values := np.zeros(Dofs(piece.space).local))
+        values = np.zeros(Dofs(piece.space).local)
+        source.set(values)
         varies = np.isnan(values).any() or any(source.g is item._cpp_object for item in (*constants, *states))
     else:
-        one, other = (_with_values(source, msh.geometry.x.T, constants, number) for number in (np.nan, 0.37))
-        varies = not np.array_equal(one, other, equal_nan=True)
+        at_nan = _with_values(source, msh.geometry.x.T, constants, np.nan)
+        at_number = _with_values(source, msh.geometry.x.T, constants, 0.37)
+        varies = not np.array_equal(at_nan, at_number, equal_nan=True)
     if msh.comm.allreduce(bool(varies)):
         raise InputError(
             f"{piece.where} takes its values from a parameter or the time in a way that cannot be followed; give a UFL "
@@ -67,14 +73,30 @@ def _with_values(source: Callable, x: np.ndarray, constants: Sequence[fem.Consta
             constant.value = value
 
 
+def _tags(form: ufl.Form, kind: str) -> list[Any]:
+    """The subdomain_data of those integrals of one kind that have any."""
+    given = (integral.subdomain_data() for integral in form.integrals_by_type(kind))
+    return [data for data in given if data is not None]
+
+
+def _refuse_mixed_tags(form: ufl.Form, where: str) -> None:
+    """DOLFINx takes the first for all, and checks that only with a bare assertion."""
+    for integral in form.integrals():
+        tags = _tags(form, integral.integral_type())
+        if any(data is not tags[0] for data in tags):
+            raise InputError(
+                f"{where} integrates over {integral.integral_type().replace('_', ' ')}s with two different "
+                "subdomain_data; put all the tags into one mesh.meshtags, and use one Measure"
+            )
+
+
 def _refuse_absent_tags(form: ufl.Form, where: str, msh: mesh.Mesh) -> None:
     for integral in form.integrals():
-        ids = [tag for tag in np.atleast_1d(integral.subdomain_id()).tolist() if not isinstance(tag, str)]
-        alike = (other.subdomain_data() for other in form.integrals_by_type(integral.integral_type()))
-        data: Any = next((data for data in alike if data is not None), [])
+        wanted = [tag for tag in np.atleast_1d(integral.subdomain_id()).tolist() if not isinstance(tag, str)]
+        data: Any = next(iter(_tags(form, integral.integral_type())), [])
         local = [tag for tag, _ in data] if isinstance(data, list) else np.unique(data.values).tolist()
         present = sorted(set().union(*msh.comm.allgather(local)))
-        if absent := [tag for tag in ids if tag not in present]:
+        if absent := [tag for tag in wanted if tag not in present]:
             raise InputError(
                 f"{where} has an integral over the {integral.integral_type().replace('_', ' ')}s with tag {absent[0]}, "
                 "which would be zero: "
@@ -84,9 +106,10 @@ def _refuse_absent_tags(form: ufl.Form, where: str, msh: mesh.Mesh) -> None:
 
 def _refuse_jumps(item: Symbolic, where: str, varying: Sequence[classes.Expr]) -> None:
     """The derivative of a jump that moves is a term on the jump itself, which UFL leaves out."""
-    tests = [c.ufl_operands[0] for c in contents(item, classes.Conditional) if depends(c, varying) and _may_jump(c)]
-    for test in tests:
-        if moving := [terminal for terminal in varying if depends(test, [terminal])]:
+    for conditional in contents(item, classes.Conditional):
+        test = conditional.ufl_operands[0]
+        moving = [terminal for terminal in varying if depends(test, [terminal])]
+        if moving and _may_jump(conditional):
             what = "the state" if isinstance(moving[0], fem.Function) else f"the parameter {moving[0].name}"
             raise InputError(
                 f"{where} has {what} in the test of a conditional (or in ufl.sign) whose branches do not meet, and the "
@@ -115,27 +138,30 @@ def _may_jump(conditional: classes.Conditional) -> bool:
 
 
 def _sample(expression: classes.Expr, rng: np.random.Generator) -> np.ndarray:
+    """The two branches' components, (2, n), with random numbers for the fields in them."""
     fixed = (classes.ConstantValue, classes.MultiIndex, classes.Label)
-    fields = [e for e in unique_pre_traversal(expression) if isinstance(e, _FIELDS) and not isinstance(e, fixed)]
-    values = {field: rng.uniform(0.5, 1.5, field.ufl_shape).tolist() for field in fields}
-    numbers = ufl.replace(
-        expression, {f: ufl.as_tensor(v) if f.ufl_shape else ufl.as_ufl(v) for f, v in values.items()}
-    )
-    return np.array([numbers[index](()) for index in np.ndindex(numbers.ufl_shape)], float).reshape(2, -1)
+    numbers = {}
+    for node in unique_pre_traversal(expression):
+        if isinstance(node, _FIELDS) and not isinstance(node, fixed):
+            drawn = rng.uniform(0.5, 1.5, node.ufl_shape).tolist()
+            numbers[node] = ufl.as_tensor(drawn) if node.ufl_shape else ufl.as_ufl(drawn)
+    return as_numbers(ufl.replace(expression, numbers)).reshape(2, -1)
 
 
 def _refuse_copies(item: Symbolic, where: str, varying: Sequence[classes.Expr], msh: mesh.Mesh) -> None:
     """A parameter is NaN at first, and so is whatever has been computed from its value."""
     arrays = [number.value() for number in contents(item, classes.FloatValue)]
-    arrays += [constant.value for constant in contents(item, fem.Constant) - set(varying)]
-    arrays += [function.x.array for function in contents(item, fem.Function) - set(varying)]
+    arrays += arrays_in([item], ignoring=varying)
     if msh.comm.allreduce(any(np.isnan(array).any() for array in arrays)):
         raise InputError(
             f"{where} holds NaN. If that comes from a parameter's .value, or from a Function interpolated from a "
             "parameter, it is a copy that would never change: put the UFL expression itself in its place"
         )
-    for function in contents(item, fem.Function) - set(varying):
-        states = (state for state in varying if isinstance(state, fem.Function))
+
+
+def _refuse_views(item: Symbolic, where: str, varying: Sequence[classes.Expr]) -> None:
+    states = [state for state in varying if isinstance(state, fem.Function)]
+    for function in contents(item, fem.Function) - set(states):
         if any(function.x._cpp_object is state.x._cpp_object for state in states):
             raise InputError(
                 f"{where} uses u.sub(i) or u.split(), which UFL takes for data that does not depend on u; "

@@ -11,12 +11,12 @@ from dolfinx import fem
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.cells import Cells
-from pdeopt.problems.dofs import Dofs
-from pdeopt.problems.pde.data import standalone
+from pdeopt.problems.pde.spaces import scalar_parts, standalone
+from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.terms import Term
 from pdeopt.problems.pde.time import TimeSteps
 from pdeopt.problems.sensors import sensor_matrix
-from pdeopt.study.readings import Readings
+from pdeopt.study import Readings, read_readings
 
 
 class Misfit(Term):
@@ -36,16 +36,18 @@ class Misfit(Term):
         times: Any = None,
         sigma: Any = None,
     ) -> None:
-        from_table = isinstance(table, str | Path | Readings) and all(a is None for a in (points, values, times, sigma))
-        if not from_table and (table is not None or points is None or values is None):
+        no_arrays = all(array is None for array in (points, values, times, sigma))
+        from_table = isinstance(table, str | Path | Readings) and no_arrays
+        from_arrays = table is None and points is not None and values is not None
+        if not from_table and not from_arrays:
             raise InputError("write either Misfit(u, 'readings.csv') or Misfit(u, points=..., values=...)")
-        self.field, self._table, self._arrays = field, table, (points, values, times, 1.0 if sigma is None else sigma)
+        self.field = field
+        self._table = table
+        self._arrays = (points, values, times, 1.0 if sigma is None else sigma)
         self.file = Path(table).absolute() if isinstance(table, str | Path) else None
 
     def readings(self, dim: int, timed: bool) -> Readings:
         if isinstance(self._table, str | Path):
-            from pdeopt.study import read_readings
-
             return read_readings(Path(self._table), dim, timed=timed)
         return self._table or _from_arrays(dim, *self._arrays)
 
@@ -55,9 +57,9 @@ def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> 
         points = np.reshape(points, (-1, 1)) if dim == 1 and np.ndim(points) == 1 else points
         points = np.array(points, float, ndmin=2)
         m = len(points)
-        values, sigma, time = (
-            np.broadcast_to(np.array(a, float), m) for a in (values, sigma, 0 if times is None else times)
-        )
+        values = np.broadcast_to(np.array(values, float), m)
+        sigma = np.broadcast_to(np.array(sigma, float), m)
+        time = np.broadcast_to(np.array(0 if times is None else times, float), m)
     except (TypeError, ValueError):
         raise InputError("Misfit: give points as (m, d), and m numbers each for values, times and sigma") from None
     if points.ndim != 2 or points.shape[1] < dim or points[:, dim:].any():
@@ -67,84 +69,110 @@ def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> 
     places, first, place = np.unique(points[:, :dim], axis=0, return_index=True, return_inverse=True)
     labels = [f"Misfit: point {i + 1}" for i in first]
     return Readings(
-        path=Path("Misfit"), start=places, end=places, labels=labels, names=labels, conditions=[{}], place=place,
-        sensor=place, condition=np.zeros(m, int), rows=np.arange(1, m + 1), value=values, weight=sigma**-2,
-        absolute=True, below=np.zeros(m, bool), time=None if times is None else time, schedule=[], notes=[],
-    )  # fmt: skip
+        path=Path("Misfit"),
+        start=places,
+        end=places,
+        labels=labels,
+        names=labels,
+        conditions=[{}],
+        place=place,
+        sensor=place,
+        condition=np.zeros(m, int),
+        rows=np.arange(1, m + 1),
+        value=values,
+        weight=sigma**-2,
+        absolute=True,
+        below=np.zeros(m, bool),
+        time=None if times is None else time,
+        schedule=[],
+        notes=[],
+    )
 
 
 class Sensors:
-    """A `Misfit` on its mesh. A reading between two steps is compared with the straight line between their states."""
+    """A `Misfit` on its mesh. A reading between two steps is compared with the straight line between their states.
 
-    def __init__(self, misfit: Misfit, factor: float, u: fem.Function, dofs: Dofs, time: TimeSteps | None) -> None:
-        V = u.function_space
-        self._readings = readings = misfit.readings(V.mesh.geometry.dim, time is not None)
-        for note in readings.notes if dofs.comm.rank == 0 else ():
-            warnings.warn(note, stacklevel=4)
-        space, rows = standalone(_component_space(V, _component(misfit.field, u)))
-        S = sensor_matrix(space, Cells(V.mesh), readings.start, readings.end, readings.labels)
-        self._S = sp.csr_array((S.data, rows[S.indices], S.indptr), shape=(S.shape[0], dofs.local))
-        self._shares, self._weight, self._dofs = _time_shares(readings, time), factor * readings.weight, dofs
-        self._model = self._weighted = np.zeros(len(readings.value))
-        self.count, self.is_squares = len(readings.value), factor > 0
+    `model` and `errors` have an entry for each reading.
+    """
 
-    def restart(self) -> None:
-        self._model = np.zeros_like(self._model)
+    def __init__(self, misfit: Misfit, factor: float, state: State) -> None:
+        msh = state.V.mesh
+        if msh.geometry.dim != msh.topology.dim:
+            raise InputError("Misfit: sensors cannot be placed on a curve or a surface in space; use a form")
+        readings = misfit.readings(msh.geometry.dim, timed=state.time is not None)
+        if state.comm.rank == 0:
+            for note in readings.notes:
+                warnings.warn(note, stacklevel=4)
+        space, rows = standalone(_component_space(state.V, _component(misfit.field, state.u)))
+        S = sensor_matrix(space, Cells(msh), readings.start, readings.end, readings.labels)
+        self._S = sp.csr_array((S.data, rows[S.indices], S.indptr), shape=(S.shape[0], state.dofs.local))
+        self._state = state
+        self._readings = readings
+        self._shares = _time_shares(readings, state.time)
+        self._weight = factor * readings.weight
+        self.count = len(readings.value)
 
-    def record(self, n: int, field: np.ndarray) -> None:
-        """Take the readings that step n has a share in."""
+    def add_share(self, n: int, model: np.ndarray) -> None:
+        """Add what this rank's part of u_n, which the state holds, gives to the model's readings."""
         which, share = self._at(n)
         if len(which):
-            self._model[which] += share * (self._S @ field)[self._readings.place[which]]
+            at_places = self._S @ self._state.u.x.array
+            model[which] += share * at_places[self._readings.place[which]]
 
-    def value(self) -> float:
-        residual = self._dofs.total(self._model) - self._readings.value
-        residual[self._readings.below & (residual < 0)] = 0  # under the detection limit, as the reading says
-        self._weighted = self._weight * residual
-        return float(self._weighted @ residual / 2)
+    def errors(self, model: np.ndarray) -> np.ndarray:
+        """Model minus reading, from each rank's share of the model."""
+        errors = self._state.dofs.total(model) - self._readings.value
+        errors[self._readings.below & (errors < 0)] = 0  # under the detection limit, as the reading says
+        return errors
 
-    def residuals(self) -> np.ndarray:
-        """Of the last `value`, which is half the sum of their squares."""
-        return self._weighted / np.sqrt(np.where(self._weight > 0, self._weight, 1))
+    def value(self, errors: np.ndarray) -> float:
+        return float(self._weight @ errors**2 / 2)
 
-    def jacobian(self, tangents: np.ndarray) -> np.ndarray:
-        """Of the residuals of a steady state, whose derivatives by the parameters are the columns of `tangents`."""
-        slopes = self._dofs.total(self._S @ self._dofs.share(tangents))[self._readings.place]
-        counts = ~self._readings.below | (self._weighted > 0)
-        return (counts * np.sqrt(self._weight))[:, None] * slopes
-
-    def load(self, n: int) -> np.ndarray | float:
-        """The derivative of the last `value` by u_n."""
+    def load(self, n: int, errors: np.ndarray) -> np.ndarray | float:
+        """The derivative of the value by u_n."""
         which, share = self._at(n)
         if not len(which):
             return 0.0
-        at_places = np.bincount(self._readings.place[which], share * self._weighted[which], self._S.shape[0])
-        return self._dofs.collect(at_places @ self._S)
+        slopes = share * self._weight[which] * errors[which]
+        at_places = np.bincount(self._readings.place[which], slopes, self._S.shape[0])
+        return self._state.dofs.collect(at_places @ self._S)
+
+    def residuals(self, errors: np.ndarray) -> np.ndarray:
+        return np.sqrt(self._weight) * errors
+
+    def jacobian(self, errors: np.ndarray, tangents: np.ndarray) -> np.ndarray:
+        dofs = self._state.dofs
+        slopes = dofs.total(self._S @ dofs.share(tangents))[self._readings.place]
+        is_felt = ~self._readings.below | (errors > 0)
+        return (is_felt * np.sqrt(self._weight))[:, None] * slopes
 
     def _at(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        row = slice(*self._shares.indptr[n : n + 2])
+        """The readings that u_n has a share in, and those shares."""
+        row = slice(self._shares.indptr[n], self._shares.indptr[n + 1])
         return self._shares.indices[row], self._shares.data[row]
 
 
 def _time_shares(readings: Readings, time: TimeSteps | None) -> sp.csr_array:
     """(steps + 1, readings): the share of each state in each reading."""
-    m, steps = len(readings.value), time.steps if time else 1
+    m = len(readings.value)
+    steps = time.steps if time else 1
     if (readings.time is None) != (time is None):
         fix = "have no times, which a transient problem needs" if time else "have times, but the problem is steady"
         raise InputError(f"{readings.path}: the readings {fix}")
     position = np.ones(m)
     if time and readings.time is not None:
         position = (readings.time - time.start) / time.dt
-        if (outside := np.abs(position - steps / 2) > steps * (0.5 + 1e-9)).any():
+        outside = (position < -1e-9 * steps) | (position > (1 + 1e-9) * steps)
+        if outside.any():
             raise InputError(
                 f"{readings.path}, row {readings.rows[outside][0]}: the time {readings.time[outside][0]:g} is outside "
                 f"the steps, from {time.start:g} to {time.start + steps * time.dt:g}; take more steps, or drop the row"
             )
     before = np.clip(np.floor(position), 0, steps - 1).astype(int)
     late = position - before
-    shares = sp.csr_array(
-        (np.r_[1 - late, late], (np.r_[before, before + 1], np.tile(np.arange(m), 2))), (steps + 1, m)
-    )
+    rows = np.concatenate([before, before + 1])
+    columns = np.tile(np.arange(m), 2)
+    shares = sp.csr_array((np.concatenate([1 - late, late]), (rows, columns)), shape=(steps + 1, m))
     shares.eliminate_zeros()
     return shares
 
@@ -161,14 +189,10 @@ def _component(field: Any, u: fem.Function) -> int:
 
 
 def _component_space(V: fem.FunctionSpace, component: int) -> fem.FunctionSpace:
-    parts = scalar_spaces(V)
+    parts = scalar_parts(V)
     sizes = np.cumsum([np.prod(part.value_shape, dtype=int) for part in parts])
-    part = parts[np.searchsorted(sizes, component, "right")]
-    if part.ufl_element().family_name != "P" or sizes[-1] != np.prod(V.value_shape):
-        raise InputError("Misfit: sensors can read only a component in a Lagrange space; use a form for this one")
-    return part
-
-
-def scalar_spaces(V: fem.FunctionSpace) -> list[fem.FunctionSpace]:
-    """The parts of a space that have no parts themselves."""
-    return [part for i in range(V.num_sub_spaces) for part in scalar_spaces(V.sub(i))] or [V]
+    if sizes[-1] == np.prod(V.value_shape):  # a symmetric tensor has fewer parts than components
+        part = parts[np.searchsorted(sizes, component, "right")]
+        if part.ufl_element().family_name == "P":
+            return part
+    raise InputError("Misfit: sensors can read only a component in a Lagrange space; use a form for this one")

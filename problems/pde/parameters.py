@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+import basix.ufl
 import numpy as np
 import ufl
 from dolfinx import fem, mesh
 
 from pdeopt.errors import InputError
+from pdeopt.problems.pde.symbolic import form_partials
 from pdeopt.space import Space
 
 
@@ -33,15 +35,17 @@ class Parameter(fem.Constant):
         if not isinstance(msh, mesh.Mesh) or not isinstance(name, str) or not name:
             raise InputError(f"Parameter({msh!r:.40}, {name!r:.40}, ...): write Parameter(msh, 'name', lower, upper)")
         try:
+            shaped = np.empty(() if size is None else size)
             given = [np.asarray(item, float) for item in (lower, upper, lower if start is None else start)]
-            low, high, first, _ = np.broadcast_arrays(*given, np.empty(() if size is None else size))
+            low, high, first, _ = np.broadcast_arrays(*given, shaped)
         except (TypeError, ValueError):
             raise InputError(
                 f"parameter {name}: the bounds are {lower!r:.60} and {upper!r:.60}; give two numbers, or two lists of "
                 "one length (which `size` and `start` must have too)"
             ) from None
         super().__init__(msh, np.full(low.shape, np.nan))
-        self.name, self.log = name, log
+        self.name = name
+        self.log = log
         self.names = [name + "".join(f"[{i}]" for i in index) for index in np.ndindex(low.shape)]
         self.bounds = np.column_stack([low.ravel(), high.ravel()])
         space = Space(self.bounds, self.names, log)
@@ -58,17 +62,41 @@ class Parameter(fem.Constant):
 class Parameters:
     """The parameters of one problem as the flat vector x."""
 
-    def __init__(self, listed: Iterable[Parameter] | Parameter | None, constants: Iterable[ufl.Constant]) -> None:
+    def __init__(
+        self, listed: Iterable[Parameter] | Parameter | None, constants: Iterable[ufl.Constant], msh: mesh.Mesh
+    ) -> None:
         """`constants` are all those that the problem uses."""
-        used = sorted({c for c in constants if isinstance(c, Parameter)}, key=lambda parameter: parameter.count())
-        self.items: Sequence[Parameter] = (
-            used if listed is None else [listed] if isinstance(listed, ufl.Constant) else list(listed)
-        )
+        used = sorted({constant for constant in constants if isinstance(constant, Parameter)}, key=Parameter.count)
+        if isinstance(listed, ufl.Constant):
+            listed = [listed]
+        self.items: Sequence[Parameter] = used if listed is None else list(listed)
         self._validate(used)
         self.names = [name for parameter in self.items for name in parameter.names]
         self.bounds = np.vstack([parameter.bounds for parameter in self.items])
         self.log = [parameter.log for parameter in self.items for _ in parameter.names]
-        self.start = np.concatenate([p.middle if p.start is None else p.start for p in self.items])
+        self._space = Space(self.bounds, self.names, self.log)
+        # Vectors like x that are the same everywhere on the mesh.
+        self._R = fem.functionspace(msh, basix.ufl.real_element(msh.basix_cell(), (len(self.names),)))
+
+    @property
+    def starts(self) -> list[np.ndarray] | None:
+        """One point if any parameter has a start. The others are then at their middles."""
+        if all(parameter.start is None for parameter in self.items):
+            return None
+        return [np.concatenate([item.middle if item.start is None else item.start for item in self.items])]
+
+    def gradient_form(self, form: ufl.Form) -> ufl.Form:
+        """The linear form that assembles to a scalar form's derivatives by all the entries of x."""
+        q = ufl.TestFunction(self._R)
+        integrals = []
+        for i, slope in enumerate(form_partials(form, self.items)):
+            for integral in slope.integrals():
+                side = q("+") if integral.integral_type() == "interior_facet" else q
+                integrals.append(integral.reconstruct(integral.integrand() * side[i]))
+        return ufl.Form(integrals)
+
+    def in_unit_cube(self, x: np.ndarray) -> np.ndarray:
+        return self._space.to_unit(x.clip(*self.bounds.T))
 
     def vector(self, x: Any) -> np.ndarray:
         try:

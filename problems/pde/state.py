@@ -1,4 +1,9 @@
-"""The user's functions and constants through which a problem's forms see a step."""
+"""The user's functions and constants through which a problem's forms see a step.
+
+Step n, from 1 to N, finds u_n from the *levels* (u_{n-1}, ..., u_{n-L}); L is 1 for Euler's and Crank and Nicolson's
+methods. Its *window* is (u_n, u_{n-1}, ..., u_{n-L}). A steady problem is a single step without levels. Each of these
+states is an array of the rows that this rank owns.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,30 +12,30 @@ import numpy as np
 from dolfinx import fem
 
 from pdeopt.problems.dofs import Dofs
-from pdeopt.problems.pde.assembly import constants_space
+from pdeopt.problems.pde.parameters import Parameters
+from pdeopt.problems.pde.spaces import rows_of, unmixed_parts
 from pdeopt.problems.pde.time import TimeSteps
 
 
 class State:
-    """`functions` are u and then the earlier levels. R has a component for each entry of x."""
-
-    def __init__(self, u: fem.Function, time: TimeSteps | None, parameters: Sequence[fem.Constant]) -> None:
-        self.u, self.V, self.time, self.parameters = u, u.function_space, time, parameters
+    def __init__(self, u: fem.Function, time: TimeSteps | None, parameters: Parameters) -> None:
+        self.u = u
+        self.time = time
+        self.parameters = parameters
+        self.V = u.function_space
         self.dofs = Dofs(self.V)
-        self.R = constants_space(self.V, sum(parameter.value.size for parameter in parameters))
-        self.previous: list[fem.Function] = time.previous if time else []
-        self.functions = [u, *self.previous]
-        self.clock = [time.t] if time and time.t is not None else []
+        self.comm = self.dofs.comm
         self.steps = time.steps if time else 1
-        self._part = np.zeros(self.dofs.local, int)  # of each row
-        for n, space in enumerate(parts := _unmixed(self.V)):
-            if parts[1:]:
-                self._part[space.dofmap.list] = n
-        self._parts = len(parts)
+        self.clock = time.clock if time else []
+        self.previous = time.previous if time else []
+        self.window = [u, *self.previous]
+        self.varying = [*self.window, *self.clock]  # from step to step
+        self._part_rows = [rows[rows < self.dofs.owned] for rows in map(rows_of, unmixed_parts(self.V))]
 
     def put(self, function: fem.Function, owned: np.ndarray) -> None:
         function.x.array[: self.dofs.owned] = owned
-        function.x.scatter_forward()
+        if self.comm.size > 1:
+            function.x.scatter_forward()
 
     def get(self, function: fem.Function) -> np.ndarray:
         return function.x.array[: self.dofs.owned].copy()
@@ -38,21 +43,24 @@ class State:
     def time_at(self, n: int) -> float:
         return self.time.start + n * self.time.dt if self.time else 0.0
 
-    def enter(self, n: int, levels: Sequence[np.ndarray]) -> None:
-        """Set the time and the earlier levels of step n."""
+    def set_clock(self, n: int) -> None:
         for t in self.clock:
             t.value = self.time_at(n)
-        for function, level in zip(self.previous, levels, strict=False):
+
+    def enter(self, n: int, levels: Sequence[np.ndarray]) -> None:
+        """Set the time and the levels of step n."""
+        self.set_clock(n)
+        for function, level in zip(self.previous, levels, strict=True):
             self.put(function, level)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Hand back the time and the earlier levels as they were: the next solve starts from them, by any problem."""
+        """Hand back the time and the levels as they were: the next solve starts from them, by any problem."""
         levels = [function.x.array.copy() for function in self.previous]
         try:
             yield
         finally:
-            self.enter(0, ())
+            self.set_clock(0)
             for function, level in zip(self.previous, levels, strict=True):
                 function.x.array[:] = level
 
@@ -62,11 +70,4 @@ class State:
 
     def part_norms(self, owned: np.ndarray) -> np.ndarray:
         """One for each part of a mixed space. They may have units of their own, as a pressure and a velocity do."""
-        if self._parts == 1:
-            return np.array([self.norm(owned)])
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.sqrt(self.dofs.total(np.bincount(self._part[: len(owned)], owned**2, self._parts)))
-
-
-def _unmixed(V: fem.FunctionSpace) -> list[fem.FunctionSpace]:
-    return [part for i in range(V.num_sub_spaces) for part in _unmixed(V.sub(i))] if V.ufl_element().is_mixed else [V]
+        return np.array([self.norm(owned[rows]) for rows in self._part_rows])

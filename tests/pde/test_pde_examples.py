@@ -3,16 +3,18 @@
 import json
 import re
 import runpy
+import shlex
+import shutil
 import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import CHECKOUT, pdeopt
+from helpers import CHECKOUT, pdeopt, python
 from mpi4py import MPI
 
 from pdeopt import check_gradient
-from pdeopt.cli.examples import copy_example
+from pdeopt.cli.examples import copy_example, examples
 
 
 def optimum(name, folder, budget):
@@ -57,7 +59,13 @@ def test_heater_placement(tmp_path):
 
 def documented(page):
     text = (CHECKOUT / "docs" / page).read_text("utf-8")
+    assert set(re.findall(r"```(\w+)", text)) <= {"python", "sh"}
     return text, re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL)
+
+
+def commands(text):
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, flags=re.DOTALL)).splitlines()
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def run_block(block, path, names=None):
@@ -68,8 +76,9 @@ def run_block(block, path, names=None):
 def test_the_tutorial(tmp_path, monkeypatch):
     text, (script, model, from_python) = documented("own-pde.md")
     (tmp_path / "plate.py").write_text(model)
-    for command in re.findall(r"^pdeopt (.*)", text, flags=re.MULTILINE):
-        pdeopt(*command.split(), cwd=tmp_path)
+    for program, *arguments in commands(text):
+        assert program == "pdeopt"
+        pdeopt(*arguments, cwd=tmp_path)
     table = {name: float(value) for name, value in re.findall(r"\| `(.*)` \| ([\d.]+) \|", text)}
     assert json.loads((tmp_path / "plate/result.json").read_text())["parameters"] == pytest.approx(table, rel=2e-3)
 
@@ -78,7 +87,28 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert ours["error"] == pytest.approx(plain["error"], rel=1e-6) and ours["result"].fun < plain["error"] / 2
 
 
-def test_the_reference(tmp_path):
-    _, (block,) = documented("pde-problem.md")
+def test_the_tutorial_lists_every_model():
+    listed = re.findall(r"^\| `([a-z]+-[a-z]+)` \|", documented("own-pde.md")[0], flags=re.MULTILINE)
+    assert sorted(listed) == sorted(name for name, file in examples().items() if file.suffix == ".py")
+
+
+@pytest.mark.parametrize("block", documented("pde-problem.md")[1], ids=["transient", "steady"])
+def test_the_reference(block, tmp_path):
     with run_block(block, tmp_path / "model.py")["build"](MPI.COMM_WORLD) as problem:
         assert check_gradient(problem, points=1).orders == pytest.approx([2], abs=0.1)
+
+
+def test_the_installation_by_pip(tmp_path):
+    """Into a folder and without the network, since the libraries are there. A study then imports no `PdeProblem`."""
+    (command,) = commands(documented("installation.md")[0])
+    unneeded = shutil.ignore_patterns(".*", "__pycache__", "build", "tests", "docs", "run_scripts", "*-results")
+    source = shutil.copytree(CHECKOUT, tmp_path / "source", symlinks=True, ignore=unneeded)
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", tmp_path / "site"]
+    python("-m", *command, *offline, cwd=source)
+    script = """
+import sys, pdeopt.problems.posing
+assert "site" in pdeopt.__file__.split("/") and not {"pdeopt.problems.pde", "checkpoint_schedules"} & set(sys.modules)
+from pdeopt.problems import *
+assert PdeProblem.__name__ in dir(pdeopt.problems) and not hasattr(pdeopt.problems, "Absent")
+"""
+    python("-c", script, cwd=tmp_path / "site")

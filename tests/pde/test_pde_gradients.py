@@ -18,6 +18,7 @@ from petsc4py import PETSc
 
 from pdeopt import SolveFailed, check_gradient
 from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
+from pdeopt.problems.output import write_fields
 
 WORLD = MPI.COMM_WORLD
 
@@ -38,9 +39,14 @@ def test_an_overwritten_condition_has_no_derivative():
     assert list(gradient) == ["k", "centre[0]", "centre[1]", "side", "floor"]
 
 
+@pytest.fixture(scope="module")
+def on_one_rank():
+    return {name: numbers(build(WORLD)) for name, build in CASES.items()}
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_the_same_on_several_ranks(ranks):
-    serial = {name: numbers(build(WORLD)) for name, build in CASES.items()}
+def test_the_same_on_several_ranks(ranks, on_one_rank):
+    serial = dict(on_one_rank)
     if ranks == 2:
         serial["long"] = numbers(heat(WORLD, steps=1500))
     parallel = json.loads(python(pde_cases.__file__, ranks=ranks).stdout)
@@ -256,3 +262,14 @@ def test_a_steady_fit_to_sensors_offers_its_jacobian():
         assert jacobian == pytest.approx(np.transpose(differences), abs=1e-7)
     with contract(WORLD) as problem:
         assert problem.residuals is problem.jacobian is None
+
+
+def test_a_cubic_mesh_and_a_symmetric_tensor_are_written(tmp_path):
+    """Gmsh's nodes are evenly spaced in a cell, and those of DOLFINx's own cubic element are not."""
+    cubic = basix.ufl.element("P", "triangle", 3, basix.LagrangeVariant.equispaced, shape=(2,))
+    curved = mesh.create_mesh(WORLD, np.arange(10)[None], ufl.Mesh(cubic), cubic.basix_element.points)
+    tensor = basix.ufl.element("P", "triangle", 2, shape=(2, 2), symmetry=True)
+    for u in fem.Function(fem.functionspace(curved, ("P", 3))), square(n=1, element=tensor)[1]:
+        write_fields(tmp_path / "u.xdmf", [u])
+        rows, columns = ElementTree.parse(tmp_path / "u.xdmf").find(".//Attribute/DataItem").get("Dimensions").split()
+        assert (rows, columns) in [("10", "1"), ("4", "9")]

@@ -3,9 +3,12 @@
 import math
 from types import SimpleNamespace
 
+import basix.ufl
+import numpy as np
 import pytest
 import ufl
 from dolfinx import fem, mesh
+from mpi4py import MPI
 from pde_cases import left, square
 
 from pdeopt import InputError
@@ -79,6 +82,9 @@ REFUSED = {
     "blocked forms": lambda s: {"F": [s.F, s.F]},
     "another mesh": lambda s: {"objective": square()[1] * ufl.dx},
     "did you mean 'snes_max_it'": lambda s: {"petsc_options": {"snes_maxit": 3}},
+    "right side of F": lambda s: {"F": ufl.TrialFunction(s.V) * s.v * ufl.dx == s.k * s.v},
+    "needs a test function": lambda s: {"F": (s.u - s.k) * ufl.TrialFunction(s.V) * ufl.dx},
+    "two different subdomain_data": lambda s: {"objective": s.u * tagged(s)(7) + s.u**2 * tagged(s)(7)},
     "singular: any constant": lambda s: {"bcs": []},
 }
 
@@ -105,3 +111,22 @@ def test_a_changed_time_step_is_refused():
         dt.value = 0.2
         with pytest.raises(InputError, match="dt has changed"):
             problem.gradient([1])
+
+
+def test_a_moved_mesh_is_refused():
+    msh, u, v, _ = square(n=2)
+    problem = PdeProblem((u - Parameter(msh, "level", 0, 3)) * v * ufl.dx, u, [], u * ufl.dx)
+    assert problem.value([1]) == pytest.approx(1)
+    msh.geometry.x[:] *= 2
+    for cause in "mesh has moved", "closed":
+        with pytest.raises(InputError, match=cause):
+            problem.value([2])
+
+
+def test_sensors_on_a_surface_in_space_are_refused():
+    element = ufl.Mesh(basix.ufl.element("P", "triangle", 1, shape=(3,)))
+    msh = mesh.create_mesh(MPI.COMM_SELF, np.array([[0, 1, 2]]), element, np.eye(3))
+    V = fem.functionspace(msh, ("P", 1))
+    u, v = fem.Function(V), ufl.TestFunction(V)
+    with pytest.raises(InputError, match="surface in space"):
+        PdeProblem((u - Parameter(msh, "k", 0, 1)) * v * ufl.dx, u, [], Misfit(u, points=[(1, 0, 0)], values=0))

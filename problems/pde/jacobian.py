@@ -1,0 +1,131 @@
+"""Solves with K = dF/du and its transpose, on the rows that no Dirichlet condition fixes.
+
+The solver sees A = W K, with the identity in the fixed rows and columns. W is the diagonal matrix of balance.py.
+"""
+
+import numpy as np
+import ufl
+from petsc4py import PETSc
+
+from pdeopt.errors import InputError, SolveFailed
+from pdeopt.problems.pde.assembly import Matrix
+from pdeopt.problems.pde.balance import Balance
+from pdeopt.problems.pde.spaces import rows_of, scalar_parts
+from pdeopt.problems.pde.state import State
+from pdeopt.problems.pde.symbolic import depends
+from pdeopt.problems.solver import LinearSolver, Options, Use
+
+EXACT = 1e-13  # the relative residual of a solve that is to be as good as one with new factors
+
+
+class Jacobian:
+    """K as of the last `update`, which Newton's method leaves out on purpose once K has settled."""
+
+    def __init__(self, form: ufl.Form, state: State, fixed: np.ndarray, options: Options) -> None:
+        """`fixed` has a flag for each owned row."""
+        self._state = state
+        self._fixed = np.flatnonzero(fixed)
+        self._K = Matrix(form, state.comm)
+        self._A = PETSc.Mat()
+        self._finite = True
+        self._balance = Balance(state.comm, state.dofs.owned)
+        # Weights would spoil the symmetry that a solver of the user's choice may need.
+        self._is_weighted = options.get("ksp_type", "preonly") == "preonly" and options.get("pc_type", "lu") == "lu"
+        self._options = options
+        self._use = _use(form, state)
+        self._solver: LinearSolver | None = None
+
+    @property
+    def solves(self) -> int:
+        return self._solver.solves if self._solver else 0
+
+    def update(self) -> None:
+        """Bring K up to date with the state and the parameters."""
+        if not self._K.update():
+            return
+        K = self._K.mat
+        if self._A:
+            K.copy(self._A, PETSc.Mat.Structure.SAME_NONZERO_PATTERN)
+        else:
+            self._A = K.copy()
+        self._finite = bool(np.isfinite(K.norm()))
+        if self._finite:
+            self._balance.update(K)
+        if self._is_weighted:
+            self._balance.scale(self._A)
+        first_row = K.owner_range[0]
+        self._A.zeroRowsColumns((first_row + self._fixed).astype(PETSc.IntType))
+
+    def correction(self, residual: np.ndarray, gap: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
+        """The d with K d = -residual on the free rows, and d = gap on the fixed ones."""
+        right = -residual - self._K.times(gap)
+        right[self._fixed] = 0
+        if self._is_weighted:
+            right *= self._balance.weights
+        d = self._solve(right, False, tolerance)
+        d[self._fixed] = gap[self._fixed]
+        return d
+
+    def adjoint(self, load: np.ndarray) -> np.ndarray:
+        """The z with K^T z = -load on the free rows, and z = 0 on the fixed ones."""
+        right = -load
+        right[self._fixed] = 0
+        z = self._solve(right, True, EXACT)
+        if self._is_weighted:
+            z *= self._balance.weights
+        z[self._fixed] = 0
+        return z
+
+    def transpose_times(self, z: np.ndarray) -> np.ndarray:
+        """K^T z, on all rows."""
+        return self._K.times(z, transpose=True)
+
+    def balanced_norm(self, residual: np.ndarray) -> float:
+        """A norm in which every row counts alike. It may change at `update`."""
+        return self._state.norm(self._balance.weights * residual)
+
+    def refuse_singular(self) -> None:
+        """A direct solver returns one of the many solutions without complaint if the load happens to be balanced."""
+        self.update()
+        parts = scalar_parts(self._state.V)
+        for n, part in enumerate(parts):
+            if self._ignores_constants(rows_of(part)):
+                subject = f"component {n} of the state" if len(parts) > 1 else "the state"
+                space = "W.sub(i), " if len(parts) > 1 else ""
+                raise InputError(
+                    f"the problem is singular: any constant can be added to {subject}. Add a Dirichlet, Robin or "
+                    f"reaction term, or fix the value at one vertex with Dirichlet(0, marker, {space}dim=0)"
+                )
+
+    def close(self) -> None:
+        if self._solver:
+            self._solver.close()
+        self._K.close()
+        self._A.destroy()
+
+    def _ignores_constants(self, rows: np.ndarray) -> bool:
+        """Whether K takes a constant on these rows to a mere rounding error, against what it makes of noise."""
+        state = self._state
+        free = np.ones(state.dofs.owned)
+        free[self._fixed] = 0
+        constant = free * np.isin(np.arange(state.dofs.owned), rows)
+        noise = constant * np.random.default_rng(0).uniform(-1, 1, state.dofs.owned)
+        return state.norm(free * self._K.times(constant)) < 1e-14 * state.norm(free * self._K.times(noise))
+
+    def _solve(self, right: np.ndarray, transpose: bool, tolerance: float) -> np.ndarray:
+        if not self._finite:
+            raise SolveFailed("the matrix has entries that are not finite")
+        if self._solver is None:
+            V = self._state.V
+            saddle = V.ufl_element().is_mixed or V.ufl_element().family_name != "P"
+            self._solver = LinearSolver(self._A, V.mesh.topology.dim, self._use, self._options, saddle)
+        return self._solver.solve(right, transpose=transpose, tolerance=tolerance)
+
+
+def _use(K: ufl.Form, state: State) -> Use:
+    """How the matrix changes between solves, which decides the solver."""
+    if depends(K, state.varying):
+        return "drifting"
+    if state.time is None and depends(K, state.parameters.items):
+        return "changing"
+    return "often"  # a transient's matrix is worth new factors for each x, since they serve all its steps
