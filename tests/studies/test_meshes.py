@@ -206,19 +206,25 @@ def test_the_estimate_of_a_script_is_low_but_not_far_off(tmp_path, name):
         assert nodes / 20 < least_nodes(MPI.COMM_SELF, path, 10**7)[0] < nodes
 
 
-@pytest.mark.parametrize("name", ["m.geo", "m.xdmf"])
-def test_a_small_file_that_asks_for_a_huge_mesh_is_refused_under_a_cap(tmp_path, name):
+def test_xdmf_that_names_a_huge_array_is_refused(tmp_path):
+    path = xdmf_file(tmp_path / "m.xdmf", mesh.create_unit_square(MPI.COMM_SELF, 2, 2))
+    path.write_text(path.read_text().replace('Dimensions="8 3"', 'Dimensions="80000000000 3"'))
+    with pytest.raises(InputError, match=r"m\.xdmf.* unknowns or more"):
+        simulate(tmp_path, on_file("m.xdmf"), ONE_SENSOR)
+    with pytest.raises(InputError, match="shapes in XDMF and HDF5"):  # so the XML cannot understate an array
+        read_domain(MPI.COMM_SELF, path)
+
+
+def test_a_script_that_asks_for_a_huge_mesh_is_refused_under_a_cap(tmp_path):
     (tmp_path / "m.geo").write_text(square(1e-5) + "\n")
-    small = xdmf_file(tmp_path / "m.xdmf", mesh.create_unit_square(MPI.COMM_SELF, 2, 2))
-    small.write_text(small.read_text().replace('Dimensions="8 3"', 'Dimensions="8000000000 3"'))
 
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9, 3 * 10**9))
         resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
 
-    study = write_study(tmp_path, on_file(name), ONE_SENSOR)
+    study = write_study(tmp_path, on_file("m.geo"), ONE_SENSOR)
     done = pdeopt("run", study, cwd=tmp_path, status=2, preexec_fn=cap, timeout=60)
-    assert re.search(f"{name}.* unknowns or more.*there are 3.0 GB", done.stderr)
+    assert re.search(r"m\.geo.* unknowns or more.*there are 3.0 GB", done.stderr)
 
 
 @pytest.mark.parametrize(
