@@ -4,6 +4,7 @@ Vectors hold the rows that this rank owns. An empty form is zero, and costs noth
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
 import ufl
@@ -38,6 +39,11 @@ class Watch:
         self._arrays = arrays
         self._seen: list[bytes] | None = None
 
+    @classmethod
+    def of(cls, item: Symbolic, comm: MPI.Comm) -> Self:
+        """Constants are the same on all ranks, which therefore need to confer only about functions."""
+        return cls(comm if contents(item, fem.Function) else MPI.COMM_SELF, arrays_in([item]))
+
     def remember(self) -> None:
         self._seen = [array.tobytes() for array in self._arrays]
 
@@ -46,7 +52,7 @@ class Watch:
         before = self._seen
         self.remember()
         changed = self._seen != before
-        return self._comm.allreduce(changed, MPI.LOR) if self._arrays and self._comm.size > 1 else changed
+        return self._comm.allreduce(changed, MPI.LOR) if self._comm.size > 1 else changed
 
 
 def compile_form(form: ufl.Form) -> fem.Form | None:
@@ -57,7 +63,7 @@ class Vector:
     def __init__(self, form: ufl.Form, dofs: Dofs) -> None:
         self._form = compile_form(form)
         self._dofs = dofs
-        self._watch = Watch(dofs.comm, arrays_in([form]))
+        self._watch = Watch.of(form, dofs.comm)
         self._values = np.zeros(dofs.owned)
 
     def values(self) -> np.ndarray:
@@ -70,7 +76,7 @@ class Vector:
 class Matrix:
     def __init__(self, form: ufl.Form, comm: MPI.Comm) -> None:
         self._form = compile_form(form)
-        self._watch = Watch(comm, arrays_in([form]))
+        self._watch = Watch.of(form, comm)
         self.mat: PETSc.Mat = petsc.create_matrix(self._form)
         self._x, self._y = self.mat.createVecs()
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import ufl
 from dolfinx import fem, mesh
+from mpi4py import MPI
 from ufl.classes import ConstantValue, Expr, MultiIndex, Terminal, Zero
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.domain import exterior_facets
 from pdeopt.problems.dofs import Dofs
-from pdeopt.problems.pde.assembly import Watch, arrays_in
+from pdeopt.problems.pde.assembly import Watch
 from pdeopt.problems.pde.parameters import Parameters
 from pdeopt.problems.pde.spaces import rows_of, standalone
 from pdeopt.problems.pde.symbolic import as_numbers, contents, partials
@@ -220,7 +221,7 @@ class _Interpolant:
         self.rows = target.rows
         self._target = target
         self._source = _compiled(values, space) if isinstance(values, Expr) else values
-        self._watch = Watch(space.mesh.comm, arrays_in([values]) if isinstance(values, Expr) else [])
+        self._watch = Watch.of(values, space.mesh.comm) if isinstance(values, Expr) else Watch(MPI.COMM_SELF, [])
         self._values = np.empty(0)
 
     def values(self) -> np.ndarray:
