@@ -20,6 +20,7 @@ from pdeopt.problems.locate.coarse import STEPS, coarsened
 from pdeopt.problems.locate.estimate import Estimate
 from pdeopt.problems.locate.inquiry import Inquiry
 from pdeopt.problems.locate.survey import Survey
+from pdeopt.problems.locate.verified import Verified
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.site import make_domain
@@ -80,13 +81,12 @@ class PosedLocalisation:
 
 
 def problem_to_check(domain: Domain, study: Study, readings: Readings | None, values: Values) -> Any:
-    """For the gradient check. A stored adjoint gives value and gradient alike, so a fault in it would cancel."""
+    """For the gradient check: the problem that a run starts from, before any search."""
+    transport, count = Transport(domain, study), study.sources.count_or(2)
     if readings is None:
-        return SourceControl(Transport(domain, study), values, study.sources.count_or(2))
-    if study.solver.route == "auto":
-        route = "stored" if study.sources.switching else "solved"
-        study = study.model_copy(update={"solver": study.solver.model_copy(update={"route": route})})
-    return Survey(Transport(domain, study), readings).problem(study.sources.count_or(2))
+        return SourceControl(transport, values, count)
+    problem = Survey(transport, readings).problem(count)
+    return Verified(problem.route, problem.misfit, problem.placement, count, {}) if problem.cheap else problem
 
 
 def _scout(survey: Survey, minimize: Minimize) -> Estimate | None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
+from pdeopt.problems.locate.descent import descend
+from pdeopt.problems.locate.exchange import BETTER, with_one_fewer
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.routes import Stored
 
@@ -64,12 +66,7 @@ class Ladder:
         for count in range(most + 1):
             if count > 1 and problem.with_count(count).freedom < 2:
                 break
-            trial = problem.with_count(count)
-            if count == problem.count:
-                trial.known = list(problem.known)
-            if count > 1:
-                trial.known.append(trial.with_one_more(self.rungs[-1].x))
-            self.rungs.append(self._rung(trial, trial.search()[0][1]))
+            self._add(count)
             if count >= self.chosen.count + PATIENCE and not self._still_falling():
                 break
 
@@ -82,6 +79,19 @@ class Ladder:
         """Take a fit from a longer search, if it is better."""
         rung = self._rung(self._problem.with_count(count), x)
         self.rungs[count] = min(rung, self.rungs[count], key=lambda rung: rung.squares)
+
+    def _add(self, count: int) -> None:
+        """Each fit gives a start to the one above it, and then to the one below."""
+        problem, fewer = self._problem.with_count(count), self._problem.with_count(max(count - 1, 0))
+        if count == self._problem.count:
+            problem.known = list(self._problem.known)
+        if count > 1:
+            problem.known.append(np.r_[self.rungs[-1].x, fewer.one_more(self.rungs[-1].x)[0]])
+        self.rungs.append(self._rung(problem, problem.search()[0][1]))
+        if count > 1 and problem.cheap:
+            x = with_one_fewer(fewer, self.rungs[-1].x)
+            if 2 * fewer.value(x) < BETTER * self.rungs[-2].squares:
+                self.improve(fewer.count, descend(fewer, x, 1e-11))
 
     def _still_falling(self) -> bool:
         """Several sources of like size each explain only a share, and convince only when all are there."""

@@ -3,29 +3,25 @@
 import numpy as np
 
 from pdeopt.problems.locate.count import THRESHOLD
-from pdeopt.problems.locate.descent import left_over
+from pdeopt.problems.locate.descent import squares_left_over
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.routes import Stored
 from pdeopt.problems.locate.uncertainty import Uncertainty
 
 
 def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty, mesh_error: np.ndarray) -> np.ndarray:
-    """On the route's lattice: the strength at which one more point source, always on, would have been believed."""
+    """On the route's lattice: the strength at which one more source, always on, would have been believed."""
     sites, responses = route.catalogue
     if (last := route.model.experiment.last_time) is not None:
         responses = responses[(sites[:, -2] == 0) & (sites[:, -1] == last)]
     effects = problem.effect(responses)
     free = np.diff(uncertainty.bounds)[:, 0] > 0
-    visible = _lengths(left_over(effects, uncertainty.J[:, free]))
+    visible = np.sqrt(squares_left_over(effects, uncertainty.J[:, free]))
     needed = np.sqrt(THRESHOLD * uncertainty.noise**2 * uncertainty.inflation + 4 * mesh_error @ mesh_error)
-    seen = visible > 1e-12 * _lengths(effects).max()
+    seen = visible > 1e-12 * np.sqrt(np.vecdot(effects, effects).max())
     strengths = np.full(route.lattice.allowed.shape, np.nan)
     strengths[route.lattice.allowed] = np.divide(needed, visible, np.full(len(visible), np.inf), where=seen)
     return strengths.reshape([len(axis) for axis in route.lattice.axes])
-
-
-def _lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.vecdot(rows, rows))  # `norm` would make two copies
 
 
 def next_sensor(

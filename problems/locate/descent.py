@@ -61,5 +61,10 @@ def condensed_jacobian(J: np.ndarray, r: np.ndarray) -> np.ndarray:
 def left_over(effects: np.ndarray, J: np.ndarray) -> np.ndarray:
     """What is left of (n, m) changes of the residuals once the parameters with the (m, p) Jacobian J have adjusted."""
     basis = np.linalg.qr(J)[0]
-    explained = (effects @ basis) @ basis.T
-    return np.subtract(effects, explained, out=explained)
+    return effects - (effects @ basis) @ basis.T
+
+
+def squares_left_over(effects: np.ndarray, J: np.ndarray) -> np.ndarray:
+    """The sums of squares of `left_over`, without its copies. Those lost to rounding are tiny, but not zero."""
+    explained, whole = effects @ np.linalg.qr(J)[0], np.vecdot(effects, effects)
+    return np.maximum(whole - np.vecdot(explained, explained), 1e-14 * whole)

@@ -13,6 +13,7 @@ from pdeopt.problems.locate.calibration import Calibration
 from pdeopt.problems.locate.count import Ladder, Rung
 from pdeopt.problems.locate.discretisation import Discretisation
 from pdeopt.problems.locate.estimate import Estimate, corrected, finished, is_trusted, refitted
+from pdeopt.problems.locate.exchange import exchanged
 from pdeopt.problems.locate.outliers import settle_trust
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.survey import Survey
@@ -43,7 +44,8 @@ class Inquiry:
         if isinstance(self.problem, Calibration):
             estimate = Estimate.calibrated(self.problem, x)
         else:
-            estimate = Estimate(self.problem, x, rivals=list(minima))
+            best = exchanged(self.problem, x)
+            estimate = Estimate(self.problem, best, rivals=[*minima] if best is x else [x, *minima])
         estimate = finished(self.survey, estimate)
         if self._study.sources.count == "auto":
             estimate = self._with_chosen_count(self._recounted(estimate) if model_changes else estimate)

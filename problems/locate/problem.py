@@ -10,14 +10,19 @@ from functools import cached_property
 
 import numpy as np
 
-from pdeopt.problems.locate.descent import condensed_jacobian, condensed_residuals, descend, left_over
+from pdeopt.problems.locate.descent import (
+    condensed_jacobian,
+    condensed_residuals,
+    descend,
+    left_over,
+    squares_left_over,
+)
 from pdeopt.problems.locate.misfit import Misfit
 from pdeopt.problems.locate.routes import Solved, Stored
 from pdeopt.problems.locate.starts import promising_layouts
 from pdeopt.problems.sources.placement import Placement
 from pdeopt.problems.sources.search import SourceSearch
 
-TRIES = 24  # of the scan for starting layouts
 STARTS = 8
 
 type Leads = Mapping[int, Sequence[np.ndarray]]
@@ -124,18 +129,24 @@ class Localisation(SourceSearch):
             return np.array(self.known) if self.known else None
         sites, responses = self.route.catalogue
         D, b = self.misfit.linearised(responses, self._base)
-        layouts = promising_layouts(D, b, self.count, self.strength_range, TRIES)
+        layouts = promising_layouts(D, b, self.count, self.strength_range)
         return np.vstack([*self.known, sites[layouts[:STARTS]].reshape(-1, len(self.bounds))])
 
-    def with_one_more(self, x: np.ndarray) -> np.ndarray:
-        """A start: the fit x of one source fewer, and the site that best explains what that leaves."""
-        if not isinstance(self.route, Stored):
-            return np.r_[x, self.site_bounds.mean(axis=1)]
-        fewer, (sites, responses) = self.with_count(self.count - 1), self.route.catalogue
-        J = fewer.full_jacobian(x)
-        D = left_over(fewer.unexplained(fewer.effect(responses)), J)
-        best = promising_layouts(D, -fewer.fit.residuals, 1, self.strength_range, 1)
-        return np.r_[x, sites[best[0, 0]]]
+    def one_more(self, x: np.ndarray) -> tuple[np.ndarray, float]:
+        """The site that best explains what the fit x leaves, and about how much of |r|² a source there would take."""
+        if not isinstance(self.route, Stored) or not len(self.route.lattice.points):
+            return self.site_bounds.mean(axis=1), 0.0
+        self.ensure(x)
+        (sites, responses), (low, high) = self.route.catalogue, self.strength_range
+        slopes = self.slopes()
+        free = slopes[:, -1][(low < self.fit.strengths) & (self.fit.strengths < high)]
+        effects = self.effect(responses)
+        squares = squares_left_over(effects, np.c_[free.T, self.full_jacobian(x)])
+        squares += 1e-24 * squares.max() or 1.0  # some sites are out of sight
+        pull = -effects @ self.fit.residuals
+        strengths = np.clip(pull / squares, low, high)
+        gains = strengths * (2 * pull - strengths * squares)
+        return sites[gains.argmax()], float(gains.max())
 
     def search(self) -> list[tuple[float, np.ndarray]]:
         """Values and points of local minima, best first and left as the point last evaluated.

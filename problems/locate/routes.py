@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 from pdeopt.errors import InputError
 from pdeopt.problems.locate.model import Model
-from pdeopt.problems.sensors import point_matrix
+from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.sources.placement import Placement
 
 STORE_MEMORY = 2.5e9  # bytes on one rank
@@ -45,36 +45,11 @@ class Solved:
         return footprint.products(sites, footprint.gather(self.model.experiment.adjoint(weights)))[:, 1:]
 
 
-class Lattice:
-    """Evenly spaced places for a source. `points` are those that are allowed."""
-
-    def __init__(self, model: Model, placement: Placement) -> None:
-        experiment, transport, (low, high) = model.experiment, model.transport, placement.box
-        size = max(experiment.probes, len(model.readings.value) * (10 if experiment.last_time else 1))
-        wanted = np.clip(LATTICE_ENTRIES / size, 16, LATTICE_POINTS)
-        lengths = (high - low)[high > low]
-        spacing = np.prod(lengths / wanted ** (1 / len(lengths))) ** (1 / len(lengths)) if len(lengths) else 1.0
-        counts = np.where(high > low, np.clip(np.round((high - low) / spacing), 4, wanted**0.5 * 2), 1).astype(int)
-        self.axes = [np.linspace(*axis) for axis in zip(low, high, counts, strict=True)]
-        points = np.stack(np.meshgrid(*self.axes, indexing="ij"), -1).reshape(-1, len(low))
-        found, sampler = point_matrix(transport.V, transport.domain.cells, points)
-        self.allowed = found & placement.allows(points)
-        self.points, sampler = points[self.allowed], sampler[np.flatnonzero(self.allowed)]
-        self._used = np.unique(sampler.indices)
-        self._sampler = sampler[:, self._used]
-
-    def sample(self, fields: np.ndarray) -> np.ndarray:
-        """This rank's part of the fields at `points`."""
-        return self._sampler @ fields[self._used]
-
-
 class Stored:
     """One adjoint run for each probe, once. After that a response touches only the stored rows under its source."""
 
-    def __init__(self, model: Model, lattice: Lattice, stored: np.ndarray, base: np.ndarray) -> None:
-        self.model, self.lattice, self.base = model, lattice, base
-        self._fields, on_lattice = np.split(stored, [model.footprint.size])
-        self._on_lattice = model.transport.dofs.total(on_lattice)
+    def __init__(self, model: Model, lattice: Lattice, fields: np.ndarray, base: np.ndarray) -> None:
+        self.model, self.lattice, self._fields, self.base = model, lattice, fields, base
 
     def respond(self, sites: np.ndarray, slopes: bool) -> np.ndarray:
         """The derivatives cost next to nothing, and always come along."""
@@ -84,27 +59,33 @@ class Stored:
 
     @cached_property
     def catalogue(self) -> tuple[np.ndarray, np.ndarray]:
-        """Sites (n, p) on the lattice, and the responses (n, m) to point sources, for a few times on and off."""
+        """Sites (n, p) on the lattice, and the responses (n, m) to them, for a few times on and off."""
         points, experiment = self.lattice.points, self.model.experiment
         windows = np.zeros((1, 0))
         if experiment.last_time is not None:
             windows = np.array(list(combinations(np.linspace(0, experiment.last_time, 5), 2)))
         sites = np.hstack([np.tile(points, (len(windows), 1)), np.repeat(windows, len(points), axis=0)])
-        responses = experiment.read(np.broadcast_to(self._on_lattice, (len(windows), *self._on_lattice.shape)), windows)
+        products = self.model.footprint.on_lattice(self.lattice, self._fields)
+        responses = experiment.read(np.broadcast_to(products, (len(windows), *products.shape)), windows)
         return sites, responses[:, : len(points)].reshape(len(sites), len(self.base))
 
 
-def solve_adjoints(model: Model, lattice: Lattice, peers: MPI.Comm | None) -> tuple[np.ndarray, np.ndarray]:
+def lattice_for(model: Model, placement: Placement) -> Lattice:
+    """As fine as the size of its catalogue allows."""
+    experiment = model.experiment
+    size = max(experiment.probes, len(model.readings.value) * (10 if experiment.last_time else 1))
+    return Lattice(model.transport, placement, np.clip(LATTICE_ENTRIES / size, 16, LATTICE_POINTS))
+
+
+def solve_adjoints(model: Model, peers: MPI.Comm | None) -> tuple[np.ndarray, np.ndarray]:
     """The arrays that `Stored` needs. Groups of ranks that are `peers` share the work."""
     experiment, footprint, transport = model.experiment, model.footprint, model.transport
     if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
         peers = None
     columns = np.arange(experiment.columns)
-    stored = np.zeros((footprint.size + len(lattice.points), experiment.probes))
+    stored = np.zeros((footprint.size, experiment.probes))
     base = experiment.store(
-        stored,
-        lambda fields: np.vstack([footprint.gather(fields), lattice.sample(fields)]),
-        np.array_split(columns, peers.size)[peers.rank] if peers else columns,
+        stored, footprint.gather, np.array_split(columns, peers.size)[peers.rank] if peers else columns
     )
     if peers:
         peers.Allreduce(MPI.IN_PLACE, stored)

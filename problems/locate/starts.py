@@ -8,37 +8,37 @@ import numpy as np
 
 SWEEPS = 6
 SINGLES = 4  # starts for one source
-SKETCH = 400  # the most readings that the scan works with
+TRIES, PLACINGS = 24, 100  # at most so many first layouts, with about so many sources in all
 
 
-def promising_layouts(D: np.ndarray, b: np.ndarray, count: int, limits: tuple[float, float], tries: int) -> np.ndarray:
+def promising_layouts(D: np.ndarray, b: np.ndarray, count: int, limits: tuple[float, float]) -> np.ndarray:
     """(layouts, count) indices of candidates for which |q·D - b| is small, best first."""
-    rng = np.random.default_rng(0)
-    if D.shape[1] > SKETCH:  # keep the directions in which the responses mostly lie
-        basis = np.linalg.qr((rng.standard_normal((SKETCH, len(D))) @ D).T)[0]
-        D, b = D @ basis, b @ basis
     scan = _Scan(D, b, limits)
     if count == 1:  # the lattice may be too coarse for a narrow plume, so its best point need not lead to the best
         return np.argsort(scan.misfits([]), kind="stable")[:SINGLES, None]
-    found: dict[tuple[int, ...], float] = {}
-    for attempt in range(tries):
-        layout = list(rng.integers(len(D), size=count - 1 if attempt else 0))
-        while len(layout) < count:
-            layout.append(scan.best(layout)[0])
-        for _ in range(SWEEPS):
-            before = sorted(layout)
-            for _ in range(count):
-                best, misfit = scan.best(layout[1:])
-                layout = [*layout[1:], best]
-            if sorted(layout) == before:
-                break
-        found[tuple(sorted(layout))] = misfit
+    drawn = np.random.default_rng(0).integers(len(D), size=(min(TRIES, 1 + PLACINGS // count) - 1, count - 1))
+    scan.products(drawn.ravel().tolist())  # far faster together
+    found = dict(_improved(scan, layout, count) for layout in [[], *drawn.tolist()])
     return np.array(sorted(found, key=found.__getitem__))
+
+
+def _improved(scan: "_Scan", layout: list[int], count: int) -> tuple[tuple[int, ...], float]:
+    """The layout that these first sources lead to, and its misfit."""
+    while len(layout) < count:
+        layout.append(scan.best(layout)[0])
+    for _ in range(SWEEPS):
+        before = sorted(layout)
+        for _ in range(count):
+            best, misfit = scan.best(layout[1:])
+            layout = [*layout[1:], best]
+        if sorted(layout) == before:
+            break
+    return tuple(sorted(layout)), misfit
 
 
 class _Scan:
     def __init__(self, D: np.ndarray, b: np.ndarray, limits: tuple[float, float]) -> None:
-        self.D, self.b, self.limits = D, b, limits
+        self.D, self.limits = D, limits
         squares = np.einsum("ij,ij->i", D, D)
         self.squares, self.pull = squares + (1e-24 * squares.max() or 1.0), D @ b  # some candidates are out of sight
         self._products: dict[int, np.ndarray] = {}
@@ -50,7 +50,7 @@ class _Scan:
     def misfits(self, others: list[int]) -> np.ndarray:
         """With each candidate added to the others, less a constant."""
         low, high = self.limits
-        cross = np.array([self._product(i) for i in others]).reshape(len(others), len(self.D))
+        cross = self.products(others)
         gram = cross[:, others]
         inverse = np.linalg.inv(gram + np.diag(1e-10 * self.squares[others]))
         alone, yielded = inverse @ self.pull[others], inverse @ cross
@@ -66,7 +66,8 @@ class _Scan:
         misfit[others] = np.inf
         return misfit
 
-    def _product(self, i: int) -> np.ndarray:
-        if i not in self._products:
-            self._products[i] = self.D @ self.D[i]
-        return self._products[i]
+    def products(self, some: list[int]) -> np.ndarray:
+        """(some, n): of their responses with every candidate's."""
+        if new := [i for i in some if i not in self._products]:
+            self._products |= zip(new, self.D[new] @ self.D.T, strict=True)
+        return np.array([self._products[i] for i in some]).reshape(len(some), len(self.D))

@@ -1,10 +1,10 @@
 """Sensor adjoints on disk, for a later run whose readings have other values or that seeks another count.
 
-A file's name is a hash of all that its contents depend on, so a stale one is never found. Each rank has its own.
+A file's name is a hash of all that its contents depend on, so a stale one is never found. Each rank has its
+own two: the fields, which are mapped into memory, and then the rest with their checksum.
 """
 
 import hashlib
-import os
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +14,12 @@ from mpi4py import MPI
 
 import pdeopt
 from pdeopt.problems.locate.model import Model
-from pdeopt.problems.locate.routes import Lattice
 
 FORMAT = 2
 
 
 class Store:
-    def __init__(self, folder: Path, model: Model, lattice: Lattice) -> None:
+    def __init__(self, folder: Path, model: Model) -> None:
         transport, readings, footprint = model.transport, model.readings, model.footprint
         study, self._comm = transport.study, transport.dofs.comm
         pde = study.model_dump(include={"site"}), study.mesh, study.physics, study.boundary, study.time, study.solver
@@ -34,7 +33,7 @@ class Store:
             readings.place,
             readings.condition,
             times,
-            lattice.points,
+            model.hull,
             transport.nodes,
         ):
             key.update(repr(array.shape).encode() + np.ascontiguousarray(array).tobytes())
@@ -43,28 +42,32 @@ class Store:
                 key.update(hashlib.sha256(path.read_bytes()).digest())
         self._folder = folder
         self._stem = "adjoints-" + hashlib.sha256(b"".join(self._comm.allgather(key.digest()))).hexdigest()[:32]
-        self._path = folder / f"{self._stem}-{self._comm.rank}.npz"
+        self._fields, self._rest = (folder / f"{self._stem}-{self._comm.rank}{end}" for end in (".npy", ".npz"))
 
     def load(self, peers: MPI.Comm | None) -> tuple[np.ndarray, np.ndarray] | None:
         """The stored fields and the readings without sources, if every rank of every group has them whole."""
-        try:
-            with np.load(self._path, allow_pickle=False) as file:
-                arrays = file["fields"], file["base"]
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            arrays = None
+        arrays = None
+        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(self._rest) as rest:
+            fields = np.asarray(np.load(self._fields, mmap_mode="r"))
+            if _checksum(fields) == rest["checksum"]:
+                arrays = fields, rest["base"]
         whole = self._comm.allreduce(arrays is not None, MPI.LAND)
         return arrays if (peers.allreduce(whole, MPI.LAND) if peers else whole) else None
 
     def save(self, fields: np.ndarray, base: np.ndarray) -> None:
         """In place of any older ones. They only save time, so a disk that cannot take them is no error."""
-        draft = self._path.with_suffix(f".{os.getpid()}.npz")
-        with suppress(OSError):
+        try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            for old in self._folder.glob("adjoints-" + "[0-9a-f]" * 32 + "-*.npz"):
-                if not old.name.startswith(self._stem):
+            for old in self._folder.glob("adjoints-" + "[0-9a-f]" * 32 + "-*.np[yz]"):
+                if old in (self._fields, self._rest) or not old.name.startswith(self._stem):
                     old.unlink(missing_ok=True)
-            try:
-                np.savez(draft, format=FORMAT, fields=fields, base=base)
-                draft.replace(self._path)
-            finally:
-                draft.unlink(missing_ok=True)
+            np.save(self._fields, fields)
+            np.savez(self._rest, format=FORMAT, checksum=_checksum(fields), base=base)
+        except OSError:
+            with suppress(OSError):
+                self._fields.unlink()
+
+
+def _checksum(fields: np.ndarray) -> str:
+    """Tells a file that was cut short or damaged. A hash would take ten times as long as reading it."""
+    return f"{fields.dtype} {fields.shape} {fields.strides} {fields.view(np.uint64).sum()}"

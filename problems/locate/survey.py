@@ -11,8 +11,9 @@ from pdeopt.problems.locate.coarse import stand_ins
 from pdeopt.problems.locate.misfit import Misfit
 from pdeopt.problems.locate.model import Model
 from pdeopt.problems.locate.problem import Localisation
-from pdeopt.problems.locate.routes import Lattice, Solved, Stored, solve_adjoints, worth_storing
+from pdeopt.problems.locate.routes import Solved, Stored, lattice_for, solve_adjoints, worth_storing
 from pdeopt.problems.locate.store import Store
+from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.sources.placement import Placement
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
@@ -88,13 +89,13 @@ class Survey:
                 if worth_storing(model := self.model_of(study, stand_in=True), scouted):
                     model.experiment.expect("block")
                     self.own.experiment.expect("few")
-                    self.searched, self._lattice = model, Lattice(model, self.placement)
+                    self.searched, self._lattice = model, lattice_for(model, self.placement)
                     self._folder = self._store and self._store / f"coarse-{level}"
                     return
             break  # a finer one would take even more memory
         self.searched, self._folder = self.own, self._store
         if worth_storing(self.own, scouted):
-            self._lattice = Lattice(self.own, self.placement)
+            self._lattice = lattice_for(self.own, self.placement)
         self.own.experiment.expect("block" if self.stored else "often")
 
     def _route(self, peers: MPI.Comm | None) -> Stored | Solved:
@@ -102,11 +103,11 @@ class Survey:
         if lattice is None:
             return Solved(model)
         if self._folder is None:
-            return Stored(model, lattice, *solve_adjoints(model, lattice, peers))
-        store = Store(self._folder, model, lattice)
+            return Stored(model, lattice, *solve_adjoints(model, peers))
+        store = Store(self._folder, model)
         arrays = store.load(peers)
         if arrays is None:
-            arrays = solve_adjoints(model, lattice, peers)
+            arrays = solve_adjoints(model, peers)
             if peers is None or peers.rank == 0:
                 store.save(*arrays)
         return Stored(model, lattice, *arrays)

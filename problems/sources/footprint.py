@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 import scipy.sparse as sp
 
+from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.transport.equation import Transport
 
 RADIUS = 6.0  # in σ. Beyond it lies 1.5e-8 of the mass in 2D, and 7e-8 in 3D
@@ -36,6 +37,10 @@ class Footprint(ABC):
     @abstractmethod
     def gather(self, fields: np.ndarray) -> np.ndarray:
         """The transpose of `spread`."""
+
+    @abstractmethod
+    def on_lattice(self, lattice: Lattice, gathered: np.ndarray) -> np.ndarray:
+        """(points, n): about what `products` gives for the load at each point, and far faster."""
 
     def loads(self, centres: np.ndarray, slopes: bool = False) -> np.ndarray:
         """(local dofs, k), or with `slopes` (local dofs, k (1 + d))."""

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from pdeopt.meshes.cells import Locator, tabulate
 from pdeopt.problems.sources.footprint import RADIUS, Footprint, gaussian, nodal_rule
+from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.transport.equation import Transport
 
 
@@ -32,6 +33,16 @@ class OnNodes(Footprint):
     def gather(self, fields: np.ndarray) -> np.ndarray:
         return self._matrix @ fields
 
+    def on_lattice(self, lattice: Lattice, gathered: np.ndarray) -> np.ndarray:
+        """The fields near each point, blurred by the sources' width, over the same for a field of ones."""
+        total, onto = self._transport.dofs.total, self._onto(lattice)
+        volumes = total(onto @ self._matrix.sum(axis=1))[:, None]
+        return lattice.blurred(total(onto @ gathered), self.width) / lattice.blurred(volumes, self.width)
+
+    def _onto(self, lattice: Lattice) -> sp.csr_array:
+        """From the carriers to all points of the lattice."""
+        return lattice.sampler[:, self._nodes]
+
 
 class Interpolated(OnNodes):
     """A Gaussian that the mesh resolves: its values at the nodes, times the mass matrix."""
@@ -47,6 +58,12 @@ class Interpolated(OnNodes):
         offsets = self._x[:, first:last] - centre[:, None]
         near = np.flatnonzero(np.einsum("ij,ij->j", offsets, offsets) < radius**2)
         return first + near, gaussian(offsets.take(near, axis=1), self.width)
+
+    def _onto(self, lattice: Lattice) -> sp.csr_array:
+        """What is gathered here are integrals, which add up but cannot be interpolated."""
+        nearest, offsets = lattice.nearest(self._x.T)
+        weights = gaussian(offsets.T, self.width)[0]
+        return sp.csr_array((weights, (nearest, np.arange(self.size))), shape=(len(lattice.allowed), self.size))
 
 
 class Integrated(OnNodes):

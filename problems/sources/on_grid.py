@@ -3,7 +3,7 @@
 On quadrilaterals and hexahedra the test functions are such products too, so the load is exact at any width. On
 triangles it comes from the Gaussian's values at the nodes, so the mesh must resolve it.
 
-Along each axis the carriers are the mesh's nodes or, where those would be more, Gaussians on a lattice. A Gaussian is
+Along each axis the carriers are the mesh's nodes or, where those would be more, evenly spaced Gaussians. A Gaussian is
 the convolution of two of width σ/√2, and the trapezoidal rule with spacing σ/2 does that integral to 1e-8. The cost of
 a source therefore does not grow with the mesh.
 """
@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from scipy.special import ndtr
 
 from pdeopt.problems.sources.footprint import RADIUS, Footprint, gaussian, nodal_rule
+from pdeopt.problems.sources.lattice import Lattice, along_axes
 from pdeopt.problems.transport.equation import Transport
 
 # Of the Lagrange functions on a cell, from left to right: their coefficients of 1, ξ and ξ², for 0 <= ξ <= 1.
@@ -55,19 +56,16 @@ class OnGrid(Footprint):
             result[i] = block.reshape(*[2] * d, count)[wanted]
         return self._transport.dofs.total(result)
 
+    def on_lattice(self, lattice: Lattice, gathered: np.ndarray) -> np.ndarray:
+        """Exactly. The lattice of a box fills it."""
+        factors = [axis.weights(centres)[:, 0].copy() for axis, centres in zip(self._axes, lattice.axes, strict=True)]
+        return self._transport.dofs.total(along_axes(factors, gathered))
+
     def spread(self, weights: np.ndarray) -> np.ndarray:
-        factors = [axis.factor for axis in self._axes]
-        loads = np.empty((self._transport.dofs.local, weights.shape[1]), order="F")
-        for column, load in zip(weights.T, loads.T, strict=True):
-            load[:] = self._rule @ (_along_axes(factors, column) @ self._onto_grid)
-        return loads
+        return self._rule @ (self._onto_grid.T @ along_axes([axis.factor.T for axis in self._axes], weights))
 
     def gather(self, fields: np.ndarray) -> np.ndarray:
-        factors = [axis.factor.T for axis in self._axes]
-        gathered = np.empty((self.size, fields.shape[1]), order="F")
-        for field, column in zip(fields.T, gathered.T, strict=True):
-            column[:] = _along_axes(factors, self._onto_grid @ (self._rule @ field))
-        return gathered
+        return along_axes([axis.factor for axis in self._axes], self._onto_grid @ (self._rule @ fields))
 
     def _windows(self, centres: np.ndarray) -> list[tuple[tuple[slice, ...], list[np.ndarray]]]:
         """For each centre and axis: the n carriers that it reaches, and their (2, n) weights and slopes."""
@@ -92,23 +90,26 @@ class _Axis:
         first, last = np.searchsorted(self._edges, [low - RADIUS * width, high + RADIUS * width])
         near = np.arange(self._degree * max(first - 1, 0), min(self._degree * last + 1, len(lines)))
         narrow, spacing = width / np.sqrt(2), width / 2
-        self._lattice = None
+        self._blend = None
         if cells.simplex or (high - low + 2 * RADIUS * narrow) / spacing < len(near):
-            self._lattice = np.arange(low - RADIUS * narrow, high + RADIUS * narrow, spacing)
+            self._blend = np.arange(low - RADIUS * narrow, high + RADIUS * narrow, spacing)
             if cells.simplex:
-                factor = gaussian((self._lattice[:, None] - lines[mine])[None], narrow)[0]
+                factor = gaussian((self._blend[:, None] - lines[mine])[None], narrow)[0]
             else:
-                factor = interval_loads(self._edges, self._degree, self._lattice, narrow)[:, 0, mine]
+                factor = interval_loads(self._edges, self._degree, self._blend, narrow)[:, 0, mine]
             self.factor = spacing * factor
         else:
             self._near = near[(mine.start <= near) & (near < mine.stop)]
             self.factor = (self._near[:, None] == np.arange(len(lines))[mine]).astype(float)
 
+    def weights(self, centres: np.ndarray) -> np.ndarray:
+        """(k, 2, carriers): the weights and their slopes."""
+        if self._blend is None:
+            return interval_loads(self._edges, self._degree, centres, self._width)[..., self._near]
+        return gaussian((self._blend - centres[:, None])[None], self._width / np.sqrt(2)).swapaxes(0, 1)
+
     def windows(self, centres: np.ndarray) -> list[tuple[slice, np.ndarray]]:
-        if self._lattice is None:
-            weights = interval_loads(self._edges, self._degree, centres, self._width)[..., self._near]
-        else:
-            weights = gaussian((self._lattice - centres[:, None])[None], self._width / np.sqrt(2)).swapaxes(0, 1)
+        weights = self.weights(centres)
         reached = [np.flatnonzero(row) for row in weights[:, 0]]
         windows = [slice(some[0], some[-1] + 1) if len(some) else slice(0, 0) for some in reached]
         return [(window, both[:, window]) for window, both in zip(windows, weights, strict=True)]
@@ -141,12 +142,3 @@ def interval_loads(edges: np.ndarray, degree: int, centres: np.ndarray, width: f
 def _orders(dim: int) -> np.ndarray:
     """(1 + d, d): how often each axis's factor is differentiated, for the value and then for each derivative."""
     return np.eye(1 + dim, dim, -1, dtype=int)
-
-
-def _along_axes(factors: list[np.ndarray], grid: np.ndarray) -> np.ndarray:
-    """Multiply a flattened grid by one matrix along each axis."""
-    shape = [len(factor) for factor in factors]
-    for axis, factor in enumerate(factors):
-        grid = grid.reshape(shape[axis], np.prod(shape[:axis] + shape[axis + 1 :])).T @ factor
-        shape[axis] = factor.shape[1]
-    return grid.ravel()

@@ -5,8 +5,13 @@ import re
 import numpy as np
 import pytest
 from helpers import pdeopt
+from mpi4py import MPI
 from series import Series, columns_of, write_study
 from study_runs import HALVES, build, changed, gmsh_file
+
+from pdeopt import check_gradient
+from pdeopt.cli.study import StudyJob
+from pdeopt.problems.transport.operator import Operator
 
 RNG = np.random.default_rng(3)
 PLACES = RNG.uniform(0.05, 0.95, (7, 4))
@@ -109,3 +114,14 @@ def test_the_check_command_prints_order_two(tmp_path, tables, ranks):
     orders = [float(order) for order in re.findall(r"Taylor order (\d\.\d+)", printed)]
     assert orders
     np.testing.assert_allclose(orders, 2, atol=0.1)
+
+
+@pytest.mark.parametrize("route", ["stored", "solved"])
+@pytest.mark.parametrize("case", ["gaussian", "in time"])
+def test_the_check_finds_an_adjoint_that_is_not_transposed(tmp_path, monkeypatch, case, route):
+    changes, columns = CASES[case]
+    job = StudyJob(write_study(tmp_path, changed(BASE, **changes, solver={"route": route}), columns), "check")
+    assert check_gradient(job.build(MPI.COMM_SELF, None, None), points=2).passed
+    solve = Operator.solve
+    monkeypatch.setattr(Operator, "solve", lambda self, right, transpose=False: solve(self, right))
+    assert not check_gradient(job.build(MPI.COMM_SELF, None, None), points=2).passed

@@ -132,13 +132,25 @@ def test_many_readings_give_the_same_fit_and_a_small_journal(tmp_path):
     np.testing.assert_allclose(many["x"], means["x"], atol=1e-5)
 
 
-def test_a_large_study_is_searched_on_a_coarse_mesh_and_finished_on_its_own(tmp_path, monkeypatch):
+def test_a_study_with_too_many_sensors_to_store_is_scouted_on_a_coarse_mesh(tmp_path, monkeypatch):
     truth, points, values = layout(17, 2, 300)
     study = write_study(tmp_path, SERIES.study(210, 2), columns_of(points, value=values))
-    monkeypatch.setattr("pdeopt.problems.locate.routes.QUICK", 5e6)
+    monkeypatch.setattr("pdeopt.problems.locate.routes.QUICK", 1e6)
     result = solve(study)
     assert (result["route"], result["evaluations"] < 12) == ("solved", True)
     assert_found(result, truth, 3e-4, 2e-3)
+
+
+@pytest.mark.parametrize(("cells", "count"), [(80, 6), (60, 6), (60, "auto")])
+def test_many_narrow_plumes_are_told_apart(tmp_path, cells, count):
+    """Starts from point sources miss the first of these, and a search without exchanges the others."""
+    rng = np.random.default_rng([2, 6, 7])
+    truth, columns = random_sources(rng, 6, 2, 0.07), columns_of(rng.uniform(0.05, 0.95, (80, 2)))
+    tables = changed(SERIES.study(cells, count), physics={"diffusivity": 0.01}, boundary={"default": "open"})
+    values = simulate(tmp_path, changed(tables, sources={"given": truth}), columns).predicted
+    result = solve(write_study(tmp_path, tables, columns | {"value": values + rng.normal(0, 1e-3, 80)}))
+    assert result["rms_residual"] < 1.2e-3
+    assert_found(result, truth, 0.03, 0.2)
 
 
 def test_ranks_give_the_same_answer_whether_they_split_the_mesh_or_the_adjoints(tmp_path):
@@ -175,9 +187,12 @@ def test_stored_adjoints_serve_other_values_and_counts_but_no_other_model(tmp_pa
         solves_to_build(tables, columns)
         assert solves_to_build(changed(tables, sources={"count": 2}), columns | {"value": 2 * values}) == 0
         assert solves_to_build(*other) == 30
-    (stored,) = (tmp_path / "store").iterdir()
-    stored.write_bytes(stored.read_bytes()[:5000] + b"rot" + stored.read_bytes()[5003:])
-    assert solves_to_build(*other) == 30
+    fields, rest = sorted((tmp_path / "store").iterdir())
+    for stored in fields, rest:
+        whole = stored.read_bytes()
+        for damaged in whole[:-400] + b"rot" + whole[-397:], whole[:-400], b"":
+            stored.write_bytes(damaged)
+            assert solves_to_build(*other) == 30
 
 
 def test_a_solver_that_stops_short_fails_every_evaluation(tmp_path):
