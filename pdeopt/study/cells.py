@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pdeopt.study.arrow import as_numpy, pa, pc
-from pdeopt.study.groups import renumbered
+from pdeopt.study.groups import distinct, renumbered
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Cells:
     index: np.ndarray  # of each cell's text
 
     @classmethod
-    def of(cls, texts: pa.StringArray) -> Self:
-        encoded = texts.dictionary_encode()
+    def of(cls, texts: pa.StringArray | Sequence[str]) -> Self:
+        encoded = (texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string())).dictionary_encode()
         return cls(encoded.dictionary, as_numpy(encoded.indices))
 
     @classmethod
@@ -52,6 +52,11 @@ class Cells:
         used, index = renumbered(self.index)
         return type(self)(self.texts.take(used), index)
 
+    def joined(self, other: Self, between: str) -> Self:
+        """Each cell with the other's behind it."""
+        first, pair = distinct([self.index, other.index], len(self.index))
+        return type(self)(pc.binary_join_element_wise(self[first].to_arrow(), other[first].to_arrow(), between), pair)
+
     def equal(self, text: str) -> np.ndarray:
         return as_numpy(pc.equal(self.texts, text))[self.index]
 
@@ -59,7 +64,3 @@ class Cells:
         """The function's value for each cell."""
         used = self.compact()
         return np.array([function(text) for text in used.texts.to_pylist()], dtype)[used.index]
-
-
-def cells_of(texts: Sequence[str]) -> Cells:
-    return Cells.of(pa.array(texts, pa.string()))

@@ -86,8 +86,7 @@ def steady_conditions(
     if wind and wind.bin_degrees:
         _drop_unbinnable(records, wind, states | fixed, state, sensor)
     used, state = renumbered(records.kept(state))
-    states, fixed = ({name: values[used] for name, values in columns.items()} for columns in (states, fixed))
-    states = with_wind(states, fixed, wind, np.bincount(state))
+    states = with_wind(_rows(states, used), _rows(fixed, used), wind, np.bincount(state))
 
     conditions, index = distinct_conditions(records.table.label, states, names, len(used))
     carried: dict[str, np.ndarray | Cells] = {"t": records.kept_times()} if records.wind else {}
@@ -121,6 +120,10 @@ def distinct_conditions(
             "round them, or group the wind with [wind] bin_degrees = 10"
         )
     return [{name: float(columns[name][row]) + 0.0 for name in names} for row in first], index  # + 0.0: no -0.0
+
+
+def _rows(columns: Columns, chosen: np.ndarray) -> Columns:
+    return {name: values[chosen] for name, values in columns.items()}
 
 
 def _drop_unbinnable(

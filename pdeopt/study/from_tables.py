@@ -1,12 +1,14 @@
-"""From the tables of a study to its `Readings`. The way of one reading:
+"""From the tables of a study to its `Readings`.
 
-text_files, workbooks   the file becomes cells of text
-table_finder            its header is found, and the rows that are no data are skipped
-table                   a column, found by its name, becomes numbers, times or names
-records                 each row, or each cell of a wide table, is joined to its sensor and its wind
-positions, values       it gets its place, its value and its weight
-conditions, schedule    and its condition, in a steady study or in time
-pooling                 readings in one wind bin become their mean
+One reading passes through these modules:
+
+    text_files, workbooks   the file becomes cells of text
+    table_finder            its header is found, and the rows that are no data are skipped
+    table                   a column, found by its name, becomes numbers, timestamps or names
+    records                 each row, or each cell of a wide table, is joined to its sensor and its wind
+    positions, values       it gets its place, its value and its weight
+    conditions, schedule    and its condition, in a steady study or in time
+    pooling                 readings in one wind bin become their mean
 """
 
 from collections.abc import Iterable, Mapping

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 
 from pdeopt.errors import InputError
-from pdeopt.study.cells import Cells, cells_of
+from pdeopt.study.cells import Cells
 from pdeopt.study.conditions import Conditions, Quantity, distinct_conditions, fixed_columns, with_wind
 from pdeopt.study.data_sections import WindSection
 from pdeopt.study.records import Records
@@ -44,7 +44,7 @@ def _elapsed(table: Table, start: Start) -> np.ndarray:
             fix = "say when the study begins, as [time] start = 2024-05-31 14:30:00"
             raise table.wrong(0, times.column, f"a timestamp; {fix}")
         return times.values
-    by_order = read_moments(cells_of([str(start).strip()]), table.format.date_order)
+    by_order = read_moments(Cells.of([str(start).strip()]), table.format.date_order)
     readings = {moments.seconds[0]: moments.kind for moments in by_order.values() if moments.readable}
     if len(readings) != 1:
         raise InputError(f"[time] start: {str(start)!r} is not one clear moment; write it like 2024-05-31 14:30:00")

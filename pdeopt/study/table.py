@@ -10,10 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pdeopt.errors import InputError, suggest
-from pdeopt.study.arrow import pc
 from pdeopt.study.cells import Cells
 from pdeopt.study.data_sections import TableFormat
-from pdeopt.study.groups import distinct
 from pdeopt.study.headers import NEEDS_APOSTROPHE, SYNONYMS, Header, key
 from pdeopt.study.numbers import OTHER_MARK, Numbers, read_numbers
 from pdeopt.study.timestamps import read_moments
@@ -164,7 +162,7 @@ class Table:
         cells = self.cells[column].compact()
         self.refuse(cells.equal(""), column, "but a time is needed; fill it in or remove the row")
         if self.has("date") and re.match(r"\d{1,2}:", cells.text(0)):
-            cells = _side_by_side(self.cells[self.column("date")], cells)
+            cells = self.cells[self.column("date")].joined(cells, " ")
         elif any(read_numbers(cells[:1].to_arrow()).fits.values()):
             return Times(self.filled(column), "numbers", column, cells)
         return self._timestamps(column, cells)
@@ -190,11 +188,6 @@ def spans(rows: np.ndarray | list[int], most: int = 20) -> str:
     text = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs if len(run))
     more = f" and {len(rest):,} more, up to {rest[-1]}" if len(rest) else ""
     return f"{'rows' if len(rows) > 1 else 'row'} {text}{more}"
-
-
-def _side_by_side(left: Cells, right: Cells) -> Cells:
-    first, pair = distinct([left.index, right.index], len(left.index))
-    return Cells(pc.binary_join_element_wise(left[first].to_arrow(), right[first].to_arrow(), " "), pair)
 
 
 def _clean(text: str) -> str:

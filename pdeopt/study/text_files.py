@@ -16,7 +16,7 @@ from charset_normalizer import from_bytes
 from pdeopt.errors import InputError
 from pdeopt.study import limits
 from pdeopt.study.arrow import arrow_csv, as_numpy, pa, pc
-from pdeopt.study.cells import Cells, cells_of
+from pdeopt.study.cells import Cells
 from pdeopt.study.odd_rows import OddRows
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -50,7 +50,7 @@ class TextSheet:
         usual = self._usual_length(header_row, odd)
         chunks = [chunk for column in self._split(usual, odd).columns for chunk in column.chunks]
         parts = [Cells(pc.utf8_trim_whitespace(chunk.dictionary), as_numpy(chunk.indices)) for chunk in chunks]
-        blank_first = cells_of([""])[:0]
+        blank_first = Cells.of([""])[:0]
         even = Cells.chained([blank_first, *parts]).in_columns(usual)
         return odd.put_back(even)[:, header_row:]
 

@@ -13,8 +13,8 @@ from functools import lru_cache
 import numpy as np
 
 from pdeopt.study.arrow import as_numpy, pa, pc
-from pdeopt.study.cells import Cells, cells_of
-from pdeopt.study.groups import distinct
+from pdeopt.study.cells import Cells
+from pdeopt.study.groups import first_rows
 
 _MONTHS, _YEARS = ("%m", "%b", "%B"), ("%Y", "%y")
 _DATES = {
@@ -49,34 +49,43 @@ def read_moments(cells: Cells, order: str | None) -> dict[str, Moments]:
     """Of compact cells: under the given order, or else under each that could matter."""
     hours, past = _full_hours(cells.texts)
     texts, hour, past = hours.texts.to_pylist(), hours.index[cells.index], past[cells.index]
-    as_they_come = as_numpy(pc.unique(hour)).tolist()
+    as_they_come = np.argsort(first_rows(hour)).tolist()
     if all(text[:4].isdigit() for text in texts):
         order = "year-first"
     found = {}
     for each in [order] if order else _DATES:
-        seconds, zoned = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
-        for i in as_they_come:
-            if (moment := _moment(texts[i], each)) is None:
-                break
-            seconds[i], zoned[i] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), bool(moment.tzinfo)
-        found[each] = Moments(seconds[hour] + past, zoned[hour])
+        full = _read_hours(texts, as_they_come, each)
+        found[each] = Moments(full.seconds[hour] + past, full.zoned[hour])
     return found
 
 
+def _read_hours(texts: list[str], turns: list[int], order: str) -> Moments:
+    """Stops at the first text that is no timestamp, since trying every format on each would take minutes."""
+    seconds, zoned = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
+    for i in turns:
+        if (moment := _moment(texts[i], order)) is None:
+            break
+        seconds[i] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        zoned[i] = moment.tzinfo is not None
+    return Moments(seconds, zoned)
+
+
 def _full_hours(texts: pa.StringArray) -> tuple[Cells, np.ndarray]:
-    """Each timestamp at its full hour, and the seconds past that."""
+    """Each timestamp at its full hour, and the seconds past that.
+
+    "31/05/2024 2:30:15 PM" has the head "31/05/2024 2" and the tail "30:15 PM", which gives the ending ":00 PM".
+    """
     halves = pc.split_pattern(texts, ":", max_splits=1)
     pieces, offsets = Cells.of(halves.values), as_numpy(halves.offsets)
     heads, tails = pieces[offsets[:-1]], pieces[offsets[1:] - 1].compact()
-    has_clock = np.diff(offsets) == 2
+    has_tail = np.diff(offsets) == 2
 
     minutes, seconds, suffix = pc.extract_regex(tails.texts, _PAST_THE_HOUR).flatten()  # null where it fails
-    past = np.where(has_clock, (60 * _number(minutes) + _number(seconds))[tails.index], 0)
-    on_the_hour = pc.binary_join_element_wise(":00", suffix, "").fill_null(":unreadable")
-    endings = Cells.of(pa.concat_arrays([on_the_hour, pa.array([""])]))[np.where(has_clock, tails.index, -1)]
+    past = np.where(has_tail, (60 * _number(minutes) + _number(seconds))[tails.index], 0)
+    of_tails = pc.binary_join_element_wise(":00", suffix, "").fill_null(":unreadable")
+    endings = Cells.chained([Cells.of([""]), Cells.of(of_tails)])[np.where(has_tail, 1 + tails.index, 0)]
 
-    first, hour = distinct([heads.index, endings.index], len(texts))
-    return cells_of([a + b for a, b in zip(heads[first].tolist(), endings[first].tolist(), strict=True)])[hour], past
+    return heads.joined(endings, ""), past
 
 
 def _number(texts: pa.StringArray) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import limits
 from pdeopt.study.arrow import as_numpy, pa
-from pdeopt.study.cells import Cells, cells_of
+from pdeopt.study.cells import Cells
 from pdeopt.study.numbers import spell
 
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .xlsb and .ods begin, and how .xls does
@@ -43,7 +43,7 @@ class WorkbookSheet:
     def _as_text(self, values: np.ndarray) -> Cells:
         numeric = np.array([type(value) is float for value in values.tolist()], bool)
         numbers = pa.array(values[numeric].astype(float)).dictionary_encode()
-        others = cells_of([str(value).strip() for value in values[~numeric].tolist()])
+        others = Cells.of([str(value).strip() for value in values[~numeric].tolist()])
         index = np.empty(len(values), np.int32)
         index[~numeric] = others.index
         index[numeric] = as_numpy(numbers.indices) + len(others.texts)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pdeopt.study.arrow import pa, pc
-from pdeopt.study.cells import Cells, cells_of
+from pdeopt.study.cells import Cells
 from pdeopt.study.headers import NEEDS_APOSTROPHE
 from pdeopt.study.readings import Readings
 
@@ -60,7 +60,7 @@ def _spell(values: pa.Array) -> pa.StringArray:
 
 def describing_columns(readings: Readings) -> dict[str, Column]:
     """Each reading's sensor and place, and its time and condition as the user gave them."""
-    columns: dict[str, Column] = {"sensor": cells_of(readings.names)[readings.sensor]}
+    columns: dict[str, Column] = {"sensor": Cells.of(readings.names)[readings.sensor]}
     columns |= zip("xyz", readings.start.T[:, readings.place], strict=False)
     if not np.array_equal(readings.start, readings.end):
         columns |= zip(("x2", "y2", "z2"), readings.end.T[:, readings.place], strict=False)
