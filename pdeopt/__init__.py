@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pdeopt.check import check_gradient
     from pdeopt.engine.optimizer import Optimizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Optimizer", "SolveFailed", "check_gradient", "lago", "minimize"]
 
 _HOMES = {"Optimizer": "engine.optimizer", "check_gradient": "check", "lago": "api", "minimize": "api"}

@@ -17,8 +17,10 @@ from dolfinx import fem, mesh
 
 from pdeopt.errors import InputError
 from pdeopt.problems.sources import make_footprint
+from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.sources.placement import Placement, region_of
 from pdeopt.problems.sources.search import SourceSearch
+from pdeopt.problems.sources.starts import promising_layouts
 from pdeopt.problems.sources.strengths import best_strengths
 from pdeopt.problems.transport.coefficients import Coefficients, Values
 from pdeopt.problems.transport.equation import Transport
@@ -26,9 +28,12 @@ from pdeopt.problems.transport.operator import Operator
 from pdeopt.problems.transport.picture import Raster, write_field, write_picture
 from pdeopt.problems.transport.tabulated import tabulated_function
 
+LATTICE_POINTS = 900
+
 
 class SourceControl(SourceSearch):
     starts: np.ndarray | None = None
+    cheap = False
 
     def __init__(self, transport: Transport, values: Values, count: int) -> None:
         study = transport.study
@@ -73,6 +78,17 @@ class SourceControl(SourceSearch):
         adjoint = self._operator.adjoint(self._excess[:, None])
         slopes = self._footprint.products(self.sites, self._footprint.gather(adjoint))[:, 1:]
         return (self._chain @ slopes * self.strengths[:, None, None]).ravel()
+
+    def promising_starts(self) -> np.ndarray | None:
+        """The best layouts on a lattice, at the price of a solve for each of its points. For one rank."""
+        points = Lattice(self.transport, self.placement, LATTICE_POINTS).points
+        if len(points) <= self.count:
+            return None
+        root = np.sqrt(np.maximum(self._mass.sum(axis=1), 1e-300))  # of the lumped mass matrix
+        fields = self._operator.forward(self._footprint.loads(points))
+        D = np.hstack([fields.T * root, np.sqrt(self._cost) * np.eye(len(points))])
+        b = np.r_[self._lack[0] / root, np.zeros(len(points))]
+        return points[promising_layouts(D, b, self.count, self.strength_range)].reshape(-1, len(self.bounds))
 
     def conclude(self, x: np.ndarray, folder: Path) -> dict[str, Any]:
         """Write the field, and return the entries for result.json."""

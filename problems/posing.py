@@ -5,12 +5,12 @@ is then `scouted`: its starts are the minima found there, and only need finishin
 """
 
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
-from scipy.optimize import OptimizeResult
 
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.meshes import Domain
@@ -34,25 +34,22 @@ CALIBRATION_BUDGET = 15  # evaluations on the coarse mesh, for each constant
 SMALLER = 4  # how many times less work the coarse search must be
 CLOSE = 1.5  # a coarse minimum within this factor of the best might be the best on the fine mesh
 MOST_LEADS = 3
+MANY_SOURCES = 7  # from here on, a solve for each point of a lattice costs less than a global search of a target
+MANY_UNKNOWNS = {2: 4_500, 3: 8_000}  # of the mesh for those solves
+LARGEST_FILE = 30_000  # unknowns of a mesh file that they can be done on
 
-type Minimize = Callable[..., OptimizeResult]  # `pdeopt.minimize`, which this layer may not import
+# This layer may not import the optimiser, so it is handed `pdeopt.minimize`, and results with `x`, `fun` and `minima`.
+type Result = Any
+type Minimize = Callable[..., Result]
 
 
 class PosedControl:
     def __init__(self, domain: Domain, study: Study, values: Values, minimize: Minimize) -> None:
-        transport, count = Transport(domain, study), study.sources.count_or(2)
-        self.problem = SourceControl(transport, values, count)
-        try:
-            if (cheaper := _cheaper(transport, SCOUT_UNKNOWNS)) is None:
-                return
-            scout = SourceControl(cheaper, values, count)
-        except InputError:  # such as a target region that holds no coarse cell: search the fine mesh instead
-            return
-        if (result := minimize(scout)).success:
-            self.problem.starts, self.problem.scouted = np.array([result.x, *_close_rivals(result)]), True
-        scout.close()
+        self.problem = SourceControl(Transport(domain, study), values, study.sources.count_or(2))
+        with suppress(InputError):  # such as a target region that holds no coarse cell: search the fine mesh instead
+            _scout_control(self.problem, values, minimize)
 
-    def conclude(self, result: OptimizeResult, folder: Path) -> dict[str, Any]:
+    def conclude(self, result: Result, folder: Path) -> dict[str, Any]:
         """Write the study's files, and return its entries for result.json."""
         return self.problem.conclude(result.x, folder)
 
@@ -69,10 +66,10 @@ class PosedLocalisation:
     ) -> None:
         survey = Survey(Transport(domain, study), readings, store)
         costly = study.fitted or (not survey.stored and study.solver.route == "auto")
-        self._inquiry = Inquiry(survey, peers, _scout(survey, minimize) if costly else None)
+        self._inquiry = Inquiry(survey, peers, _scout_localisation(survey, minimize) if costly else None)
         self.problem = self._inquiry.problem
 
-    def conclude(self, result: OptimizeResult, folder: Path) -> dict[str, Any]:
+    def conclude(self, result: Result, folder: Path) -> dict[str, Any]:
         """Write the study's files, and return its entries for result.json."""
         estimate = self._inquiry.settle(result.x, [minimum.x for minimum in result.minima])
         entries = Answer(self._inquiry, estimate).write(folder)
@@ -89,7 +86,22 @@ def problem_to_check(domain: Domain, study: Study, readings: Readings | None, va
     return Verified(problem.route, problem.misfit, problem.placement, count, {}) if problem.cheap else problem
 
 
-def _scout(survey: Survey, minimize: Minimize) -> Estimate | None:
+def _scout_control(problem: SourceControl, values: Values, minimize: Minimize) -> None:
+    """Give the problem starts from a coarse mesh, if that saves work."""
+    transport = problem.transport
+    many = problem.count >= MANY_SOURCES and bool(transport.study.mesh.box or transport.unknowns <= LARGEST_FILE)
+    cheaper = _cheaper(transport, MANY_UNKNOWNS, np.inf) if many else _cheaper(transport, SCOUT_UNKNOWNS)
+    if cheaper is None:
+        return
+    with closing(SourceControl(cheaper, values, problem.count)) as scout:
+        if many and (starts := scout.promising_starts()) is not None:
+            scout.starts, scout.scouted = starts, True
+            scout.cheap = problem.cheap = True  # with so many parameters, a Gaussian process costs more than it saves
+        if (result := minimize(scout)).success:
+            problem.starts, problem.scouted = np.array([result.x, *_close_rivals(result)]), True
+
+
+def _scout_localisation(survey: Survey, minimize: Minimize) -> Estimate | None:
     """The estimate from fewer readings on a coarse mesh. Its layouts become the survey's leads."""
     fitted, fewer = survey.study.fitted, thinned(survey.readings)
     targets = CALIBRATION_UNKNOWNS if fitted else SCOUT_UNKNOWNS
@@ -118,5 +130,5 @@ def _cheaper(transport: Transport, targets: dict[int, int], saved: float = 1.0) 
     return Transport(make_domain(MPI.COMM_SELF, coarse.mesh, quadrilaterals=True), coarse, transport.tally)
 
 
-def _close_rivals(result: OptimizeResult) -> list[np.ndarray]:
+def _close_rivals(result: Result) -> list[np.ndarray]:
     return [minimum.x for minimum in result.minima if minimum.fun <= CLOSE * result.fun][: MOST_LEADS - 1]

@@ -53,7 +53,7 @@ class Simulation:
         )
         sensors = {"start": self.readings.start, "end": self.readings.end} if self.readings else {}
         write_picture(self.transport, folder, raster.frame | sensors | {"field": raster.image(self.field)})
-        return float(self.transport.dofs.total(np.sum(self.transport.mass @ self.field)))
+        return self.transport.integral(self.field)
 
 
 def _given(domain: Domain, study: Study) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-    from scipy.optimize import OptimizeResult
+
+    from pdeopt.engine.result import Result
 
 
 class Job(Protocol):
@@ -16,10 +17,11 @@ class Job(Protocol):
 
     title: str
     inputs: list[Path]  # the files whose contents decide the results; the study or model file comes first
+    digests: list[str]  # once it is built: the `digest` of each, from when it was read
     options: dict[str, Any]  # the file's own method, budget, stop_early, seed, batch and method settings
 
     def fingerprint(self) -> str:
-        """A hash of the inputs' contents, less what may change on resuming, such as the budget."""
+        """Once it is built: a hash of the inputs' contents, less what may change on resuming, such as the budget."""
 
     def ranks_per_solve(self, ranks: int) -> int:
         """How many of `ranks` should share one copy of the problem, if the user does not say. Divides `ranks`."""
@@ -31,7 +33,7 @@ class Job(Protocol):
         `store` is a folder, perhaps not made yet, for what a later run can reuse.
         """
 
-    def conclude(self, problem: Any, result: OptimizeResult, folder: Path) -> dict[str, Any]:
+    def conclude(self, problem: Any, result: Result, folder: Path) -> dict[str, Any]:
         """Write the job's own files, and return its entries for result.json.
 
         Every rank of the first group calls this, with the same result. Rank 0's return value counts.

@@ -48,10 +48,10 @@ class ModelJob:
             raise InputError(f"{path}: no function build(comm); define one that returns the problem")
         imported = {*_named_imports(path.resolve(), self._folder), *_loaded_files(set(sys.modules) - known)}
         self.inputs = [path.absolute(), *sorted(imported - {path.resolve()}), *self._data_files()]
-        self._digests = [digest(file) for file in self.inputs]
+        self.digests = [digest(file) for file in self.inputs]
 
     def fingerprint(self) -> str:
-        return hashlib.sha256("".join(self._digests).encode()).hexdigest()
+        return hashlib.sha256("".join(self.digests).encode()).hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
         """One, since separate solves scale best; but a model that builds on COMM_WORLD needs all the ranks."""
@@ -79,7 +79,7 @@ class ModelJob:
                 raise InputError(f"{self.path}: input_files lists {file}, which is not a file")
             if not any(file.samefile(known) for known in self.inputs):
                 self.inputs.append(file.absolute())
-                self._digests.append(digest(file))
+                self.digests.append(digest(file))
         try:
             Space(problem.bounds, offered(problem, "names"), offered(problem, "log"))
         except InputError as error:

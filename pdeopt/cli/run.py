@@ -19,7 +19,7 @@ import numpy as np
 
 from pdeopt.cli.folder import FORMAT, STORE, Folder
 from pdeopt.cli.guard import STARTED, Interrupted, deferred_signals, world
-from pdeopt.cli.job import Job, digest
+from pdeopt.cli.job import Job
 from pdeopt.cli.model import parameter_names
 from pdeopt.cli.progress import progress, say
 from pdeopt.driver.evaluate import Outcome, engine_arguments, evaluate, offered
@@ -32,9 +32,8 @@ from pdeopt.errors import InputError, SolveFailed
 from pdeopt.jit import protect_compilation
 
 if TYPE_CHECKING:
-    from scipy.optimize import OptimizeResult
-
     from pdeopt.driver.groups import Groups
+    from pdeopt.engine.result import Result
 
 LIBRARIES = ("pdeopt", "numpy", "scipy", "mpi4py", "petsc4py", "dolfinx")
 
@@ -108,7 +107,7 @@ class _Sitting:
         self.bounds = self._new_optimizer(1).space.bounds  # the last chance to refuse the input
         self.set_up_solves = sum(groups.gather(self._solves() if groups.comm.rank == 0 else 0))
 
-    def optimise(self) -> OptimizeResult:
+    def optimise(self) -> Result:
         with deferred_signals() as signals:
             evaluator = self.groups.agreeing(partial(evaluate, self.problem))
             result = self.groups.drive(
@@ -118,7 +117,7 @@ class _Sitting:
             raise SolveFailed(f"{self.job.inputs[0]}: {result.stop}")
         return result
 
-    def conclude(self, result: OptimizeResult) -> dict[str, Any] | None:
+    def conclude(self, result: Result) -> dict[str, Any] | None:
         stage: Path = self.groups.share(self.folder.new_stage() if self.folder else None)
         before = self._solves()
         entries = self.job.conclude(self.problem, result, stage) if self.groups.index == 0 else {}
@@ -134,7 +133,7 @@ class _Sitting:
             "evaluations": result.nfev,
             "gradients": result.njev,
             "failures": result.nfailed,
-            "solves": self.set_up_solves + result.solves + self._solves() - before,
+            "solves": self.set_up_solves + (result.solves or 0) + self._solves() - before,
             "stop": result.stop,
             "minima": [{"x": minimum.x, "objective": minimum.fun} for minimum in result.minima],
             **{key: value for key, value in run.items() if key not in ("format", "files")},
@@ -151,7 +150,7 @@ class _Sitting:
         options = self.options
         return Optimizer(method=options.method, seed=options.seed, workers=workers, **self.offers, **options.settings)
 
-    def _loop(self, workers: Workers, signals: list[int]) -> OptimizeResult:
+    def _loop(self, workers: Workers, signals: list[int]) -> Result:
         """What rank 0 does while the groups serve."""
         folder, plan = self.folder, self.options.plan
         assert folder is not None
@@ -216,6 +215,7 @@ class _Sitting:
         job, options = self.job, self.options
         bounds = [f"{bound:.9g}" for bound in self.bounds.flat]  # rounded, for those that depend on the partition
         identity = json.dumps([job.fingerprint(), options.method, options.seed, bounds])
+        inputs = [{"path": os.path.abspath(p), "sha256": d} for p, d in zip(job.inputs, job.digests, strict=True)]
         versions = {name: getattr(sys.modules[name], "__version__", None) for name in LIBRARIES if name in sys.modules}
         return _plain(
             {
@@ -230,7 +230,7 @@ class _Sitting:
                 "ranks_per_solve": self.groups.size,
                 "names": parameter_names(self.problem, len(self.bounds)),
                 "bounds": self.bounds,
-                "inputs": [{"path": os.path.abspath(path), "sha256": digest(path)} for path in job.inputs],
+                "inputs": inputs,
                 "versions": {"python": platform.python_version(), **versions},
             }
         )

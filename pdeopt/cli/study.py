@@ -18,8 +18,8 @@ from pdeopt.study.load import load_study, read_document, table_variables
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-    from scipy.optimize import OptimizeResult
 
+    from pdeopt.engine.result import Result
     from pdeopt.meshes import Domain
 
 UNKNOWNS_PER_RANK = {2: 400_000, 3: 60_000}  # past this, a split mesh beats ranks that each hold all of it
@@ -32,6 +32,8 @@ class StudyJob:
     def __init__(self, path: Path, purpose: str = "run") -> None:
         self.path, self._purpose = path, purpose
         self.study = study = load_study(path)
+        self._document = read_document(path)
+        self.digests: list[str] = []
         self.title, self.inputs = study.title or default_title(path), [path, *study.files]
         self.options: dict[str, Any] = study.optimizer.model_dump(exclude_none=True)
         self.readings: Readings | None = None
@@ -44,12 +46,9 @@ class StudyJob:
             self._read_tables(len(study.mesh.box[0]))
 
     def fingerprint(self) -> str:
-        document = read_document(self.path)
-        document["optimizer"] = {k: v for k, v in document.get("optimizer", {}).items() if k not in NOT_INPUTS}
-        total = hashlib.sha256(json.dumps(document, default=str).encode())
-        for file in self.inputs[1:]:
-            total.update(bytes.fromhex(digest(file)))
-        return total.hexdigest()
+        settings = {k: v for k, v in self._document.get("optimizer", {}).items() if k not in NOT_INPUTS}
+        document = json.dumps(self._document | {"optimizer": settings}, default=str)
+        return hashlib.sha256(document.encode() + bytes.fromhex("".join(self.digests[1:]))).hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
         unknowns, dim = self.study.mesh.size
@@ -67,6 +66,7 @@ class StudyJob:
     def build(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Any:
         with self.named():
             domain = self.domain(comm)
+            self.digests = [digest(file) for file in self.inputs]  # now: a file may be edited during a long set-up
             from pdeopt.api import minimize
             from pdeopt.problems.posing import PosedControl, PosedLocalisation, problem_to_check
 
@@ -79,7 +79,7 @@ class StudyJob:
                 self._posed = PosedLocalisation(domain, self.study, self.readings, minimize, peers, store)
             return self._posed.problem
 
-    def conclude(self, problem: Any, result: OptimizeResult, folder: Path) -> dict[str, Any]:
+    def conclude(self, problem: Any, result: Result, folder: Path) -> dict[str, Any]:
         return self._posed.conclude(result, folder)
 
     @contextmanager

@@ -84,10 +84,15 @@ def facts(results: Results) -> Iterator[str]:
                 f"The resolution moves a source by up to {moved:.2g}, judging by {result['discretisation']}; "
                 "the intervals include that."
             )
+        if coarse := result.get("searched_on"):
+            steps = f" and {coarse['steps']} time steps" if coarse["steps"] else ""
+            cells = " × ".join(map(str, coarse["cells"]))
+            yield f"The search used {cells} cells{steps}, and was finished at the study's own resolution."
         if smallest := result["smallest_seen"]:
             yield f"In half of the region, one more source of strength {smallest:.2g} would have been seen."
         if sensor := result["next_sensor"]:
-            gain = f"it would cut the positions' deviations by about {1 - sensor['deviation_ratio']:.0%}"
+            cut = 1 - sensor["deviation_ratio"]
+            gain = f"it would cut the positions' deviations by {f'about {cut:.0%}' if cut >= 0.01 else 'under 1%'}"
             yield f"One more sensor would help most at {_position(sensor)}: {gain}."
     cost = f"{result['evaluations']} evaluations and {result['solves']} linear solves"
     yield f"Objective {result['objective']:.6g}, after {cost}. Stopped: {result['stop']}."

@@ -15,7 +15,8 @@ from pdeopt.study.fields import Box, Count, File, Number, Range, Section, as_for
 from pdeopt.study.formula import Formula
 
 MAX_STEPS = 1_000_000
-_REFERENCES = {".xdmf": rb">\s*([^<>:\0]{1,999}):/", ".geo": rb'(?:Include|Merge|ShapeFromFile)\s*\(?\s*"([^"\0]+)"'}
+_SCRIPT = rb"""(?:Include|Merge|ShapeFromFile)\s*\(?\s*["']([^"'\0]+)["']"""
+_REFERENCES = {".xdmf": rb">\s*([^<>:\0]{1,999}):/", ".geo": _SCRIPT, ".opt": _SCRIPT}
 
 type ByRegion = dict[str, tuple[Formula, ...]]  # one formula, or one for each axis; "default" is everywhere else
 
@@ -67,6 +68,10 @@ class MeshSection(Section):
         """The mesh file, and those that it draws on: XDMF's arrays, and a script's `Include` and `Merge`."""
         files = [self.file] if self.file else []
         for file in files:  # grows as it is read
+            # DOLFINx opens NAME.h5 whatever the XML names, and Gmsh runs NAME.opt.
+            companion = file.with_suffix(".h5") if file.suffix.lower() == ".xdmf" else Path(f"{file}.opt")
+            if companion.is_file() and companion.resolve() not in files:
+                files.append(companion.resolve())
             if pattern := _REFERENCES.get(file.suffix.lower()):
                 named = (file.parent / os.fsdecode(name) for name in re.findall(pattern, file.read_bytes()))
                 files += [

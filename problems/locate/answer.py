@@ -1,6 +1,7 @@
 """A settled inquiry as result.json holds it. docs/results.md lists the entries."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ from pdeopt.problems.locate.calibration import constant_effects
 from pdeopt.problems.locate.caveats import caveats
 from pdeopt.problems.locate.count import margin
 from pdeopt.problems.locate.estimate import Estimate
-from pdeopt.problems.locate.files import misses, write_maps, write_residuals
 from pdeopt.problems.locate.inquiry import Inquiry
+from pdeopt.problems.locate.maps import write_maps
 from pdeopt.problems.locate.uncertainty import LEVEL, Constants, Uncertainty
-from pdeopt.study import geojson
+from pdeopt.study import Readings, geojson
 from pdeopt.study.table import spans
+from pdeopt.study.writing import describing_columns, write_table
 
 RIVALS = 5
 
@@ -23,15 +25,14 @@ class Answer:
     """Sources are numbered from left to right."""
 
     def __init__(self, inquiry: Inquiry, estimate: Estimate) -> None:
-        self.inquiry, self.estimate, self.survey, self.problem = inquiry, estimate, inquiry.survey, estimate.evaluated()
-        layout = estimate.x.reshape(self.problem.sites.shape)
-        self.x = layout[np.lexsort(self.problem.sites.T[::-1])].ravel()
-        self.problem.value(self.x)
-        self.mesh_error = inquiry.resolution.error(self.problem)
-        self.uncertainty = Uncertainty(self.problem, self.x, self._fitted_constants(), self.mesh_error)
-        self.dim = self.problem.transport.dim
-        each = len(self.problem.site_names) + 1
-        self._index = np.arange(self.problem.count * each).reshape(-1, each)
+        sites = estimate.evaluated().sites
+        self.x = estimate.x.reshape(sites.shape)[np.lexsort(sites.T[::-1])].ravel()
+        self.inquiry, self.survey, self.estimate = inquiry, inquiry.survey, replace(estimate, x=self.x)
+        self.problem = problem = self.estimate.evaluated()
+        self.dim = problem.transport.dim
+        self.uncertainty = Uncertainty(problem, self.x, self._fitted_constants(), inquiry.resolution.error(problem))
+        # Row i of `_index` has the places in `uncertainty.z` of source i's site and strength. `_unit` picks them out.
+        self._index = np.arange(sites.size + len(sites)).reshape(len(sites), sites.shape[1] + 1)
         self._unit = np.eye(len(self.uncertainty.z))
 
     def write(self, folder: Path) -> dict[str, Any]:
@@ -43,12 +44,12 @@ class Answer:
             "job": "localisation",
             "objective": problem.fit.value + survey.scatter,
             "sources": sources,
-            "total": self._estimate("strength", self._unit[self._index[:, -1]].sum(axis=0), self.problem.count),
+            "total": self._with_interval("strength", self._unit[self._index[:, -1]].sum(axis=0), self.problem.count),
             "constants": self._constants(),
             "backgrounds": self._backgrounds(),
             "uncertainty": {"level": LEVEL, "method": uncertainty.method, "freedom": uncertainty.freedom},
             "readings": len(predicted),
-            "rms_residual": np.sqrt(np.mean(misses(survey.given, predicted) ** 2)),
+            "rms_residual": np.sqrt(np.mean(_misses(survey.given, predicted) ** 2)),
             "route": "stored" if problem.cheap else "solved",
             "searched_on": self._stand_in(),
             "discretisation": self.inquiry.resolution.method,
@@ -56,12 +57,12 @@ class Answer:
             "alternatives": self._alternatives(),
             "notes": survey.given.notes + survey.own.transport.notes + self._discounted(),
         }
-        entries |= write_maps(folder, self.inquiry, self.estimate.snapshot, problem, uncertainty, self.mesh_error)
+        entries |= write_maps(folder, self.inquiry, self.estimate, uncertainty)
         entries["warnings"] = list(caveats(entries, problem, self.x, uncertainty))
         if not survey.study.fitted:
             entries |= {"x": self.x, "names": problem.names}
         if problem.transport.dofs.comm.rank == 0:
-            write_residuals(folder / "residuals.csv", survey.given, predicted)
+            _write_residuals(folder / "residuals.csv", survey.given, predicted)
             if site := survey.study.site:
                 features = geojson(site, sources, [source["outline"] for source in sources], survey.readings)
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))
@@ -79,17 +80,17 @@ class Answer:
         study = self.survey.searched.study
         return {"cells": study.mesh.cells, "steps": study.time and study.time.steps} if self.survey.coarse else None
 
-    def _estimate(self, name: str, weights: np.ndarray, count: int = 1) -> dict[str, Any]:
+    def _with_interval(self, name: str, weights: np.ndarray, count: int = 1) -> dict[str, Any]:
         """A sum of `count` parameters that have the same bounds."""
         value, (deviation, down, up) = weights @ self.uncertainty.z, self.uncertainty.of(weights)
         bounds = count * self.uncertainty.bounds[weights.argmax()] if count else (0, 0)
         return {name: value, f"{name}_std": deviation, f"{name}_interval": np.clip([value - down, value + up], *bounds)}
 
     def _source(self, index: np.ndarray) -> dict[str, Any]:
-        axes = [self._estimate("position", self._unit[i]) for i in index[: self.dim]]
+        axes = [self._with_interval("position", self._unit[i]) for i in index[: self.dim]]
         source: dict[str, Any] = {key: np.array([axis[key] for axis in axes]) for key in axes[0]}
         for name, i in zip([*self.problem.site_names[self.dim :], "strength"], index[self.dim :], strict=True):
-            source |= self._estimate(name, self._unit[i])
+            source |= self._with_interval(name, self._unit[i])
         if (last := self.survey.readings.time) is not None and "off" in source:
             source["still_on"] = bool(source["off"] >= last.max())
         source["region"] = self.uncertainty.region(index[: self.dim])
@@ -108,7 +109,7 @@ class Answer:
         for weights, (name, fitted) in zip(
             self._unit[self._index.size :], self.survey.study.fitted.items(), strict=True
         ):
-            constants[name] = estimate = self._estimate("value", weights)
+            constants[name] = estimate = self._with_interval("value", weights)
             if fitted.log:
                 estimate["value"], estimate["value_interval"] = (
                     np.exp(estimate["value"]),
@@ -123,7 +124,7 @@ class Answer:
 
     def _discounted(self) -> list[str]:
         readings, far = self.survey.readings, self.problem.misfit.trust < 0.1
-        rows = f"{readings.path}, row{'s' * int(far.sum() > 1)} {spans(np.unique(readings.rows[far]))}"
+        rows = f"{readings.path}, {spans(readings.rows[far])}"
         return [f"{rows}: far off the fit, and so all but ignored by the robust misfit"] if far.any() else []
 
     def _counts(self) -> list[dict[str, Any]]:
@@ -154,3 +155,16 @@ class Answer:
                 sources = [{"position": z[index[: self.dim]], "strength": z[index[-1]]} for index in self._index]
                 found.append({"objective": value, "sources": sources})
         return found[:RIVALS]
+
+
+def _misses(readings: Readings, predicted: np.ndarray) -> np.ndarray:
+    """Predicted less measured; zero where both are under the detection limit."""
+    errors = predicted - readings.value
+    return np.where(readings.below, np.maximum(errors, 0), errors)
+
+
+def _write_residuals(path: Path, readings: Readings, predicted: np.ndarray) -> None:
+    columns = {"row": readings.rows, **describing_columns(readings), "weight": readings.weight, "value": readings.value}
+    if readings.below.any():
+        columns["detected"] = ~readings.below
+    write_table(path, columns | {"predicted": predicted, "residual": _misses(readings, predicted)})

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pdeopt.problems.locate.model import Model
-from pdeopt.problems.solver import estimated_seconds
+from pdeopt.problems.solver_choice import estimated_seconds
 from pdeopt.study.schema import SolverSection, Study
 
 UNKNOWNS = {2: 4_500, 3: 9_000}  # of the coarsest stand-in, by dimension
@@ -35,20 +35,22 @@ def stand_ins(own: Model) -> Iterator[Study]:
     if not study.mesh.cells or study.solver.route != "auto":
         return
 
-    def seconds(model: Study, columns: float, passes: int) -> float:
+    def seconds(model: Study, runs: float, passes: int) -> float:
         """Of some passes over all conditions. A lone condition keeps its factors from one pass to the next."""
-        if experiment.runs == 1 and not study.fitted:
-            columns, passes = columns * passes, 1
-        each = estimated_seconds(model.mesh.size[0], dim, model.steps * columns / experiment.runs)
-        return passes * experiment.runs * each
+        if experiment.forward_runs == 1 and not study.fitted:
+            runs, passes = runs * passes, 1
+        each = estimated_seconds(model.mesh.size[0], dim, model.steps * runs / experiment.forward_runs)
+        return passes * experiment.forward_runs * each
 
     repeats = CALIBRATIONS if study.fitted else 1
-    direct = seconds(study, experiment.columns, repeats) + seconds(study, experiment.runs, 1) * bool(study.time)
-    finish = SET_UP + seconds(study, experiment.runs, FINISH)
+    direct = seconds(study, experiment.adjoint_runs, repeats) + seconds(study, experiment.forward_runs, 1) * bool(
+        study.time
+    )
+    finish = SET_UP + seconds(study, experiment.forward_runs, FINISH)
     level = 0
     while True:
         coarse = coarsened(study, UNKNOWNS[dim] * 2 ** (dim * level), STEPS * 2**level)
-        if SAVING * (seconds(coarse, experiment.columns, repeats) + finish) > direct:
+        if SAVING * (seconds(coarse, experiment.adjoint_runs, repeats) + finish) > direct:
             return
         yield coarse
         level += 1

@@ -9,7 +9,7 @@ from pdeopt.problems.locate.routes import Stored
 from pdeopt.problems.locate.uncertainty import Uncertainty
 
 
-def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty, mesh_error: np.ndarray) -> np.ndarray:
+def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty) -> np.ndarray:
     """On the route's lattice: the strength at which one more source, always on, would have been believed."""
     sites, responses = route.catalogue
     if (last := route.model.experiment.last_time) is not None:
@@ -17,7 +17,7 @@ def smallest_seen(problem: Localisation, route: Stored, uncertainty: Uncertainty
     effects = problem.effect(responses)
     free = np.diff(uncertainty.bounds)[:, 0] > 0
     visible = np.sqrt(squares_left_over(effects, uncertainty.J[:, free]))
-    needed = np.sqrt(THRESHOLD * uncertainty.noise**2 * uncertainty.inflation + 4 * mesh_error @ mesh_error)
+    needed = np.sqrt(THRESHOLD * uncertainty.noise**2 * uncertainty.inflation + 4 * np.sum(uncertainty.mesh_error**2))
     seen = visible > 1e-12 * np.sqrt(np.vecdot(effects, effects).max())
     strengths = np.full(route.lattice.allowed.shape, np.nan)
     strengths[route.lattice.allowed] = np.divide(needed, visible, np.full(len(visible), np.inf), where=seen)

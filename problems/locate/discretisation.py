@@ -21,7 +21,7 @@ class Discretisation:
     def __init__(self, survey: Survey, model: Model) -> None:
         self._survey, self._stand_in, study = survey, model is not survey.own, model.study
         finer = model.transport.unknowns * 2**model.transport.dim
-        work, degree = finer * model.experiment.runs, study.mesh.degree
+        work, degree = finer * model.experiment.forward_runs, study.mesh.degree
         self.method: str | None
         self._other: Model | None = None  # set up when it is first needed
         if cells := study.mesh.cells:

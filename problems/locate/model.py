@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdeopt.problems.locate.experiment import Experiment
 from pdeopt.problems.locate.steady import Steady
 from pdeopt.problems.locate.transient import Transient
 from pdeopt.problems.sensors import sensor_matrix
@@ -24,7 +25,8 @@ class Model:
     def __init__(self, transport: Transport, readings: Readings, hull: np.ndarray) -> None:
         self.transport, self.readings, self.hull, self.study = transport, readings, hull, transport.study
         sensors = sensor_matrix(transport.V, transport.domain.cells, readings.start, readings.end, readings.labels)
-        self.experiment = (Transient if self.study.time else Steady)(transport, readings, sensors)
+        kind = Transient if self.study.time else Steady
+        self.experiment: Experiment = kind(transport, readings, sensors)
         for condition in range(len(readings.conditions)):
             transport.coefficients.check(self.experiment.values(condition))
         for name, fitted in self.study.fitted.items():

@@ -19,11 +19,11 @@ from pdeopt.problems.locate.descent import (
 )
 from pdeopt.problems.locate.misfit import Misfit
 from pdeopt.problems.locate.routes import Solved, Stored
-from pdeopt.problems.locate.starts import promising_layouts
 from pdeopt.problems.sources.placement import Placement
 from pdeopt.problems.sources.search import SourceSearch
+from pdeopt.problems.sources.starts import promising_layouts
 
-STARTS = 8
+STARTS = 8  # random ones, where there is no lattice
 
 type Leads = Mapping[int, Sequence[np.ndarray]]
 
@@ -130,7 +130,7 @@ class Localisation(SourceSearch):
         sites, responses = self.route.catalogue
         D, b = self.misfit.linearised(responses, self._base)
         layouts = promising_layouts(D, b, self.count, self.strength_range)
-        return np.vstack([*self.known, sites[layouts[:STARTS]].reshape(-1, len(self.bounds))])
+        return np.vstack([*self.known, sites[layouts].reshape(-1, len(self.bounds))])
 
     def one_more(self, x: np.ndarray) -> tuple[np.ndarray, float]:
         """The site that best explains what the fit x leaves, and about how much of |r|² a source there would take."""

@@ -82,11 +82,9 @@ def solve_adjoints(model: Model, peers: MPI.Comm | None) -> tuple[np.ndarray, np
     experiment, footprint, transport = model.experiment, model.footprint, model.transport
     if peers is not None and (peers.size == 1 or not _same_partition(transport.nodes, transport.dofs.comm, peers)):
         peers = None
-    columns = np.arange(experiment.columns)
+    runs = np.arange(experiment.adjoint_runs)
     stored = np.zeros((footprint.size, experiment.probes))
-    base = experiment.store(
-        stored, footprint.gather, np.array_split(columns, peers.size)[peers.rank] if peers else columns
-    )
+    base = experiment.store(stored, footprint.gather, np.array_split(runs, peers.size)[peers.rank] if peers else runs)
     if peers:
         peers.Allreduce(MPI.IN_PLACE, stored)
         peers.Allreduce(MPI.IN_PLACE, base)
@@ -112,8 +110,8 @@ def worth_storing(model: Model, scouted: bool) -> bool:
         return study.solver.route != "solved"
     count = study.sources.count_or(study.sources.max_count)
     solves = count * (FINISH * (1 + model.transport.dim) if scouted else SEARCH * (count + 1))
-    quick = experiment.columns * study.steps * model.transport.unknowns <= QUICK
-    return size <= STORE_MEMORY and (quick or experiment.columns <= solves * experiment.runs)
+    quick = experiment.adjoint_runs * study.steps * model.transport.unknowns <= QUICK
+    return size <= STORE_MEMORY and (quick or experiment.adjoint_runs <= solves * experiment.forward_runs)
 
 
 def _same_partition(nodes: np.ndarray, comm: MPI.Comm, peers: MPI.Comm) -> bool:

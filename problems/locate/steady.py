@@ -1,14 +1,11 @@
-"""Steady readings, each under its own condition, as a linear function of the sources' loads.
-
-A *probe* is a distinct pair of place and condition. Its adjoint field G gives its reading of any load b as G·b.
-"""
+"""Steady readings, each under its own condition. There is a probe for each distinct pair of place and condition."""
 
 from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
 
-from pdeopt.problems.solver import Use
+from pdeopt.problems.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
@@ -20,17 +17,17 @@ BLOCK_ENTRIES = 2.2e6  # of one block of right-hand sides
 
 
 class Steady:
-    """Arrays of readings have the reading last. `sensors` is the (places, local dofs) matrix that reads a field."""
+    """An `Experiment`. `sensors` is the (places, local dofs) matrix that reads a field."""
 
-    last_time = None
+    last_time: float | None = None
 
     def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array) -> None:
         self.transport, self.readings, self.sensors = transport, readings, sensors
         self.constants: Values = transport.study.constant_values
         pairs, self._probe = np.unique(readings.condition * sensors.shape[0] + readings.place, return_inverse=True)
         self._condition, self._place = np.divmod(pairs, sensors.shape[0])
-        self.probes = self.columns = len(pairs)  # `columns`: the adjoint runs that storing the probes takes
-        self.runs = len(readings.conditions)  # the forward runs that one source's readings take
+        self.probes = self.adjoint_runs = len(pairs)
+        self.forward_runs = len(readings.conditions)
         self._operators = [Operator(transport, "few")]
 
     def values(self, condition: int) -> Values:
@@ -38,37 +35,32 @@ class Steady:
 
     def assemble(self) -> None:
         """The operator of the calmest condition, which is the one that may be singular."""
-        self._operator(int(np.argmin([self.transport.speed(self.values(c)) for c in range(self.runs)])))
+        self._operator(int(np.argmin([self.transport.speed(self.values(c)) for c in range(self.forward_runs)])))
 
     def expect(self, use: Use) -> None:
         """Unless all solves come in one block, keep a factorisation for each condition, as far as memory allows."""
-        each = self.transport.unknowns * (1500 if self.transport.dim == 2 else 8000)
-        room = np.clip(FACTOR_MEMORY * self.transport.dofs.comm.size // each, 1, min(self.runs, MOST_FACTORS))
+        each = self.transport.unknowns * (1500 if self.transport.dim == 2 else 8000)  # bytes
+        room = int(FACTOR_MEMORY * self.transport.dofs.comm.size // each)
+        kept = 1 if use == "block" else min(room, self.forward_runs, MOST_FACTORS)
         first, *others = self._operators
+        first.expect(use)
         for operator in others:
             operator.close()
-        first.expect(use)
-        self._operators = [
-            first,
-            *(Operator(self.transport, use) for _ in range(0 if use == "block" else int(room) - 1)),
-        ]
+        self._operators = [first] + [Operator(self.transport, use) for _ in range(kept - 1)]
 
     def forward(self, loads: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
-        """(k, m), for (local dofs, k) loads."""
         result = np.zeros((self.probes, loads.shape[1]))
         for condition, probes in self._groups(np.arange(self.probes)):
             result[probes] = self.sensors[self._place[probes]] @ self._operator(condition).forward(loads)
         return self.transport.dofs.total(result)[self._probe].T
 
     def driven(self) -> np.ndarray:
-        """(m,): what the boundary data alone give."""
         result = np.zeros(self.probes)
         for condition, probes in self._groups(np.arange(self.probes)):
             result[probes] = self._driven(condition, probes)
         return self.transport.dofs.total(result)[self._probe]
 
     def run(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> tuple[np.ndarray, np.ndarray]:
-        """The (m,) readings of one load together with the boundary data, and the field when one of them was taken."""
         result = np.zeros(self.probes)
         for condition, probes in self._groups(np.arange(self.probes)):
             field = self._operator(condition).field(self.values(condition), loads)[:, 0]
@@ -78,20 +70,15 @@ class Steady:
         return self.transport.dofs.total(result)[self._probe], shown
 
     def adjoint(self, weights: np.ndarray) -> np.ndarray:
-        """The field (local dofs, 1) whose product with a load is the weighted sum of its readings."""
         weights = np.bincount(self._probe, weights, self.probes)
         field = np.zeros((self.transport.dofs.local, 1))
         for condition, probes in self._groups(np.arange(self.probes)):
             field += self._operator(condition).adjoint(self.sensors[self._place[probes]].T @ weights[probes, None])
         return field
 
-    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> np.ndarray:
-        """Do some of the adjoint runs, and put what `gather` keeps of each probe's field in its column of `stored`.
-
-        Returns those runs' share of `driven`, which costs little while each factorisation is at hand.
-        """
+    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray) -> np.ndarray:
         driven, width = np.zeros(self.probes), max(8, BLOCK_ENTRIES // self.transport.unknowns)
-        for condition, probes in self._groups(columns):
+        for condition, probes in self._groups(runs):
             for block in np.array_split(probes, np.ceil(len(probes) / width)):
                 loads = self.sensors[self._place[block]].toarray().T
                 stored[:, block[0] : block[-1] + 1] = gather(self._operator(condition).adjoint(loads))
@@ -99,11 +86,9 @@ class Steady:
         return self.transport.dofs.total(driven)[self._probe]
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """From k sources' (k, n, probes) products with stored fields to (k, n, m)."""
         return products.take(self._probe, axis=2)
 
     def fields(self, loads: np.ndarray, times: np.ndarray | None, reading: int) -> np.ndarray:
-        """(local dofs, 1 + k): the field of the boundary data and those of the loads, when a reading was taken."""
         condition = self.readings.condition[reading]
         operator = self._operator(condition)
         return np.hstack([operator.driven(self.values(condition)), operator.forward(loads)])

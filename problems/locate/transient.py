@@ -19,7 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from pdeopt.errors import InputError
-from pdeopt.problems.solver import Use
+from pdeopt.problems.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
@@ -29,7 +29,7 @@ ALWAYS = np.array([0.0, np.inf])
 
 
 class Transient:
-    """Has the methods of `Steady`. `times` holds each source's times on and off, or nothing if they are always on."""
+    """An `Experiment`. `sensors` is the (places, local dofs) matrix that reads a field."""
 
     def __init__(self, transport: Transport, readings: Readings, sensors: sp.csr_array) -> None:
         self.transport, self.readings, self.sensors = transport, readings, sensors
@@ -38,19 +38,20 @@ class Transient:
         assert study.time is not None and readings.time is not None
         if readings.time.max() <= 0:
             raise InputError(f"{readings.path}: no reading is later than t = 0; check the column t and time.start")
-        self._steps, self.runs = study.time.steps, 1
+        self._steps, self.forward_runs = study.time.steps, 1
         self._dt = readings.time.max() / self._steps
         self._switching = study.sources.switching
         self.last_time = (self._steps + 1) * self._dt if self._switching else None  # off by then: on throughout
+        # A reading lies `_share` of the way from step `_before` to the next, and `_when` holds those weights.
         self._before = np.minimum(readings.time // self._dt, self._steps - 1).astype(int)
         self._share = readings.time / self._dt - self._before
         rows, steps = np.tile(np.arange(len(self._share)), 2), np.r_[self._before, self._before + 1]
         self._when = sp.csc_array((np.r_[1 - self._share, self._share], (rows, steps)))  # (m, N + 1)
         in_operator = (f for key, f in study.formulas() if key.startswith("physics") or key.endswith("transfer"))
-        self._timed = any("t" in formula.names for formula in in_operator)
+        self._timed = any("t" in formula.names for formula in in_operator)  # the operator has t in it
         self._constant = len(readings.conditions) == 1 and not self._timed
-        self.columns = sensors.shape[0] if self._constant else len(readings.time)
-        self.probes = self.columns * (self._steps + 1) if self._switching else len(readings.time)
+        self.adjoint_runs = sensors.shape[0] if self._constant else len(readings.time)
+        self.probes = self.adjoint_runs * (self._steps + 1) if self._switching else len(readings.time)
         self._operator = Operator(transport, "often")
 
     def values(self, condition: int) -> Values:
@@ -79,22 +80,22 @@ class Transient:
         marching = self._march_back(self._when, self.readings.place, seeds)
         return reduce(np.add, (amplitude[n] * field for n, field in marching))
 
-    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], columns: np.ndarray) -> np.ndarray:
-        runs = self.columns
-        if self._constant:
-            when = sp.csc_array((np.ones(runs), (np.arange(runs), np.full(runs, self._steps))))
-            marching = self._march_back(when, np.arange(runs), sp.eye_array(runs, format="csc")[:, columns])
+    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray) -> np.ndarray:
+        count = self.adjoint_runs
+        chosen = sp.eye_array(count, format="csc")[:, runs]
+        if self._constant:  # each run reads one place at the last step
+            when = sp.csc_array((np.ones(count), (np.arange(count), np.full(count, self._steps))))
+            marching = self._march_back(when, np.arange(count), chosen)
         else:
-            marching = self._march_back(self._when, self.readings.place, sp.eye_array(runs, format="csc")[:, columns])
-        if len(columns) and self._switching:
+            marching = self._march_back(self._when, self.readings.place, chosen)
+        if len(runs) and self._switching:
             for n, fields in marching:
-                stored[:, n * runs + columns] = gather(fields)
-        elif len(columns):
-            self._add_up(stored, gather, columns, marching)
-        return self.driven() if 0 in columns else np.zeros(len(self._share))
+                stored[:, n * count + runs] = gather(fields)
+        elif len(runs):
+            self._add_up(stored, gather, runs, marching)
+        return self.driven() if 0 in runs else np.zeros(len(self._share))
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """With switching, two more rows follow: the derivatives of the first by the times on and off."""
         if not self._switching:
             return products
         result = np.empty((len(products), products.shape[1] + 2, len(self._share)))
@@ -118,17 +119,18 @@ class Transient:
         self,
         stored: np.ndarray,
         gather: Callable[[np.ndarray], np.ndarray],
-        columns: np.ndarray,
+        runs: np.ndarray,
         marching: Iterator[tuple[int, np.ndarray]],
     ) -> None:
         """Σ aₙ Λₙ for each reading. Between readings the steps have equal weights, so their fields are added first."""
         mixing = self._mixing(self._amplitudes(ALWAYS)[0]).tocsc()
-        marks = (np.random.default_rng(0).uniform(1, 2, mixing.shape[0]) @ mixing).reshape(-1, self.columns)
+        # Two steps have the same weights in every reading if they have the same in a random blend of the readings.
+        marks = (np.random.default_rng(0).uniform(1, 2, mixing.shape[0]) @ mixing).reshape(-1, self.adjoint_runs)
         total: np.ndarray | float = 0.0
         for n, fields in marching:
             total = total + fields
             if n == 1 or not np.allclose(marks[n], marks[n - 1], rtol=1e-14, atol=0):
-                stored += gather(np.asarray(total)) @ mixing[:, n * self.columns + columns].toarray().T
+                stored += gather(np.asarray(total)) @ mixing[:, n * self.adjoint_runs + runs].toarray().T
                 total = 0.0
 
     def _amplitudes(self, times: np.ndarray) -> np.ndarray:
@@ -148,14 +150,14 @@ class Transient:
             at = self._when.tocoo()
             term, step = np.nonzero(np.arange(self._steps + 1) <= at.col[:, None])
             reading, shifted = at.row[term], step + self._steps - at.col[term]
-            return at.data[term], step, reading, shifted * self.columns + self.readings.place[reading]
+            return at.data[term], step, reading, shifted * self.adjoint_runs + self.readings.place[reading]
         reading, step = np.nonzero(np.arange(self._steps + 1) <= self._before[:, None] + 1)
-        return np.ones(len(step)), step, reading, step * self.columns + reading
+        return np.ones(len(step)), step, reading, step * self.adjoint_runs + reading
 
     def _mixing(self, amplitude: np.ndarray) -> sp.coo_array:
         """Takes the products with every Λₙ to the readings."""
         weight, step, reading, column = self._pattern
-        shape = (len(self._share), self.columns * (self._steps + 1))
+        shape = (len(self._share), self.adjoint_runs * (self._steps + 1))
         return sp.coo_array((weight * amplitude[step], (reading, column)), shape=shape)
 
     def _prepare(self, n: int) -> Values:

@@ -36,7 +36,7 @@ class Uncertainty:
 
     def __init__(self, problem: Localisation, x: np.ndarray, constants: Constants, mesh_error: np.ndarray) -> None:
         problem.ensure(x)
-        self._problem, self._r = problem, problem.fit.residuals
+        self._problem, self._r, self.mesh_error = problem, problem.fit.residuals, mesh_error
         self._own = problem.count * (len(problem.site_names) + 1)  # how many of z are the sources'
         self.z = np.r_[np.c_[problem.sites, problem.fit.strengths].ravel(), constants.z]
         each = np.vstack([problem.site_bounds, problem.strength_range])

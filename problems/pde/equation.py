@@ -21,7 +21,7 @@ from pdeopt.problems.pde.jacobian import Jacobian
 from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.statement import Statement
 from pdeopt.problems.pde.symbolic import at_zero, depends, derivative, form_partials, prepare, separate
-from pdeopt.problems.solver import Options
+from pdeopt.problems.solver_choice import Options
 
 
 class Equation:

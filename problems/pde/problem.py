@@ -27,7 +27,7 @@ from pdeopt.problems.pde.parameters import Parameter
 from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.statement import make_statement
 from pdeopt.problems.pde.time import TimeSteps
-from pdeopt.problems.solver import Options
+from pdeopt.problems.solver_choice import Options
 
 FRAMES = 100  # at most, after the initial state, in the file for ParaView
 # The largest fit that offers its Jacobian, which costs a solve for each parameter and is kept in the journal.

@@ -19,7 +19,8 @@ from pdeopt.study.physics_sections import ByRegion
 type Values = Mapping[str, float]  # of the names in formulas
 type Sign = Literal["positive", "zero or more", "finite"]
 
-_IN_UFL: dict[str, Callable] = {name: getattr(ufl, name, abs) for name in ARITY} | {
+_IN_UFL: dict[str, Callable] = {name: getattr(ufl, name) for name in ARITY if hasattr(ufl, name)} | {
+    "abs": abs,
     "log": ufl.ln,
     "log10": lambda a: ufl.ln(a) / np.log(10),
     "hypot": lambda a, b: ufl.sqrt(a * a + b * b),

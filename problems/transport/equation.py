@@ -114,6 +114,9 @@ class Transport:
         data = [(key, f) for condition in self.study.boundary.values() for key, f in condition.formulas.items()]
         return any(key != "transfer" and (formula.names or formula.at({}) != 0) for key, formula in data)
 
+    def integral(self, field: np.ndarray) -> float:
+        return float(self.dofs.total(fem.assemble_vector(fem.form(self._w * self._dx)).array @ field))
+
     def set_lift(self, values: Values) -> np.ndarray:
         for formula, dofs in self._fixed:
             self.lift.x.array[dofs] = formula.at(values, self.nodes[dofs])

@@ -8,7 +8,8 @@ from petsc4py import PETSc
 
 from pdeopt.errors import InputError
 from pdeopt.problems.sensors import format_point
-from pdeopt.problems.solver import LinearSolver, Use
+from pdeopt.problems.solver import LinearSolver
+from pdeopt.problems.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 

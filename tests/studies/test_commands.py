@@ -19,6 +19,7 @@ from pdeopt.cli.examples import examples
 from pdeopt.cli.run import run
 from pdeopt.cli.simulate import simulate
 from pdeopt.cli.study import StudyJob
+from pdeopt.problems import posing
 
 HOSTILE = ["<script>document.title='hacked'</script>", "=1+1", r"$\frac{$", "[bold]b[/bold]", "<img src=x>"]
 
@@ -150,3 +151,17 @@ def test_help_and_a_mistake_need_none_of_the_slow_libraries(tmp_path):
         imported = python("-X", "importtime", "-m", "pdeopt", *arguments, status=status).stderr
         assert "typer" in imported
         assert not [name for name in ("scipy", "dolfinx", "mpi4py", "matplotlib") if f" {name}\n" in imported]
+
+
+def test_readings_that_are_edited_during_the_set_up_count_as_changed(tmp_path, monkeypatch):
+    columns = {"x": [0.2, 0.5, 0.8, 0.5], "y": [0.3, 0.8, 0.4, 0.2], "value": [0.1, 0.3, 0.2, 0.15]}
+    study, pose = write_study(tmp_path, Series().study(12, 1), columns), posing.PosedLocalisation
+
+    def edit_and_pose(*arguments):
+        write_study(tmp_path, Series().study(12, 1), columns | {"value": [0.3, 0.1, 0.1, 0.2]})
+        return pose(*arguments)
+
+    monkeypatch.setattr(posing, "PosedLocalisation", edit_and_pose)
+    first, second = (run(StudyJob(study), out=tmp_path / "out", budget=5) for _ in range(2))
+    assert first["fingerprint"] != second["fingerprint"]
+    assert (tmp_path / "out/earlier/1/result.json").exists()

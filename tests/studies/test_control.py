@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from series import Series, write_study
-from study_runs import HALVES, changed, gmsh_file, solve, solve_by_command
+from study_runs import HALVES, build, changed, gmsh_file, solve, solve_by_command
 
 SERIES = Series(0.05, 0.2, (0.0, 0.0), 0.5)
 TARGET = "sin(pi*x) * sin(pi*y) + 0.4 * sin(2*pi*x) * sin(pi*y) - 0.3 * sin(pi*x) * sin(2*pi*y)"
@@ -58,3 +58,15 @@ def test_an_ambient_level_changes_nothing(tmp_path):
     plain, ambient = (solve(write_study(tmp_path, each)) for each in (tables, raised))
     np.testing.assert_allclose(ambient["x"], plain["x"], atol=1e-5)
     assert ambient["relative_mismatch"] == pytest.approx(plain["relative_mismatch"], rel=1e-6)
+
+
+def test_many_sources_are_placed_as_well_as_by_many_restarts(tmp_path):
+    tables = changed(Series().study(40, 8), readings=None, target={"value": "x * y", "cost": 1e-4})
+    result, problem = solve(write_study(tmp_path, tables)), build(tmp_path, tables)
+
+    def scaled(x):
+        return 1e3 * problem.value(x), 1e3 * problem.gradient(x)
+
+    restarts = [minimize(scaled, x, jac=True, bounds=problem.bounds).fun / 1e3 for x in problem.drawn(4)]
+    assert result["objective"] <= min(restarts) * (1 + 1e-6)
+    assert result["evaluations"] < 100

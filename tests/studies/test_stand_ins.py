@@ -73,10 +73,12 @@ def test_noise_alone_gives_no_source(tmp_path):
     assert result["objective"] == pytest.approx(own["objective"], rel=1e-9)
 
 
-def test_a_stand_in_that_cannot_show_the_plumes_is_passed_over(tmp_path):
+def test_a_stand_in_that_cannot_show_the_plumes_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("pdeopt.problems.locate.coarse.SAVING", 1)
     tables = changed(BASE, physics={"diffusivity": 0.002}, sources={"width": 0.005}, boundary={"default": "open"})
     result, own = both_ways(tmp_path, tables, readings(tmp_path, tables, sensors=150)[1])
     assert result["searched_on"] is None
+    assert result["solves"] > own["solves"] + 150
     assert_same(result, own)
 
 

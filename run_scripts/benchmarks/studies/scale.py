@@ -1,16 +1,17 @@
-"""`pdeopt run` along each axis of size, beside the floor; and a second run with other readings.
+"""Each command along each axis of size, in CPU seconds, beside its floor; and a second run with other readings.
 
 Usage: scale.py [WORD], for the studies whose name has WORD.
 """
 
 import sys
 import tempfile
+import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from series import Series, columns_of, errors, random_sources, write_study
-from timing import measure, pdeopt_run
+from timing import Cost, measure, pdeopt_run
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ SIZES = {
     "20 sources": Size(sources=20, sensors=400),
     "500 time steps": Size(cells=96, sensors=6, steps=500),
     "5,000 time steps": Size(cells=96, sensors=6, steps=5000),
+    "1 million unknowns and readings, 2,000 sensors, 20 sources": Size(
+        cells=1000, sensors=2000, repeats=500, sources=20
+    ),
 }
 
 
@@ -63,19 +67,45 @@ def write(folder: Path, size: Size, seed: int) -> tuple[Path, np.ndarray]:
     return write_study(folder, tables, columns), truth
 
 
+def beside_floor(cost: Cost, command: str, study: Path) -> str:
+    floor = measure(Path(__file__).with_name("floor.py"), command, study)
+    return f"{cost.cpu:.1f} / {floor.cpu:.1f} = **{cost.cpu / floor.cpu:.1f}**"
+
+
+def row(folder: Path, size: Size) -> list[str]:
+    study, truth = write(folder, size, 0)
+    tables, out = tomllib.loads(study.read_text()), folder / "out"
+    first, result = pdeopt_run(study, out=out)
+    distance = errors(result["sources"], truth)[0].max()
+    second, _ = pdeopt_run(write(folder, size, 1)[0], out=out)
+    cells = [beside_floor(first, "run", study), f"{first.megabytes:,}", f"{distance:.4f}", f"{second.cpu:.1f}"]
+    cells.append(beside_floor(measure("-m", "pdeopt", "check", study), "check", study))
+
+    write_study(folder, tables | {"sources": tables["sources"] | {"given": truth}})
+    simulation = measure("-m", "pdeopt", "simulate", study, "--out", folder / "simulated")
+    cells.append(beside_floor(simulation, "simulate", study))
+
+    if size == Size(size.cells, size.dim) or size == SIZES["20 sources"]:  # the axes that source control has
+        del tables["readings"]
+        write_study(folder, tables | {"target": {"value": "x * y"}})
+        cells.append(beside_floor(pdeopt_run(study)[0], "run", study))
+    else:
+        cells.append("")
+    return [*cells, f"{measure('-m', 'pdeopt', 'report', out).cpu:.1f}"]
+
+
 def main(word: str = "") -> None:
-    print("| study | run, s | floor, s | ratio | MB | second run, s | worst distance |\n|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as place:
+        for i, size in enumerate([Size(40), Size(10, 3), Size(40, steps=10), Size(40, winds=2)]):
+            row(Path(place, str(i)), size)  # compiles the forms
+    print(
+        "| study | `run` | MB | worst distance | second run | `check` | `simulate` | `run`, source control | `report` |"
+    )
+    print("|---" * 9 + "|")
     for name, size in SIZES.items():
-        if word not in name:
-            continue
-        with tempfile.TemporaryDirectory() as place:
-            folder = Path(place)
-            study, truth = write(folder, size, 0)
-            floor = measure(Path(__file__).with_name("floor.py"), study)
-            cost, result = pdeopt_run(study, out=folder / "out")
-            again, _ = pdeopt_run(write(folder, size, 1)[0], out=folder / "out")
-        figures = f"{cost.cpu:.1f} | {floor.cpu:.1f} | {cost.cpu / floor.cpu:.1f} | {cost.megabytes} | {again.cpu:.1f}"
-        print(f"| {name} | {figures} | {errors(result['sources'], truth)[0].max():.4f} |", flush=True)
+        if word in name:
+            with tempfile.TemporaryDirectory() as place:
+                print(f"| {name} | {' | '.join(row(Path(place), size))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import numpy as np
 
 SWEEPS = 6
 SINGLES = 4  # starts for one source
+MOST = 8  # layouts returned
 TRIES, PLACINGS = 24, 100  # at most so many first layouts, with about so many sources in all
 
 
@@ -18,8 +19,9 @@ def promising_layouts(D: np.ndarray, b: np.ndarray, count: int, limits: tuple[fl
         return np.argsort(scan.misfits([]), kind="stable")[:SINGLES, None]
     drawn = np.random.default_rng(0).integers(len(D), size=(min(TRIES, 1 + PLACINGS // count) - 1, count - 1))
     scan.products(drawn.ravel().tolist())  # far faster together
-    found = dict(_improved(scan, layout, count) for layout in [[], *drawn.tolist()])
-    return np.array(sorted(found, key=found.__getitem__))
+    firsts: list[list[int]] = [[], *drawn.tolist()]
+    found = dict(_improved(scan, layout, count) for layout in firsts)
+    return np.array(sorted(found, key=found.__getitem__)[:MOST])
 
 
 def _improved(scan: "_Scan", layout: list[int], count: int) -> tuple[tuple[int, ...], float]:

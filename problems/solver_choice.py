@@ -1,0 +1,73 @@
+"""Which of PETSc's solvers suits a job, and about what it costs."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from petsc4py import PETSc
+
+type Options = Mapping[str, Any]
+# One matrix serves a few solves, many at once, or many one after another. Or it is assembled anew, and its old factors
+# are worth a try: sometimes, as when it is "changing" with the parameters, or mostly, as Newton's "drifting" Jacobian.
+type Use = Literal["few", "block", "often", "changing", "drifting"]
+
+_DIRECT = {"ksp_type": "preonly", "pc_type": "lu"}
+NATIVE = _DIRECT | {"pc_factor_mat_solver_type": "petsc", "pc_factor_zeropivot": 1e-200}  # the default depends on units
+UMFPACK = _DIRECT | {"pc_factor_mat_solver_type": "umfpack"}
+MUMPS = _DIRECT | {"pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": 60}
+# hypre's smoother stays as it is: the faster ones diverge in a strong wind.
+MULTIGRID = {
+    "ksp_type": "gmres",
+    "ksp_pc_side": "right",  # so that the tolerance is on the true residual
+    "ksp_rtol": 1e-11,
+    "ksp_max_it": 150,
+    "ksp_guess_type": "fischer",  # start from the best blend of the last solutions
+    "ksp_guess_fischer_model": "2,4",
+    "pc_type": "hypre",
+    "pc_hypre_boomeramg_coarsen_type": "HMIS",
+    "pc_hypre_boomeramg_interp_type": "ext+i",
+    "pc_hypre_boomeramg_P_max": 4,
+}
+
+
+def options_for(A: PETSc.Mat, dim: int, use: Use, saddle: bool, given: Options) -> Options:
+    """The user's options, completed by a choice of solver unless they name one."""
+    if {"ksp_type", "pc_type"} & given.keys():
+        return given
+    if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
+        return {**_mumps(dim), "mat_mumps_icntl_14": 200, **given}
+    if any(key.startswith("mat_mumps_") for key in given):
+        return {**_mumps(dim), **given}
+    if _too_large_to_factorise(A.size[0], dim, use) and not any(key.startswith("pc_factor_") for key in given):
+        tolerance = {"ksp_rtol": 1e-9} if use == "few" else {}  # nothing takes differences of those solutions
+        return {**MULTIGRID, "pc_hypre_boomeramg_strong_threshold": 0.25 if dim == 2 else 0.5, **tolerance, **given}
+    return {**_direct(A.size[0], dim, A.comm.size, use), **given}
+
+
+def estimated_seconds(unknowns: int, dim: int, solves: float) -> float:
+    """Of one matrix and so many solves with it on one core, by the better solver. Only for comparing plans."""
+    if dim == 2:
+        assembly, direct, multigrid = 0.3, 2 * (unknowns / 16_000) ** 0.3 + 0.06 * solves, 1 + solves
+    else:
+        assembly, direct, multigrid = 2, 36 * (unknowns / 50_000) ** 0.8 + 0.1 * solves, 3 + 3 * solves
+    return 1e-6 * unknowns * (assembly + min(direct, multigrid))
+
+
+def _too_large_to_factorise(unknowns: int, dim: int, use: Use) -> bool:
+    if dim == 3:
+        return unknowns > (80_000 if use in ("block", "often") else 15_000)
+    return unknowns > (120_000 if use == "few" else 2_000_000)
+
+
+def _direct(unknowns: int, dim: int, ranks: int, use: Use) -> Options:
+    """PETSc's own LU has the fastest single solve, MUMPS the fastest large factorisation and block solve."""
+    if ranks > 1:
+        return _mumps(dim)
+    if dim == 3:
+        return NATIVE if unknowns < 3_000 else MUMPS
+    if use == "drifting" and 5_000 < unknowns < 300_000 and PETSc.Sys.hasExternalPackage("umfpack"):
+        return UMFPACK  # between the two
+    return NATIVE if unknowns < {"often": 600_000, "changing": 10_000, "block": 12_000}.get(use, 40_000) else _mumps(2)
+
+
+def _mumps(dim: int) -> Options:
+    return MUMPS if dim == 3 else MUMPS | {"mat_mumps_icntl_7": 2}  # in 2D, nested dissection costs more than it saves
