@@ -52,7 +52,7 @@ its logarithm.
 | a formula | {formula.MAX_LENGTH:,} characters, nested {formula.MAX_DEPTH} deep |
 | sources | {schema.MAX_SOURCES} |
 | time steps | {physics_sections.MAX_STEPS:,} |
-| the mesh | what fits in memory at {BYTES_PER_UNKNOWN:,} bytes an unknown; [a file's size is estimated](studies.md#choose-the-mesh) |
+| the mesh | what fits in memory at {BYTES_PER_UNKNOWN:,} bytes an unknown, [as estimated](studies.md#choose-the-mesh) |
 
 Tables have [limits of their own](tables.md#limits).
 """
