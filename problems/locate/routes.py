@@ -19,7 +19,7 @@ STORE_MEMORY = 2.5e9  # bytes on one rank
 SEARCH, FINISH = 150, 8  # typical evaluations by the solved route: of a whole search, per source; and of its finish
 QUICK = 4e8  # unknowns over all adjoint solves, some 20 s: up to this, storing is worth the refits that it allows
 LATTICE_POINTS = 4096
-LATTICE_ENTRIES = 8e6
+CHEAP_ENTRIES, MOST_ENTRIES = 2e6, 8e6  # of the catalogue: past the first, points lie no closer than a source is wide
 
 
 class Solved:
@@ -74,7 +74,10 @@ def lattice_for(model: Model, placement: Placement) -> Lattice:
     """As fine as the size of its catalogue allows."""
     experiment = model.experiment
     size = max(experiment.probes, len(model.readings.value) * (10 if experiment.last_time else 1))
-    return Lattice(model.transport, placement, np.clip(LATTICE_ENTRIES / size, 16, LATTICE_POINTS))
+    width = model.study.sources.width
+    distinct = np.prod(1 + np.ptp(placement.box, axis=0) / width) if width else np.inf
+    wanted = np.clip(distinct, CHEAP_ENTRIES / size, MOST_ENTRIES / size)
+    return Lattice(model.transport, placement, np.clip(wanted, 16, LATTICE_POINTS))
 
 
 def solve_adjoints(model: Model, peers: MPI.Comm | None) -> tuple[np.ndarray, np.ndarray]:
