@@ -4,6 +4,7 @@ X is a point of the reference cell, x a point in space, and J = dx/dX.
 """
 
 from functools import reduce
+from typing import NamedTuple
 
 import basix
 import numpy as np
@@ -72,6 +73,13 @@ class Cells:
         return cells
 
 
+class Found(NamedTuple):
+    point: np.ndarray  # the numbers of the points that this rank finds
+    cell: np.ndarray  # their cells
+    X: np.ndarray  # and their places in the reference cell
+    inside: np.ndarray  # for every point, whether any rank finds it
+
+
 class Locator:
     """Finds points among some cells. Exactly one rank finds each point, even one on an edge that ranks share."""
 
@@ -80,8 +88,7 @@ class Locator:
         padding = cells.tolerance + (cells.size[among].max(initial=0) / 4 if cells.curved else 0)
         self.tree = geometry.bb_tree(cells.mesh, cells.dim, padding=padding, entities=among.astype(np.int32))
 
-    def find(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The points that this rank finds, their cells and their X; and, for all points, whether any rank does."""
+    def find(self, points: np.ndarray) -> Found:
         comm = self.cells.comm
         hits = geometry.compute_collisions_points(self.tree, in_space(points))
         point, cell = np.repeat(np.arange(len(points)), np.diff(hits.offsets)), hits.array
@@ -93,7 +100,7 @@ class Locator:
         np.minimum.at(lowest, point[inside], number[inside])
         comm.Allreduce(MPI.IN_PLACE, lowest, MPI.MIN)
         mine = number == lowest[point]
-        return point[mine], cell[mine], X[mine], lowest < nobody
+        return Found(point[mine], cell[mine], X[mine], lowest < nobody)
 
 
 def in_space(points: np.ndarray) -> np.ndarray:

@@ -119,9 +119,7 @@ def _target(transport: Transport, values: Values) -> tuple[Any, ufl.Measure, np.
     middles = (domain.cells.lower[cells] + domain.cells.upper[cells]) / 2
     cells = cells[((box[0] <= middles) & (middles <= box[1])).all(axis=1)]
     if section.file is not None:
-        target, spanned = tabulated_function(
-            domain, section.file, ["value"], False, transport.study.site, transport.notes
-        )
+        target, spanned = tabulated_function(domain, section, ["value"], transport.study.site, transport.notes)
         cells, nodal = np.intersect1d(cells, spanned), fem.Function(transport.V)
         nodal.interpolate(target)
         wanted = nodal.x.array

@@ -23,9 +23,8 @@ from pdeopt.problems.locate.survey import Survey
 from pdeopt.problems.locate.verified import Verified
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
-from pdeopt.problems.transport.site import make_domain
-from pdeopt.study.readings import Readings
-from pdeopt.study.schema import Study
+from pdeopt.problems.transport.meshing import make_domain
+from pdeopt.study.case import Case
 from pdeopt.study.thinning import thinned
 
 SCOUT_UNKNOWNS = {2: 10_000, 3: 8_000}
@@ -44,10 +43,10 @@ type Minimize = Callable[..., Result]
 
 
 class PosedControl:
-    def __init__(self, domain: Domain, study: Study, values: Values, minimize: Minimize) -> None:
-        self.problem = SourceControl(Transport(domain, study), values, study.sources.count_or(2))
+    def __init__(self, domain: Domain, case: Case, minimize: Minimize) -> None:
+        self.problem = SourceControl(Transport(domain, case.study), case.values, case.study.sources.count_or(2))
         with suppress(InputError):  # such as a target region that holds no coarse cell: search the fine mesh instead
-            _scout_control(self.problem, values, minimize)
+            _scout_control(self.problem, case.values, minimize)
 
     def conclude(self, result: Result, folder: Path) -> dict[str, Any]:
         """Write the study's files, and return its entries for result.json."""
@@ -58,13 +57,14 @@ class PosedLocalisation:
     def __init__(
         self,
         domain: Domain,
-        study: Study,
-        readings: Readings,
+        case: Case,
         minimize: Minimize,
         peers: MPI.Comm | None = None,
         store: Path | None = None,
     ) -> None:
-        survey = Survey(Transport(domain, study), readings, store)
+        assert case.readings is not None
+        study = case.study
+        survey = Survey(Transport(domain, study), case.readings, store)
         costly = study.fitted or (not survey.stored and study.solver.route == "auto")
         self._inquiry = Inquiry(survey, peers, _scout_localisation(survey, minimize) if costly else None)
         self.problem = self._inquiry.problem
@@ -77,13 +77,13 @@ class PosedLocalisation:
         return entries
 
 
-def problem_to_check(domain: Domain, study: Study, readings: Readings | None, values: Values) -> Any:
-    """For the gradient check: the problem that a run starts from, before any search."""
-    transport, count = Transport(domain, study), study.sources.count_or(2)
-    if readings is None:
-        return SourceControl(transport, values, count)
-    problem = Survey(transport, readings).problem(count)
-    return Verified(problem.route, problem.misfit, problem.placement, count, {}) if problem.cheap else problem
+def problem_to_check(domain: Domain, case: Case) -> Any:
+    """For the gradient check: the problem over the sources' sites that a run starts from, before any search."""
+    transport, count = Transport(domain, case.study), case.study.sources.count_or(2)
+    if case.readings is None:
+        return SourceControl(transport, case.values, count)
+    problem = Survey(transport, case.readings).problem(count)
+    return Verified(problem.route, problem.misfit, problem.placement, count, {}) if problem.stored else problem
 
 
 def _scout_control(problem: SourceControl, values: Values, minimize: Minimize) -> None:
@@ -125,7 +125,8 @@ def _cheaper(transport: Transport, targets: dict[int, int], saved: float = 1.0) 
     """The PDE of the coarse search, if that is much less work. Fewer readings have `saved` some already."""
     study = transport.study
     coarse = coarsened(study, targets[transport.dim], STEPS)
-    if saved * study.mesh.size[0] * study.steps < SMALLER * coarse.mesh.size[0] * coarse.steps:
+    unknowns = coarse.mesh.size[0] if study.mesh.box else transport.unknowns
+    if saved * transport.unknowns * study.steps < SMALLER * unknowns * coarse.steps:
         return None
     return Transport(make_domain(MPI.COMM_SELF, coarse.mesh, quadrilaterals=True), coarse, transport.tally)
 

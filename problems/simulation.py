@@ -10,19 +10,19 @@ from pdeopt.meshes.cells import Locator
 from pdeopt.problems.locate.model import Model
 from pdeopt.problems.sensors import format_point
 from pdeopt.problems.sources import make_footprint
-from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
 from pdeopt.problems.transport.picture import Raster, write_field, write_picture
-from pdeopt.study.readings import Readings
+from pdeopt.study.case import Case
 from pdeopt.study.schema import Study
 
 
 class Simulation:
     """`field` is under the first reading's condition, or at the last reading's time. `predicted` has no noise."""
 
-    def __init__(self, domain: Domain, study: Study, readings: Readings | None, values: Values) -> None:
-        self.readings, d = readings, domain.cells.dim
+    def __init__(self, domain: Domain, case: Case) -> None:
+        study, readings, d = case.study, case.readings, domain.cells.dim
+        self.readings = readings
         self.sites, self.strengths = _given(domain, study)
         if study.fitted:
             raise InputError(
@@ -32,9 +32,9 @@ class Simulation:
         hull = np.array([centres.min(axis=0), centres.max(axis=0)]) if len(centres) else domain.cells.box[[0, 0]]
         if readings is None or study.readings is None:
             operator = Operator(self.transport, "few")
-            operator.set(values)
+            operator.set(case.values)
             load = make_footprint(self.transport, study.sources.width, hull).total_load(centres, self.strengths)
-            self.field = operator.field(values, load)[:, 0]
+            self.field = operator.field(case.values, load)[:, 0]
             operator.close()
             return
         model = Model(self.transport, readings, hull)
@@ -70,7 +70,7 @@ def _given(domain: Domain, study: Study) -> tuple[np.ndarray, np.ndarray]:
         if len(row) > d + 1 and not 0 <= row[-2] <= row[-1]:
             raise InputError(f"sources.given has {row}; its times must be 0 <= on <= off")
     rows = np.array([[*row, 0, np.inf][: d + 3] for row in given], float).reshape(len(given), d + 3)
-    found = Locator(domain.cells, domain.cells.near(rows[:, :d])).find(rows[:, :d])[3]
+    found = Locator(domain.cells, domain.cells.near(rows[:, :d])).find(rows[:, :d]).inside
     if not found.all():
         raise InputError(
             f"sources.given has a source at {format_point(rows[found.argmin(), :d])}, outside the mesh; move it inside"

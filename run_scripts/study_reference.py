@@ -1,4 +1,4 @@
-"""Print docs/study.md, from the study's schema."""
+"""Print docs/study-keys.md, from the study's schema."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -48,7 +48,7 @@ its logarithm.
 
 | what | limit |
 |---|---|
-| the study file | {load.MAX_BYTES:,} bytes, with {load.MAX_DOTS:,} full stops |
+| the study file | {load.MAX_BYTES:,} bytes, with {load.MAX_DOTS:,} decimals and dotted keys |
 | a formula | {formula.MAX_LENGTH:,} characters, nested {formula.MAX_DEPTH} deep |
 | sources | {schema.MAX_SOURCES} |
 | time steps | {physics_sections.MAX_STEPS:,} |

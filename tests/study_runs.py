@@ -28,8 +28,7 @@ def build(folder, tables, columns=None):
 
 def simulate(folder, tables, columns=None):
     job = StudyJob(write_study(folder, tables, columns), "simulate")
-    domain = job.domain(MPI.COMM_SELF)
-    return Simulation(domain, job.study, job.readings, job.values)
+    return Simulation(*job.load(MPI.COMM_SELF))
 
 
 def solve(study, **options):

@@ -21,9 +21,25 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), flags=re.DOTALL)
 
 
+def shell(script, folder):
+    script = f'pdeopt() {{ "{sys.executable}" -m pdeopt "$@"; }}\n{script}'
+    subprocess.run(["bash", "-ec", script], cwd=folder, check=True, timeout=200, capture_output=True)
+
+
+def test_the_readme(tmp_path):
+    shell(blocks("../README.md", "sh")[1], tmp_path)
+    assert len(json.loads((tmp_path / "results/result.json").read_text())["sources"]) == 2
+
+
+def test_the_command_for_several_ranks(tmp_path):
+    shell("pdeopt init localisation .", tmp_path)
+    shell(blocks("clusters.md", "sh")[0].replace("run_scripts/in-env", "timeout 150"), tmp_path)
+    result = json.loads((tmp_path / "results/result.json").read_text())
+    assert (result["ranks"], len(result["sources"])) == (8, 3)
+
+
 def test_the_tutorial(tmp_path):
-    script = f'pdeopt() {{ "{sys.executable}" -m pdeopt "$@"; }}\n' + "".join(blocks("tutorial.md", "sh"))
-    subprocess.run(["bash", "-ec", script], cwd=tmp_path, check=True, timeout=200, capture_output=True)
+    shell("".join(blocks("tutorial.md", "sh")), tmp_path)
     first, counted, trial = (
         json.loads((tmp_path / folder / "result.json").read_text())
         for folder in ("found/earlier/1", "found", "trial-results")
@@ -54,7 +70,7 @@ def test_each_recipe_poses_a_problem_that_can_be_descended(tmp_path, recipe):
 
 
 def test_the_key_reference_is_that_of_the_schema():
-    assert python(CHECKOUT / "run_scripts/study_reference.py").stdout == (DOCS / "study.md").read_text()
+    assert python(CHECKOUT / "run_scripts/study_reference.py").stdout == (DOCS / "study-keys.md").read_text()
 
 
 @pytest.mark.parametrize("page", [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)

@@ -3,6 +3,7 @@
 import gc
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -13,7 +14,7 @@ import typer
 
 import pdeopt
 from pdeopt.cli import examples
-from pdeopt.cli.guard import guarded, is_root
+from pdeopt.cli.guard import guarded, is_root, say
 from pdeopt.cli.job import default_title, open_job
 from pdeopt.errors import InputError
 
@@ -141,13 +142,13 @@ def _run_and_report(file: Path, out: Path, **options: Any) -> None:
 
 def _report(folder: Path) -> None:
     from pdeopt.cli.folder import replacing
-    from pdeopt.report import Results, print_summary, render_page
+    from pdeopt.report import Results, render_page, render_summary
 
     results = Results.read(folder)
-    print_summary(results)
+    say(render_summary(results))
     with replacing(folder / "report.html") as draft:
         draft.write_text(render_page(results), encoding="utf-8")
-    print(f"The report is {(folder / 'report.html').absolute()}", flush=True)
+    say(f"The report is {(folder / 'report.html').absolute()}")
 
 
 def main() -> None:
@@ -157,6 +158,7 @@ def main() -> None:
         # With more ranks than cores, MPICH must give way while it waits: spinning makes a split mesh ten times slower.
         os.environ.setdefault("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1")
         os.environ.setdefault("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "8")
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # Python ignores it, but PETSc would abort on it
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Importing makes half a million objects that live to the end. Collecting among them takes a tenth of a short run.

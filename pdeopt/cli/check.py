@@ -8,9 +8,8 @@ from pathlib import Path
 from pdeopt.check import GradientCheck, check_gradient
 from pdeopt.check.result import SIGNATURE
 from pdeopt.cli.folder import replacing, require_writable
-from pdeopt.cli.guard import world
+from pdeopt.cli.guard import say, world
 from pdeopt.cli.job import Job
-from pdeopt.cli.progress import say
 from pdeopt.driver.evaluate import offered, offers_derivatives
 from pdeopt.errors import InputError
 

@@ -57,6 +57,13 @@ def is_root() -> bool:
     return not _may_be_parallel() or world().rank == 0
 
 
+def say(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # a run outlives whoever was reading
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def guarded(action: Callable[[], int | None]) -> NoReturn:
     """Run a command on every rank, and exit with the status that it returns (None: 0) or that its error deserves."""
     protect_compilation()
@@ -72,7 +79,7 @@ def guarded(action: Callable[[], int | None]) -> NoReturn:
         status, message = _explain(error) if culprit else (1, "")
     if channel is not None:
         _end_together(channel, status, message)
-    _say(message)
+    _say_last(message)
     if culprit and "mpi4py.MPI" in sys.modules and sys.modules["mpi4py.MPI"].COMM_WORLD.size > 1:
         _abort(status)  # under a launcher that is not known here
     sys.exit(status)
@@ -121,16 +128,16 @@ def _explain(error: BaseException) -> tuple[int, str]:
             return 1, f"error: cannot write {where}: {error.strerror}. Make room, and the same command resumes."
     report = traceback.TracebackException.from_exception(error)
     # A model's author needs the frames from their own code on, and not those of the loop that called it.
-    first = next((n for n, frame in enumerate(report.stack) if _is_users(frame.filename)), 0)
+    first = next((n for n, frame in enumerate(report.stack) if _is_users_frame(frame.filename)), 0)
     del report.stack[:first]
     return 1, "".join(report.format()).rstrip()
 
 
-def _is_users(filename: str) -> bool:
+def _is_users_frame(filename: str) -> bool:
     return not (Path(filename).is_relative_to(PACKAGE) or filename.startswith(("<", sys.base_prefix)))
 
 
-def _say(message: str) -> None:
+def _say_last(message: str) -> None:
     with suppress(OSError):  # a closed pipe or a full disk must not hide the exit status
         sys.stdout.flush()
     if message:
@@ -152,14 +159,14 @@ def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
         wait_until(lambda: MPI.Request.Testall(notes) and channel.iprobe(), PATIENCE / 2)
         if channel.iprobe():
             time.sleep(10 * PATIENCE)
-        _say(_with_rank(message, channel.rank))
+        _say_last(_with_rank(message, channel.rank))
         _abort(status)
     statuses, has_message = reports[0::2], reports[1::2]
     speakers = [rank for rank in range(channel.size) if has_message[rank]]
     if not speakers:
         channel.Free()
         sys.exit(max(statuses))
-    _say(_with_rank(message, channel.rank) if channel.rank == speakers[0] else "")
+    _say_last(_with_rank(message, channel.rank) if channel.rank == speakers[0] else "")
     # The ranks failed at different places, so the collective destructors that a normal exit runs might not match.
     MPI.Finalize()
     os._exit(statuses[speakers[0]])

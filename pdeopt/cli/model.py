@@ -150,7 +150,7 @@ def _named_imports(path: Path, folder: Path) -> set[Path]:
             for depth in range(1, len(parts) + 1):
                 stem = base.joinpath(*parts[:depth])
                 for module in stem.with_name(stem.name + ".py"), stem / "__init__.py":
-                    if module not in found and module.is_file() and _is_users(module):
+                    if module not in found and module.is_file() and _is_users_module(module):
                         found.add(module)
                         unread.append(module)
     return found
@@ -171,10 +171,10 @@ def _loaded_files(names: set[str]) -> set[Path]:
     files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names)
     libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
     paths = (Path(file) for file in files if isinstance(file, str) and not file.startswith(libraries))
-    return {path.resolve() for path in paths if path.suffix == ".py" and path.is_file() and _is_users(path)}
+    return {path.resolve() for path in paths if path.suffix == ".py" and path.is_file() and _is_users_module(path)}
 
 
-def _is_users(file: Path) -> bool:
+def _is_users_module(file: Path) -> bool:
     """Not installed, and no part of pdeopt, two of whose packages lie beside it in a checkout."""
     file = file.resolve()
     ours = any(file.is_relative_to((PACKAGE / name).resolve()) for name in ("", "problems", "meshes"))

@@ -3,17 +3,13 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from pdeopt.cli.guard import say
 from pdeopt.driver.search import Search
 
 LINE_INTERVAL = 1.0  # seconds between the first lines of a log; later ones come at a tenth of the time so far
 LONGEST_INTERVAL = 60.0
-
-
-def say(text: str) -> None:
-    with suppress(BrokenPipeError):  # a run outlives whoever was reading
-        print(text, flush=True)
 
 
 @contextmanager

@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pdeopt.cli.folder import FORMAT, STORE, Folder
-from pdeopt.cli.guard import STARTED, Interrupted, deferred_signals, world
+from pdeopt.cli.guard import STARTED, Interrupted, deferred_signals, say, world
 from pdeopt.cli.job import Job
 from pdeopt.cli.model import parameter_names
-from pdeopt.cli.progress import progress, say
+from pdeopt.cli.progress import progress
 from pdeopt.driver.evaluate import Outcome, engine_arguments, evaluate, offered
 from pdeopt.driver.journal import Journal
 from pdeopt.driver.loop import Plan, evaluate_all, optimise, require_count

@@ -11,14 +11,14 @@ import numpy as np
 import tomli_w
 
 from pdeopt.cli.folder import require_writable
-from pdeopt.cli.guard import world
+from pdeopt.cli.guard import say, world
 from pdeopt.cli.job import digest
-from pdeopt.cli.progress import say
 from pdeopt.cli.study import StudyJob
 from pdeopt.errors import InputError
 from pdeopt.study import Readings, write_readings
+from pdeopt.study.case import load_case
 from pdeopt.study.data_sections import TableFormat
-from pdeopt.study.load import read_document
+from pdeopt.study.load import load_study, read_document
 
 FORMAT = 1
 RECORD, READINGS, STUDY = "simulation.json", "readings.csv", "simulated.toml"
@@ -36,7 +36,7 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
     from pdeopt.problems.simulation import Simulation
 
     with job.named():
-        simulation = Simulation(job.domain(comm), job.study, job.readings, job.values)
+        simulation = Simulation(*job.load(comm))
     out.mkdir(parents=True, exist_ok=True)
     stage = Path(comm.bcast(tempfile.mkdtemp(prefix=".pdeopt-stage-", dir=out) if comm.rank == 0 else None))
     integral = simulation.write(stage)
@@ -49,23 +49,30 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
     record = {"format": FORMAT, "title": job.title, "noise": noise, "sigma": sigma, "seed": seed, "integral": integral}
     record["sources"] = [{"position": position, "strength": strength} for position, strength in layout]
     save_site(stage, record, stage / "field.png")
-    if job.readings is not None:
+    lines = [f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {integral:.6g}."]
+    if (readings := simulation.readings) is not None:
         size = np.abs(simulation.predicted)
         deviation = np.hypot(noise * np.maximum(size, 1e-3 * size.max()), sigma)
         values = simulation.predicted + deviation * np.random.default_rng(seed).standard_normal(len(size))
-        write_readings(stage / READINGS, job.readings, values, deviation)
-        (stage / STUDY).write_text(tomli_w.dumps(_study_of(path, job.readings)), encoding="utf-8")
+        write_readings(stage / READINGS, readings, values, deviation)
+        (stage / STUDY).write_text(tomli_w.dumps(_study_of(path, readings)), encoding="utf-8")
+        study = f", and a study of them {out / STUDY}"
+        if not _has_history_of(readings, stage / STUDY):
+            (stage / STUDY).unlink()
+            study = ". They come with no study, as the rows that were left out hold part of the conditions' history"
+        lines += [*readings.notes, f"The readings are {out / READINGS}{study}"]
     _publish(stage, out, record)
-    say(f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {integral:.6g}.")
-    if job.readings is not None:
-        say("\n".join([*job.readings.notes, f"The readings are {out / READINGS}, and a study of them {out / STUDY}"]))
+    say("\n".join(lines))
 
 
 def _study_of(path: Path, readings: Readings) -> dict[str, Any]:
-    """The study, for one plain table in its own folder."""
+    """The study, for one plain table in its own folder. In time the wind's table stays: it holds between readings."""
     document = read_document(path)
     layout = {*TableFormat.model_fields, "file", "sensors", "sensors_sheet", "select", "min_count"}
-    for name in {"readings", "wind"} & document.keys():
+    if "time" in document:  # timestamps are written as they were given
+        layout.remove("date_order")
+    keeps_wind = "time" in document and "file" in document.get("wind", {})
+    for name in ({"readings"} if keeps_wind else {"readings", "wind"}) & document.keys():
         renamed = {key: header for key, header in document[name].get("columns", {}).items() if key != "t"}
         document[name] = {key: value for key, value in document[name].items() if key not in layout}
         if kept := {key: header for key, header in renamed.items() if header in readings.carried}:
@@ -75,6 +82,16 @@ def _study_of(path: Path, readings: Readings) -> dict[str, Any]:
         table |= {key: os.path.abspath(path.parent / table[key]) for key in {"file", "profile"} & table.keys()}
     document["readings"]["file"] = READINGS
     return document
+
+
+def _has_history_of(readings: Readings, study: Path) -> bool:
+    """Whether the study's conditions change in time as those of the readings do."""
+    if readings.time is None:
+        return True
+    other = load_case(load_study(study), study, readings.start.shape[1], measured=False).readings
+    assert other is not None
+    first, second = ([[time, *r.conditions[i].values()] for time, i in r.schedule] for r in (readings, other))
+    return len(first) == len(second) and np.allclose(first, second, rtol=1e-9, atol=1e-12)
 
 
 def _publish(stage: Path, out: Path, record: dict[str, Any]) -> None:

@@ -5,16 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pdeopt.cli.job import default_title, digest
-from pdeopt.errors import InputError, suggest
-from pdeopt.study import Readings, load_readings, wind_constants
+from pdeopt.errors import InputError
 from pdeopt.study.capacity import require_memory
-from pdeopt.study.formula import KNOWN_NUMBERS
-from pdeopt.study.load import load_study, read_document, table_variables
+from pdeopt.study.case import Case, load_case
+from pdeopt.study.load import load_study, read_document
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -36,14 +35,13 @@ class StudyJob:
         self.digests: list[str] = []
         self.title, self.inputs = study.title or default_title(path), [path, *study.files]
         self.options: dict[str, Any] = study.optimizer.model_dump(exclude_none=True)
-        self.readings: Readings | None = None
-        self.values = study.constant_values
         if purpose != "simulate" and not (study.readings or study.target):
             raise InputError(f"{path}: there is nothing to optimise; add [readings] to locate sources, or a [target]")
         if purpose != "simulate" and study.sources.count is None:
             raise InputError(f'{path}: sources.count is missing; give the number of sources, or "auto"')
-        if study.mesh.box:
-            self._read_tables(len(study.mesh.box[0]))
+        # Tables need the mesh's dimension. A box tells it, so their mistakes need not wait for the mesh.
+        with nullcontext() if study.readings else self.named():
+            self._early_case = self._case(len(study.mesh.box[0])) if study.mesh.box else None
 
     def fingerprint(self) -> str:
         settings = {k: v for k, v in self._document.get("optimizer", {}).items() if k not in NOT_INPUTS}
@@ -54,29 +52,27 @@ class StudyJob:
         unknowns, dim = self.study.mesh.size
         return next((n for n in range(1, ranks) if ranks % n == 0 and unknowns <= n * UNKNOWNS_PER_RANK[dim]), ranks)
 
-    def domain(self, comm: MPI.Comm) -> Domain:
+    def load(self, comm: MPI.Comm) -> tuple[Domain, Case]:
         require_memory(self.study.mesh, comm.size)
-        from pdeopt.problems.transport.site import make_domain
+        from pdeopt.problems.transport.meshing import make_domain
 
         domain = make_domain(comm, self.study.mesh)
-        if not self.study.mesh.box:
-            self._read_tables(domain.cells.dim)
-        return domain
+        return domain, self._early_case or self._case(domain.cells.dim)
 
     def build(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Any:
         with self.named():
-            domain = self.domain(comm)
+            domain, case = self.load(comm)
             self.digests = [digest(file) for file in self.inputs]  # now: a file may be edited during a long set-up
             from pdeopt.api import minimize
             from pdeopt.problems.posing import PosedControl, PosedLocalisation, problem_to_check
 
             if self._purpose == "check":
-                return problem_to_check(domain, self.study, self.readings, self.values)
+                return problem_to_check(domain, case)
             self._posed: PosedControl | PosedLocalisation
-            if self.readings is None:
-                self._posed = PosedControl(domain, self.study, self.values, minimize)
+            if case.readings is None:
+                self._posed = PosedControl(domain, case, minimize)
             else:
-                self._posed = PosedLocalisation(domain, self.study, self.readings, minimize, peers, store)
+                self._posed = PosedLocalisation(domain, case, minimize, peers, store)
             return self._posed.problem
 
     def conclude(self, problem: Any, result: Result, folder: Path) -> dict[str, Any]:
@@ -90,26 +86,5 @@ class StudyJob:
         except InputError as error:
             raise InputError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from None
 
-    def _read_tables(self, dim: int) -> None:
-        self.study = study = self.study.with_wind(dim)
-        variables = table_variables(study, self.path)
-        if study.readings:
-            self.readings = load_readings(
-                study.readings,
-                dim=dim,
-                variables=variables,
-                wind=study.wind,
-                site=study.site,
-                timed=study.time is not None,
-                start=study.time.start if study.time else None,
-                values=self._purpose != "simulate",
-                numbers=sorted(
-                    {name for _, formula in study.formulas() for name in formula.names if name in KNOWN_NUMBERS}
-                ),
-            )
-            return
-        with self.named():
-            self.values = (wind_constants(study.wind) if study.wind else {}) | study.constant_values
-        for name, place in variables.items():
-            if name not in self.values:
-                raise InputError(f"{place}: {name!r} is not known; {suggest(name, [*'xyz'[:dim], 'pi', *self.values])}")
+    def _case(self, dim: int) -> Case:
+        return load_case(self.study, self.path, dim, measured=self._purpose != "simulate")

@@ -2,6 +2,6 @@
 
 from pdeopt.report.page import render_page
 from pdeopt.report.results import Results
-from pdeopt.report.terminal import print_summary
+from pdeopt.report.terminal import render_summary
 
-__all__ = ["Results", "print_summary", "render_page"]
+__all__ = ["Results", "render_page", "render_summary"]

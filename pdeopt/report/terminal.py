@@ -1,5 +1,7 @@
 """The summary at the end of a command."""
 
+import io
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -8,9 +10,10 @@ from pdeopt.report import summary
 from pdeopt.report.results import Results
 
 
-def print_summary(results: Results) -> None:
-    """Users' text is printed as it is, less control characters. Lines are left for the terminal to wrap."""
-    console = Console(markup=False, emoji=False, highlight=False, width=10_000, color_system=None)
+def render_summary(results: Results) -> str:
+    """Users' text stays as it is, less control characters. Lines are left for the terminal to wrap."""
+    text = io.StringIO()
+    console = Console(file=text, markup=False, emoji=False, highlight=False, width=10_000, color_system=None)
     console.print(f"\n{_printable(results.result['title'])}\n{summary.sentence(results)}")
     for table in summary.tables(results):
         grid = Table(*table.header, box=box.SIMPLE_HEAD, show_edge=False)
@@ -20,6 +23,7 @@ def print_summary(results: Results) -> None:
     notes = [f"Note: {note}" for note in results.result.get("notes", [])]
     warnings = [f"Warning: {warning}" for warning in results.result.get("warnings", [])]
     console.print("", *map(_printable, [*summary.facts(results), *notes, *warnings]), sep="\n")
+    return text.getvalue().rstrip("\n")
 
 
 def _printable(text: str) -> str:

@@ -11,7 +11,7 @@ from pdeopt.study.groups import distinct, renumbered
 
 
 @dataclass(frozen=True)
-class Cells:
+class TextCells:
     """A column of n cells, or (k, n) for k columns."""
 
     texts: pa.StringArray  # a text may be here more than once, or not be in any cell

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pdeopt.errors import InputError
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.data_sections import WindSection
 from pdeopt.study.groups import distinct, renumbered
 from pdeopt.study.records import Records
@@ -50,7 +50,7 @@ class Conditions:
 
     distinct: list[dict[str, float]]
     index: np.ndarray  # (m,)
-    carried: dict[str, np.ndarray | Cells]
+    carried: dict[str, np.ndarray | TextCells]
     time: np.ndarray | None = None
     schedule: list[tuple[float, int]] = field(default_factory=list)
 
@@ -86,10 +86,10 @@ def steady_conditions(
     if wind and wind.bin_degrees:
         _drop_unbinnable(records, wind, states | fixed, state, sensor)
     used, state = renumbered(records.kept(state))
-    states = with_wind(_rows(states, used), _rows(fixed, used), wind, np.bincount(state))
+    states = with_wind_columns(_rows(states, used), _rows(fixed, used), wind, np.bincount(state))
 
     conditions, index = distinct_conditions(records.table.label, states, names, len(used))
-    carried: dict[str, np.ndarray | Cells] = {"t": records.kept_times()} if records.wind else {}
+    carried: dict[str, np.ndarray | TextCells] = {"t": records.kept_times()} if records.wind else {}
     carried |= {quantity.header: states[name][state] for name, quantity in quantities.items()}
     return Conditions(conditions, index[state], carried)
 
@@ -99,7 +99,7 @@ def fixed_columns(wind: WindSection | None, count: int, notes: list[str]) -> Col
     return {name: np.full(count, value) for name, value in fixed_wind(wind, notes).items()} if wind else {}
 
 
-def with_wind(measured: Columns, fixed: Columns, wind: WindSection | None, counts: np.ndarray) -> Columns:
+def with_wind_columns(measured: Columns, fixed: Columns, wind: WindSection | None, counts: np.ndarray) -> Columns:
     """The columns, binned if that is asked for, and with all that the wind gives to formulas."""
     if wind is None:
         return measured

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from pdeopt.study.fields import AnyCase, Count, Expression, File, Number, Positive, Section, fold, is_finite
+from pdeopt.study.key_types import AnyCase, Count, Expression, File, Number, Positive, Section, fold, is_finite
 
 KARMAN = 0.4  # von Kármán's constant, in the logarithmic wind profile
 
@@ -28,7 +28,7 @@ def _number_or_column(value: Any) -> str | float:
     raise ValueError("give a number, or a column's header in quotes")
 
 
-class TableFormat(Section):
+class TableLayout(Section):
     """What a table cannot always show by itself."""
 
     columns: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
@@ -37,6 +37,15 @@ class TableFormat(Section):
     """The sheet of a workbook. By default, the one whose header fits best."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file in which a number such as 1,234 could be read in two ways."""
+
+
+class VelocityTable(TableLayout):
+    file: File
+
+
+class TableFormat(TableLayout):
+    """The same, for a logger's table."""
+
     date_order: Annotated[Literal["day-first", "month-first", "year-first"], AnyCase] | None = None
     """The order within dates, for a file in which a date such as 01/02/2024 could be read in two ways."""
     missing: list[Number] | None = None
@@ -55,7 +64,7 @@ class ReadingsSection(TableFormat):
     misfit: Annotated[Literal["squares", "log", "robust"], AnyCase] = "squares"
     """How readings are compared: "log" suits values of many magnitudes, and "robust" discounts outliers."""
     floor: Positive | None = None
-    """The "log" misfit compares log(value + floor)."""
+    """The "log" misfit compares log(value + floor). Default: 1% of the largest reading."""
     sensors: File | None = None
     """A table of the sensors' names and positions, for readings that give only the names."""
     sensors_sheet: str | None = None

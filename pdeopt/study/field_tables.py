@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdeopt.study.data_sections import SiteSection, TableFormat
+from pdeopt.study.data_sections import SiteSection, TableFormat, TableLayout
 from pdeopt.study.positions import NAMES, read_positions
 from pdeopt.study.table_finder import read_table
 
@@ -15,12 +15,13 @@ def read_field(
     dim: int,
     columns: Sequence[str],
     *,
-    format: TableFormat | None = None,
+    layout: TableLayout | None = None,
     site: SiteSection | None = None,
     notes: list[str] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """(n, d) points and their (n, k) values of the columns, none of them blank. Skipped rows are told in `notes`."""
     expected = [*"xyz"[:dim], *columns, *NAMES]
-    table = read_table(Path(path), expected, format or TableFormat(), [] if notes is None else notes)
+    format = TableFormat(**{key: getattr(layout, key) for key in TableLayout.model_fields}) if layout else TableFormat()
+    table = read_table(Path(path), expected, format, [] if notes is None else notes)
     points, _ = read_positions(table, dim, site)
     return points, np.column_stack([table.filled(table.column(name)) for name in columns])

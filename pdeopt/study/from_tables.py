@@ -56,16 +56,16 @@ def load_readings(
     timed: bool = False,
     start: Start = None,
     values: bool = True,
-    numbers: Iterable[str] = (),
+    reserved: Iterable[str] = (),
 ) -> Readings:
     """Read, join, select and group the readings.
 
     `variables` maps each name that formulas need to where it is used. With `timed`, timestamps count from `start`.
-    Without `values`, only the places and conditions are read. `numbers` are the names, such as e, that formulas use
-    for known numbers.
+    Without `values`, only the places and conditions are read. No column may have a `reserved` name, such as e,
+    that a formula uses for a known number.
     """
     records = _read_tables(section, variables, wind, timed)
-    _refuse_columns_named(records, numbers)
+    _refuse_columns_named(records, reserved)
     places = _read_places(records, dim, site)
     quantities = find_quantities(records, variables, wind)
     if section.select:
@@ -106,8 +106,8 @@ def _with_format_of(wind: WindSection, section: ReadingsSection) -> ReadingsSect
     return section.model_copy(update=keys)
 
 
-def _refuse_columns_named(records: Records, numbers: Iterable[str]) -> None:
-    for name in numbers:
+def _refuse_columns_named(records: Records, reserved: Iterable[str]) -> None:
+    for name in reserved:
         if records.has(name):
             meaning = f"in a formula {name} is {KNOWN_NUMBERS[name]:.4f}, not the column"
             raise InputError(f"{records.table.label}: {meaning}; rename the column")

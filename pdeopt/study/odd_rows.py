@@ -8,7 +8,7 @@ import numpy as np
 
 from pdeopt.errors import InputError
 from pdeopt.study.arrow import arrow_csv, pa
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.headers import SUMMARY
 
 
@@ -36,23 +36,23 @@ class OddRows:
             self.error = error
         return "error" if self.error else "skip"
 
-    def put_back(self, even: Cells) -> Cells:
+    def put_back(self, even: TextCells) -> TextCells:
         """The cells of all rows under the header's columns, given those of the others. Index 0 must be the blank."""
         index = even.index
         if self._skipped:
             index = np.insert(index, np.subtract(self._skipped, 1 + np.arange(len(self._skipped))), 0, axis=1)
         if len(index) != self.width:  # then the usual rows are odd too, if they have anything past the last name
-            cells = Cells(even.texts, index)
+            cells = TextCells(even.texts, index)
             for row in np.flatnonzero(~cells[self.named :].equal("").all(axis=0)).tolist():
                 self._keep(cells[:, row].tolist(), row + 1)
             index = np.pad(index[: self.width], [(0, max(0, self.width - len(index))), (0, 0)])
         if not self._numbers:
-            return Cells(even.texts, index)
+            return TextCells(even.texts, index)
         has_cell = np.arange(self.width) < np.array(self._lengths)[:, None]
         kept = np.zeros(has_cell.shape, index.dtype)
         kept[has_cell] = len(even.texts) + np.arange(len(self._texts))
         index[:, np.subtract(self._numbers, 1)] = kept.T
-        return Cells(pa.concat_arrays([even.texts, pa.array(self._texts, pa.string())]), index)
+        return TextCells(pa.concat_arrays([even.texts, pa.array(self._texts, pa.string())]), index)
 
     def fitted(self, row: list[str], number: int) -> list[str]:
         """The row within the header's width, unless its length may have moved a value into the wrong column."""

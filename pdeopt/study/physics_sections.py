@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
 from pdeopt.errors import suggest
-from pdeopt.study.fields import Box, Count, File, Number, Range, Section, as_formula, fold, is_number
+from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.formula import Formula
+from pdeopt.study.key_types import Box, Count, File, Number, Range, Section, as_formula, fold, is_number
 
 MAX_STEPS = 1_000_000
 _SCRIPT = rb"""(?:Include|Merge|ShapeFromFile)\s*\(?\s*["']([^"'\0]+)["']"""
@@ -88,8 +89,8 @@ def _by_region(value: Any) -> ByRegion:
 
 
 def _velocity(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, dict) and list(value) == ["file"]:
-        return TypeAdapter(File).validate_python(value["file"], context=info.context)
+    if isinstance(value, dict) and "file" in value and value.keys() <= VelocityTable.model_fields.keys():
+        return VelocityTable.model_validate(value, context=info.context)
     if isinstance(value, dict) and {"speed", "direction"} & value.keys():
         raise ValueError("give speed and direction in a [wind] table, with their `convention`")
     return _by_region(value)
@@ -98,10 +99,15 @@ def _velocity(value: Any, info: ValidationInfo) -> Any:
 class PhysicsSection(Section):
     diffusivity: Annotated[ByRegion, PlainValidator(_by_region)]
     """K: a number or a formula, one for each axis, or a table of those by region. Positive."""
-    velocity: Annotated[ByRegion | File | None, PlainValidator(_velocity)] = None
-    """v: one entry for each axis, a table of those by region, or `{ file = "v.csv" }`. Default: `[wind]`, or none."""
+    velocity: Annotated[ByRegion | VelocityTable | None, PlainValidator(_velocity)] = None
+    """v: one entry for each axis, a table of those by region, or `{ file = "v.csv" }`, which may have `columns`,
+    `sheet` and `decimal` too. Default: `[wind]`, or none."""
     decay: Annotated[ByRegion | None, PlainValidator(_by_region)] = None
     """k: a number, a formula, or a table by region. Default: none."""
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.velocity.file] if isinstance(self.velocity, VelocityTable) else []
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 
 
 @dataclass(frozen=True)
@@ -29,4 +29,4 @@ class Readings:
     time: np.ndarray | None  # (m,) seconds from the start, in a study with [time]
     schedule: list[tuple[float, int]]  # with [time]: each condition holds from its time until the next one's
     notes: list[str]  # for the summary: every row that was left out or merged, and why
-    carried: dict[str, np.ndarray | Cells] = field(default_factory=dict)  # (m,) the user's time and condition columns
+    carried: dict[str, np.ndarray | TextCells] = field(default_factory=dict)  # (m,) the user's own columns

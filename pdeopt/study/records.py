@@ -7,7 +7,7 @@ import numpy as np
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import positions
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.data_sections import ReadingsSection
 from pdeopt.study.groups import first_rows
 from pdeopt.study.table import Table
@@ -43,7 +43,7 @@ class Records:
     def kept(self, values: np.ndarray) -> np.ndarray:
         return values if self.keep.all() else values[self.keep]
 
-    def kept_times(self) -> Cells:
+    def kept_times(self) -> TextCells:
         """As the user wrote them."""
         return self.table.times.cells[self.kept(self.row)]
 

@@ -5,8 +5,8 @@ from datetime import date
 import numpy as np
 
 from pdeopt.errors import InputError
-from pdeopt.study.cells import Cells
-from pdeopt.study.conditions import Conditions, Quantity, distinct_conditions, fixed_columns, with_wind
+from pdeopt.study.cells import TextCells
+from pdeopt.study.conditions import Conditions, Quantity, distinct_conditions, fixed_columns, with_wind_columns
 from pdeopt.study.data_sections import WindSection
 from pdeopt.study.records import Records
 from pdeopt.study.table import Table
@@ -26,12 +26,12 @@ def timed_conditions(
     time = records.kept(time)
 
     changes, states = _history(quantities, start, time.max())
-    states = with_wind(states, fixed_columns(wind, len(changes), table.notes), wind, np.ones(len(changes)))
+    states = with_wind_columns(states, fixed_columns(wind, len(changes), table.notes), wind, np.ones(len(changes)))
     conditions, index = distinct_conditions(table.label, states, names, len(changes))
     schedule = [(float(changes[i]), int(index[i])) for i in np.flatnonzero(np.diff(index, prepend=-1))]
 
     state = np.searchsorted(changes, time, side="right") - 1
-    carried: dict[str, np.ndarray | Cells] = {"t": time if start is None else records.kept_times()}
+    carried: dict[str, np.ndarray | TextCells] = {"t": time if start is None else records.kept_times()}
     carried |= {quantity.header: states[name][state] for name, quantity in quantities.items()}
     return Conditions(conditions, index[state], carried, time, schedule)
 
@@ -44,7 +44,7 @@ def _elapsed(table: Table, start: Start) -> np.ndarray:
             fix = "say when the study begins, as [time] start = 2024-05-31 14:30:00"
             raise table.wrong(0, times.column, f"a timestamp; {fix}")
         return times.values
-    by_order = read_moments(Cells.of([str(start).strip()]), table.format.date_order)
+    by_order = read_moments(TextCells.of([str(start).strip()]), table.format.date_order)
     readings = {moments.seconds[0]: moments.kind for moments in by_order.values() if moments.readable}
     if len(readings) != 1:
         raise InputError(f"[time] start: {str(start)!r} is not one clear moment; write it like 2024-05-31 14:30:00")

@@ -1,4 +1,4 @@
-"""The study file. docs/study.md is generated from the descriptions here."""
+"""The study file. docs/study-keys.md is generated from the descriptions here."""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
-from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
-from pdeopt.study.fields import AnyCase, Box, Count, Expression, File, Number, Range, Section, fold, is_number
+from pdeopt.study.data_sections import ReadingsSection, SiteSection, TableLayout, WindSection
 from pdeopt.study.formula import Formula
+from pdeopt.study.key_types import AnyCase, Box, Count, Expression, File, Number, Range, Section, fold, is_number
 from pdeopt.study.physics_sections import (
     BoundaryCondition,
     Constant,
@@ -77,7 +77,7 @@ class SourcesSection(Section):
         return self.count if isinstance(self.count, int) else default
 
 
-class TargetSection(Section):
+class TargetSection(TableLayout):
     """Source control: minimise 1/2 integral (u - value)²."""
 
     value: Expression | None = None
@@ -125,7 +125,8 @@ class Study(Section):
     """For the summary and the report. Default: the file's name, or its folder's for `study.toml`."""
     mesh: MeshSection
     constants: dict[str, Constant] = Field(default_factory=dict)
-    """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources."""
+    """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources. They hide columns
+    of the same name."""
     physics: PhysicsSection
     boundary: dict[str, BoundaryCondition]
     """A condition for each boundary by name; `default` covers the rest."""
@@ -169,7 +170,7 @@ class Study(Section):
     @property
     def files(self) -> list[Path]:
         """The files that the study names."""
-        named = [*self.mesh.files, self.physics.velocity, self.target and self.target.file]
+        named = [*self.mesh.files, *self.physics.files, self.target and self.target.file]
         tables = [file for section in (self.readings, self.wind) if section for file in section.files]
         return [file for file in named if isinstance(file, Path)] + tables
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdeopt.errors import InputError, suggest
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.data_sections import TableFormat
 from pdeopt.study.headers import NEEDS_APOSTROPHE, SYNONYMS, Header, key
 from pdeopt.study.numbers import OTHER_MARK, Numbers, read_numbers
@@ -24,7 +24,7 @@ class Times(NamedTuple):
     values: np.ndarray  # numbers as written, or timestamps as seconds since 1970
     kind: str  # "numbers", or the kind of the timestamps
     column: int
-    cells: Cells  # as written, behind those of a separate `date` column
+    cells: TextCells  # as written, behind those of a separate `date` column
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Table:
 
     label: str  # the file, and the sheet where there are several
     headers: list[Header]
-    cells: Cells  # (k, n), stripped
+    cells: TextCells  # (k, n), stripped
     rows: np.ndarray  # (n,) as a spreadsheet numbers them
     separator: str
     format: TableFormat
@@ -151,7 +151,7 @@ class Table:
         """The distinct names, in an order that does not depend on the rows', and each row's index among them."""
         cells = self.cells[column].compact()
         self.refuse(cells.equal(""), column, "but a name is needed; fill it in on every row")
-        spelt = Cells.of(cells.texts)
+        spelt = TextCells.of(cells.texts)
         clean = [_clean(text) for text in spelt.texts.to_pylist()]
         rank = {name: i for i, name in enumerate(sorted(set(clean), key=_natural))}
         return list(rank), np.array([rank[name] for name in clean])[spelt.index][cells.index]
@@ -167,7 +167,7 @@ class Table:
             return Times(self.filled(column), "numbers", column, cells)
         return self._timestamps(column, cells)
 
-    def _timestamps(self, column: int, cells: Cells) -> Times:
+    def _timestamps(self, column: int, cells: TextCells) -> Times:
         by_order = read_moments(cells, self.format.date_order)
         best = max(by_order.values(), key=lambda moments: moments.readable)
         if best.readable < len(self.rows):

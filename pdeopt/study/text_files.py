@@ -16,7 +16,7 @@ from charset_normalizer import from_bytes
 from pdeopt.errors import InputError
 from pdeopt.study import limits
 from pdeopt.study.arrow import arrow_csv, as_numpy, pa, pc
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.odd_rows import OddRows
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -44,14 +44,14 @@ class TextSheet:
         except csv.Error as error:
             raise InputError(f"{self.path}, row {number}: {error}; close or remove the quote in that row") from None
 
-    def cells_below(self, header: list[str], header_row: int) -> Cells:
+    def cells_below(self, header: list[str], header_row: int) -> TextCells:
         """The (k, n) cells under the k headers."""
         odd = OddRows(self.path, self.separator, header, header_row)
         usual = self._usual_length(header_row, odd)
         chunks = [chunk for column in self._split(usual, odd).columns for chunk in column.chunks]
-        parts = [Cells(pc.utf8_trim_whitespace(chunk.dictionary), as_numpy(chunk.indices)) for chunk in chunks]
-        blank_first = Cells.of([""])[:0]
-        even = Cells.chained([blank_first, *parts]).in_columns(usual)
+        parts = [TextCells(pc.utf8_trim_whitespace(chunk.dictionary), as_numpy(chunk.indices)) for chunk in chunks]
+        blank_first = TextCells.of([""])[:0]
+        even = TextCells.chained([blank_first, *parts]).in_columns(usual)
         return odd.put_back(even)[:, header_row:]
 
     def _usual_length(self, header_row: int, odd: OddRows) -> int:

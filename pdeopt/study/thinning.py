@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdeopt.study.groups import renumbered
 from pdeopt.study.readings import Readings
 
 MOST_PAIRS = 2000  # of place and condition
@@ -22,8 +23,8 @@ def thinned(readings: Readings) -> Readings:
     keep = np.sort(rng.permutation(keep)[:MOST_READINGS])
     if len(keep) == len(readings.value):
         return readings
-    places, place = np.unique(readings.place[keep], return_inverse=True)
-    sensors, sensor = np.unique(readings.sensor[keep], return_inverse=True)
+    places, place = renumbered(readings.place[keep])
+    sensors, sensor = renumbered(readings.sensor[keep])
     used = np.unique(condition[keep]) if readings.time is None else np.arange(len(conditions))
     return replace(
         readings,

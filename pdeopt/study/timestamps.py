@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from pdeopt.study.arrow import as_numpy, pa, pc
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.groups import first_rows
 
 _MONTHS, _YEARS = ("%m", "%b", "%B"), ("%Y", "%y")
@@ -45,7 +45,7 @@ class Moments:
         return "timestamps with a time zone" if self.zoned[0] else "timestamps without a time zone"
 
 
-def read_moments(cells: Cells, order: str | None) -> dict[str, Moments]:
+def read_moments(cells: TextCells, order: str | None) -> dict[str, Moments]:
     """Of compact cells: under the given order, or else under each that could matter."""
     hours, past = _full_hours(cells.texts)
     texts, hour, past = hours.texts.to_pylist(), hours.index[cells.index], past[cells.index]
@@ -70,20 +70,20 @@ def _read_hours(texts: list[str], turns: list[int], order: str) -> Moments:
     return Moments(seconds, zoned)
 
 
-def _full_hours(texts: pa.StringArray) -> tuple[Cells, np.ndarray]:
+def _full_hours(texts: pa.StringArray) -> tuple[TextCells, np.ndarray]:
     """Each timestamp at its full hour, and the seconds past that.
 
     "31/05/2024 2:30:15 PM" has the head "31/05/2024 2" and the tail "30:15 PM", which gives the ending ":00 PM".
     """
     halves = pc.split_pattern(texts, ":", max_splits=1)
-    pieces, offsets = Cells.of(halves.values), as_numpy(halves.offsets)
+    pieces, offsets = TextCells.of(halves.values), as_numpy(halves.offsets)
     heads, tails = pieces[offsets[:-1]], pieces[offsets[1:] - 1].compact()
     has_tail = np.diff(offsets) == 2
 
     minutes, seconds, suffix = pc.extract_regex(tails.texts, _PAST_THE_HOUR).flatten()  # null where it fails
     past = np.where(has_tail, (60 * _number(minutes) + _number(seconds))[tails.index], 0)
     of_tails = pc.binary_join_element_wise(":00", suffix, "").fill_null(":unreadable")
-    endings = Cells.chained([Cells.of([""]), Cells.of(of_tails)])[np.where(has_tail, 1 + tails.index, 0)]
+    endings = TextCells.chained([TextCells.of([""]), TextCells.of(of_tails)])[np.where(has_tail, 1 + tails.index, 0)]
 
     return heads.joined(endings, ""), past
 

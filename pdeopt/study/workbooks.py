@@ -15,7 +15,7 @@ import numpy as np
 from pdeopt.errors import InputError, suggest
 from pdeopt.study import limits
 from pdeopt.study.arrow import as_numpy, pa
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.numbers import spell
 
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .xlsb and .ods begin, and how .xls does
@@ -36,18 +36,18 @@ class WorkbookSheet:
     def rows(self) -> Iterator[list[str]]:
         return (self._as_text(row).tolist() for row in self.grid)
 
-    def cells_below(self, header: list[str], header_row: int) -> Cells:
+    def cells_below(self, header: list[str], header_row: int) -> TextCells:
         """The (k, n) cells under the k headers."""
-        return Cells.chained(self._as_text(column) for column in self.grid[header_row:].T).in_columns(len(header))
+        return TextCells.chained(self._as_text(column) for column in self.grid[header_row:].T).in_columns(len(header))
 
-    def _as_text(self, values: np.ndarray) -> Cells:
+    def _as_text(self, values: np.ndarray) -> TextCells:
         numeric = np.array([type(value) is float for value in values.tolist()], bool)
         numbers = pa.array(values[numeric].astype(float)).dictionary_encode()
-        others = Cells.of([str(value).strip() for value in values[~numeric].tolist()])
+        others = TextCells.of([str(value).strip() for value in values[~numeric].tolist()])
         index = np.empty(len(values), np.int32)
         index[~numeric] = others.index
         index[numeric] = as_numpy(numbers.indices) + len(others.texts)
-        return Cells(pa.concat_arrays([others.texts, spell(numbers.dictionary, self.decimal)]), index)
+        return TextCells(pa.concat_arrays([others.texts, spell(numbers.dictionary, self.decimal)]), index)
 
 
 def workbook_sheets(path: Path, content: bytes, name: str | None, decimal: str) -> list[WorkbookSheet]:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from pdeopt.study.arrow import pa, pc
-from pdeopt.study.cells import Cells
+from pdeopt.study.cells import TextCells
 from pdeopt.study.headers import NEEDS_APOSTROPHE
 from pdeopt.study.readings import Readings
 
 BATCH = 16_384  # rows that are spelt at a time
 
-type Column = Sequence[Any] | np.ndarray | Cells
+type Column = Sequence[Any] | np.ndarray | TextCells
 
 
 def write_table(path: str | Path, columns: Mapping[str, Column]) -> None:
@@ -33,7 +33,7 @@ def write_table(path: str | Path, columns: Mapping[str, Column]) -> None:
 
 
 def _to_arrow(column: Column) -> pa.Array:
-    return column.to_arrow() if isinstance(column, Cells) else pa.array(column, from_pandas=True)  # NaN is null
+    return column.to_arrow() if isinstance(column, TextCells) else pa.array(column, from_pandas=True)  # NaN is null
 
 
 def _lines(columns: list[pa.StringArray]) -> pa.Buffer:
@@ -60,7 +60,7 @@ def _spell(values: pa.Array) -> pa.StringArray:
 
 def describing_columns(readings: Readings) -> dict[str, Column]:
     """Each reading's sensor and place, and its time and condition as the user gave them."""
-    columns: dict[str, Column] = {"sensor": Cells.of(readings.names)[readings.sensor]}
+    columns: dict[str, Column] = {"sensor": TextCells.of(readings.names)[readings.sensor]}
     columns |= zip("xyz", readings.start.T[:, readings.place], strict=False)
     if not np.array_equal(readings.start, readings.end):
         columns |= zip(("x2", "y2", "z2"), readings.end.T[:, readings.place], strict=False)

@@ -3,7 +3,8 @@
 Predicting     experiment, steady, transient   the readings as a linear function of the sources' loads
                model                           that, on one mesh, for a layout of sources
                routes, store                   the same at speed, from the sensors' stored adjoints
-Fitting        misfit, descent, problem        the objective over the sites, for the driver
+Fitting        misfit, projection, descent     comparing, and local least squares
+               problem                         the objective over the sites, for the driver
                coarse, survey                  which mesh is searched
                calibration                     the objective over fitted constants
                exchange, outliers, count       false minima, wild readings, and how many sources

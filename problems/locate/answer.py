@@ -18,7 +18,7 @@ from pdeopt.study import Readings, geojson
 from pdeopt.study.table import spans
 from pdeopt.study.writing import describing_columns, write_table
 
-RIVALS = 5
+MOST_ALTERNATIVES = 5
 
 
 class Answer:
@@ -50,7 +50,7 @@ class Answer:
             "uncertainty": {"level": LEVEL, "method": uncertainty.method, "freedom": uncertainty.freedom},
             "readings": len(predicted),
             "rms_residual": np.sqrt(np.mean(_misses(survey.given, predicted) ** 2)),
-            "route": "stored" if problem.cheap else "solved",
+            "route": "stored" if problem.stored else "solved",
             "searched_on": self._stand_in(),
             "discretisation": self.inquiry.resolution.method,
             "counts": self._counts(),
@@ -59,8 +59,10 @@ class Answer:
         }
         entries |= write_maps(folder, self.inquiry, self.estimate, uncertainty)
         entries["warnings"] = list(caveats(entries, problem, self.x, uncertainty))
-        if not survey.study.fitted:
-            entries |= {"x": self.x, "names": problem.names}
+        if survey.study.fitted:
+            entries["x"] = list(self.estimate.constants.values())
+        else:
+            entries |= {"x": self.x, "names": problem.names, "bounds": problem.bounds}
         if problem.transport.dofs.comm.rank == 0:
             _write_residuals(folder / "residuals.csv", survey.given, predicted)
             if site := survey.study.site:
@@ -141,11 +143,11 @@ class Answer:
 
     def _alternatives(self) -> list[dict[str, Any]]:
         """Other minima that fit about as well, and that lie outside the intervals of this one and of each other."""
-        trial, found, seen = self.problem.with_count(self.problem.count), [], [self.uncertainty.z]
+        trial, found, seen = self.problem.trial(), [], [self.uncertainty.z]
         positions = self._index[:, : self.dim].ravel()
         reach = np.array([max(self.uncertainty.of(self._unit[i])[1:]) for i in positions])
         reach = np.maximum(reach, 0.01 * np.ptp(self.problem.placement.box, axis=0).max())
-        for x in self.estimate.rivals[: 2 * RIVALS]:
+        for x in self.estimate.rivals[: 2 * MOST_ALTERNATIVES]:
             value = trial.value(x)
             z = self.uncertainty.matched(trial)
             if self.uncertainty.fits_as_well(value) and all(
@@ -153,8 +155,8 @@ class Answer:
             ):
                 seen.append(z)
                 sources = [{"position": z[index[: self.dim]], "strength": z[index[-1]]} for index in self._index]
-                found.append({"objective": value, "sources": sources})
-        return found[:RIVALS]
+                found.append({"objective": value + self.survey.scatter, "sources": sources})
+        return found[:MOST_ALTERNATIVES]
 
 
 def _misses(readings: Readings, predicted: np.ndarray) -> np.ndarray:

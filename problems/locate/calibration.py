@@ -7,8 +7,8 @@ constants alone, and the value at each is that of the best layout there.
 import numpy as np
 
 from pdeopt.errors import InputError, SolveFailed
-from pdeopt.problems.locate.descent import condensed_jacobian, condensed_residuals
 from pdeopt.problems.locate.problem import Localisation
+from pdeopt.problems.locate.projection import condense_jacobian, condense_residuals
 from pdeopt.problems.locate.survey import Survey
 
 STEP = 1e-6  # of a constant, or of its range, for the derivative of the predictions
@@ -54,22 +54,22 @@ class Calibration:
 
     def residuals(self, x: np.ndarray) -> np.ndarray:
         self.ensure(x)
-        return condensed_residuals(self.inner.fit.residuals, len(x))
+        return condense_residuals(self.inner.fit.residuals, len(x))
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
         return self.residuals(x) @ self.jacobian(x)
 
-    def linearise(self, x: np.ndarray) -> np.ndarray:
+    def condensed_jacobian(self, x: np.ndarray) -> np.ndarray:
         """The constants' effects, less what the sites that are off their bounds, and the strengths, can take up."""
         self.ensure(x)
         best, (low, high) = self.minima[0][1], self.inner.bounds.T
         by_site = (self.inner.full_jacobian(best) * (high - low))[:, (low < best) & (best < high)]
         left = self.inner.unexplained(constant_effects(self.survey, self.inner, self.named(x))).T
-        return condensed_jacobian(
+        return condense_jacobian(
             left - by_site @ np.linalg.lstsq(by_site, left, rcond=1e-8)[0], self.inner.fit.residuals
         )
 
-    jacobian = linearise
+    jacobian = condensed_jacobian
 
     def close(self) -> None:
         self.survey.close()

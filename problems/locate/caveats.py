@@ -22,7 +22,7 @@ def caveats(entries: dict[str, Any], problem: Localisation, x: np.ndarray, uncer
         yield "There are no more readings than unknowns, so many layouts fit them. Add readings."
     elif problem.misfit.readings.absolute and not uncertainty.as_given:
         yield f"The residuals are {uncertainty.noise:.3g} times as large as sigma says; the intervals allow for that."
-    if problem.cheap and _gain_of_descending(problem, x) > uncertainty.noise**2 / 2:
+    if problem.stored and _gain_of_descending(problem, x) > uncertainty.noise**2 / 2:
         yield "The search was cut short: the fit can still improve. Run it again, with more budget or time."
     yield from _on_resolution(entries, problem)
     for name, constant in entries["constants"].items():
@@ -37,7 +37,7 @@ def caveats(entries: dict[str, Any], problem: Localisation, x: np.ndarray, uncer
 
 
 def _gain_of_descending(problem: Localisation, x: np.ndarray) -> float:
-    trial = problem.with_count(problem.count)
+    trial = problem.trial()
     gain = problem.fit.value - trial.value(descend(trial, x, 1e-2))
     return gain if gain > 1e-12 * np.sum((problem.fit.slope * problem.misfit.readings.value) ** 2) else 0.0
 

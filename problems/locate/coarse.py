@@ -43,9 +43,9 @@ def stand_ins(own: Model) -> Iterator[Study]:
         return passes * experiment.forward_runs * each
 
     repeats = CALIBRATIONS if study.fitted else 1
-    direct = seconds(study, experiment.adjoint_runs, repeats) + seconds(study, experiment.forward_runs, 1) * bool(
-        study.time
-    )
+    direct = seconds(study, experiment.adjoint_runs, repeats)
+    if study.time:  # the field takes one more march
+        direct += seconds(study, experiment.forward_runs, 1)
     finish = SET_UP + seconds(study, experiment.forward_runs, FINISH)
     level = 0
     while True:

@@ -83,12 +83,10 @@ class Ladder:
     def _add(self, count: int) -> None:
         """Each fit gives a start to the one above it, and then to the one below."""
         problem, fewer = self._problem.with_count(count), self._problem.with_count(max(count - 1, 0))
-        if count == self._problem.count:
-            problem.known = list(self._problem.known)
         if count > 1:
-            problem.known.append(np.r_[self.rungs[-1].x, fewer.one_more(self.rungs[-1].x)[0]])
+            problem = problem.trial(np.r_[self.rungs[-1].x, fewer.one_more(self.rungs[-1].x)[0]])
         self.rungs.append(self._rung(problem, problem.search()[0][1]))
-        if count > 1 and problem.cheap:
+        if count > 1 and problem.stored:
             x = with_one_fewer(fewer, self.rungs[-1].x)
             if 2 * fewer.value(x) < BETTER * self.rungs[-2].squares:
                 self.improve(fewer.count, descend(fewer, x, 1e-11))
@@ -102,20 +100,28 @@ class Ladder:
 
     def _rung(self, problem: Localisation, x: np.ndarray) -> Rung:
         problem.ensure(x)
-        r, (a, b) = problem.fit.residuals, self._pairs
-        squares, error = float(r @ r), self._mesh_error(problem)
-        unit = r / (np.abs(r).max() or 1.0)
+        r, error = problem.fit.residuals, self._mesh_error(problem)
+        unit = r / (np.abs(r).max() or 1.0)  # so that powers neither overflow nor vanish
         counted = int(np.count_nonzero(problem.fit.slope))
         return Rung(
-            problem.count,
-            x,
-            squares,
-            float(error @ error),
-            max(problem.freedom - len(r) + counted, 1),
-            float(np.clip(2 * unit[a] @ unit[b] / (unit[a] @ unit[a] + unit[b] @ unit[b] or 1.0), 0, 0.9)),
-            min(1.0, 3 * (unit @ unit) ** 2 / (counted * np.sum(unit**4) or 1.0)),
-            problem.misfit.readings.absolute and agrees_with_sigma(squares, problem.freedom),
+            count=problem.count,
+            x=x,
+            squares=float(r @ r),
+            mesh_squares=float(error @ error),
+            freedom=max(problem.freedom - len(r) + counted, 1),
+            correlation=_correlation(*(unit[some] for some in self._pairs)),
+            evenness=_evenness(unit, counted),
+            plausible=problem.misfit.readings.absolute and agrees_with_sigma(r @ r, problem.freedom),
         )
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.clip(2 * a @ b / (a @ a + b @ b or 1.0), 0, 0.9))
+
+
+def _evenness(r: np.ndarray, counted: int) -> float:
+    """The kurtosis of Gaussian noise, which is 3, over that of the residuals."""
+    return min(1.0, 3 * (r @ r) ** 2 / (counted * np.sum(r**4) or 1.0))
 
 
 def _neighbours(problem: Localisation) -> tuple[np.ndarray, np.ndarray]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pdeopt.problems.locate.count import THRESHOLD
-from pdeopt.problems.locate.descent import squares_left_over
 from pdeopt.problems.locate.problem import Localisation
+from pdeopt.problems.locate.projection import squares_left_over
 from pdeopt.problems.locate.routes import Stored
 from pdeopt.problems.locate.uncertainty import Uncertainty
 

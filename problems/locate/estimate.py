@@ -19,7 +19,7 @@ TRUSTED = 0.05  # the largest defect of a usable stand-in, as a share of what th
 SETTLED = 0.05  # a refit that would move the estimate by less than this many deviations is left out
 ROUNDING = 2e-7  # of the signal: the least deviation, for readings without noise
 ROUNDS = 8  # with one stand-in
-RIVALS = 3  # other minima that are tried in the own model, at most
+MOST_RIVALS = 3  # other minima that are tried in the own model
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _best_of_rivals(survey: Survey, estimate: Estimate) -> Estimate:
         return estimate
     best, residuals = estimate, estimate.evaluated().fit.residuals
     reach = estimate.distance + _sizes(estimate)[0]
-    for i, x in enumerate(estimate.rivals[:RIVALS]):
+    for i, x in enumerate(estimate.rivals[:MOST_RIVALS]):
         others = [estimate.x, *estimate.rivals[:i], *estimate.rivals[i + 1 :]]
         rival = refitted(survey, Estimate(estimate.problem, x, rivals=others))
         differs = np.linalg.norm(rival.evaluated().fit.residuals - residuals) > _noise(estimate) / 2

@@ -16,8 +16,8 @@ DROPS = 3  # sources that are tried as the one to go
 
 def exchanged(problem: Localisation, x: np.ndarray) -> np.ndarray:
     """From the minimum x, a lower one if exchanges find any, and else x itself. So too if x is no minimum."""
-    trial, larger = problem.with_count(problem.count), problem.with_count(problem.count + 1)
-    if not problem.cheap or larger.freedom < 1 or trial.value(descend(trial, x, 1e-2)) < BETTER * trial.value(x):
+    trial, larger = problem.trial(), problem.with_count(problem.count + 1)
+    if not problem.stored or larger.freedom < 1 or trial.value(descend(trial, x, 1e-2)) < BETTER * trial.value(x):
         return x
     for _ in range(problem.count):
         value = trial.value(x)

@@ -47,7 +47,9 @@ class Experiment(Protocol):
     def adjoint(self, weights: np.ndarray) -> np.ndarray:
         """The field (local dofs, 1) whose product with a load is the weighted sum of its readings."""
 
-    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray) -> np.ndarray:
+    def solve_probes(
+        self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray
+    ) -> np.ndarray:
         """Do some of the adjoint runs, and put what `gather` keeps of each probe in its column of `stored`.
 
         Returns those runs' share of `driven`, which costs little while each factorisation is at hand.

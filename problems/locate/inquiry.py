@@ -61,8 +61,9 @@ class Inquiry:
             first = corrected(survey, Estimate(rough, minima[0], survey.constants))
             trusted = is_trusted(first)
             if self._peers.bcast(trusted) if self._peers else trusted:
-                first.problem.known, first.problem.starts = [first.x], minima
-                return self._adapted(first.problem, self.resolution)
+                problem = first.problem.trial(first.x)
+                problem.starts = minima  # which saves a second scan of the lattice
+                return self._adapted(problem, self.resolution)
             survey.refine()
         return self._adapted(survey.problem(count, self._peers), self.resolution)
 
@@ -92,9 +93,7 @@ class Inquiry:
         if self._study.sources.count != "auto":
             return problem
         rung = self._climb(problem, resolution)
-        counted = problem.with_count(rung.count)
-        counted.known.insert(0, rung.x)
-        return counted
+        return problem.with_count(rung.count, rung.x)
 
     def _climb(self, problem: Localisation, resolution: Discretisation) -> Rung:
         """Fit each count, and return the fit to go on from. A search needs at least one source."""
@@ -105,8 +104,7 @@ class Inquiry:
         """The ladder was climbed with other constants or another defect, so climb it again with the estimate's."""
         for left in range(RECOUNTS, -1, -1):
             self.survey.set_constants(estimate.constants)
-            estimate.problem.known = [estimate.x]
-            rung = self._climb(estimate.problem, self.resolution)
+            rung = self._climb(estimate.problem.trial(estimate.x), self.resolution)
             if rung.count == estimate.problem.count or not left:
                 break
             estimate = finished(self.survey, refitted(self.survey, _at_rung(estimate, rung)))

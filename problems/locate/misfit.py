@@ -146,7 +146,7 @@ class Misfit:
         levels = (self._members @ (rows * slope).T).T / np.maximum(self._members @ slope**2, 1e-300)
         return rows - slope * levels[:, self._group], levels
 
-    def linearised(self, responses: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def linear_system(self, responses: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """D and b such that r is about q·D - b where the predictions are near the readings."""
         y = self.readings.value
         slope = self.compare(y)[1]

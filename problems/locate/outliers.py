@@ -32,6 +32,5 @@ def settle_trust(problem: Localisation) -> None:
 
 
 def _refit(problem: Localisation, known: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    trial = problem.with_count(problem.count)
-    trial.known += known
+    trial = problem.trial(*known)
     return trial.search()[0][1], trial.fit.predicted

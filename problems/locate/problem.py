@@ -10,14 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pdeopt.problems.locate.descent import (
-    condensed_jacobian,
-    condensed_residuals,
-    descend,
-    left_over,
-    squares_left_over,
-)
+from pdeopt.problems.locate.descent import descend
 from pdeopt.problems.locate.misfit import Misfit
+from pdeopt.problems.locate.projection import condense_jacobian, condense_residuals, left_over, squares_left_over
 from pdeopt.problems.locate.routes import Solved, Stored
 from pdeopt.problems.sources.placement import Placement
 from pdeopt.problems.sources.search import SourceSearch
@@ -29,7 +24,10 @@ type Leads = Mapping[int, Sequence[np.ndarray]]
 
 
 class Localisation(SourceSearch):
-    """After `value`, `sites` and `fit` describe the layout. `defect` is added to the field at the sensors."""
+    """After `value`, `sites` and `fit` describe the layout.
+
+    `leads` are good layouts of each count, to start from first. `defect` is added to the field at the sensors.
+    """
 
     def __init__(
         self,
@@ -43,16 +41,22 @@ class Localisation(SourceSearch):
         super().__init__(route.model.transport, placement, count, route.model.experiment.last_time)
         self.route, self.misfit, self._leads = route, misfit, leads
         self.defect = np.zeros(len(misfit.readings.value)) if defect is None else defect
-        self.cheap = isinstance(route, Stored)
         self.shift: np.ndarray | float = 0.0  # of the residuals, to refit as if the readings were others
-        self.known = list(leads.get(count, []))  # good layouts, to start from first
-        self.scouted = bool(self.known) and not self.cheap
+        self.stored = self.cheap = isinstance(route, Stored)
+        self._known = list(leads.get(count, []))
+        self.scouted = bool(self._known) and not self.stored
 
-    def with_count(self, count: int) -> "Localisation":
-        return Localisation(self.route, self.misfit, self.placement, count, self._leads, self.defect)
+    def with_count(self, count: int, *known: np.ndarray) -> "Localisation":
+        """With more layouts to start from first, if any are `known`."""
+        leads = {**self._leads, count: [*known, *self._leads.get(count, [])]}
+        return Localisation(self.route, self.misfit, self.placement, count, leads, self.defect)
 
     def with_defect(self, defect: np.ndarray | None) -> "Localisation":
         return Localisation(self.route, self.misfit, self.placement, self.count, self._leads, defect)
+
+    def trial(self, *known: np.ndarray) -> "Localisation":
+        """A copy, to evaluate without disturbing this one's fit."""
+        return self.with_count(self.count, *known)
 
     @cached_property
     def _base(self) -> np.ndarray:
@@ -73,15 +77,15 @@ class Localisation(SourceSearch):
 
     def residuals(self, x: np.ndarray) -> np.ndarray:
         self.ensure(x)
-        return condensed_residuals(self.fit.residuals, len(x))
+        return condense_residuals(self.fit.residuals, len(x))
 
     @property
     def jacobian(self) -> Callable[[np.ndarray], np.ndarray] | None:
         """Offered where it is free, or for a finish. By the solved route it costs k d solves, and the gradient one."""
-        return self.linearise if self.cheap or self.scouted else None
+        return self.condensed_jacobian if self.stored or self.scouted else None
 
-    def linearise(self, x: np.ndarray) -> np.ndarray:
-        return condensed_jacobian(self.full_jacobian(x), self.fit.residuals)
+    def condensed_jacobian(self, x: np.ndarray) -> np.ndarray:
+        return condense_jacobian(self.full_jacobian(x), self.fit.residuals)
 
     def full_jacobian(self, x: np.ndarray) -> np.ndarray:
         self.ensure(x)
@@ -126,11 +130,11 @@ class Localisation(SourceSearch):
     @cached_property
     def starts(self) -> np.ndarray | None:
         if not isinstance(self.route, Stored) or not 0 < self.count < len(self.route.lattice.points):
-            return np.array(self.known) if self.known else None
+            return np.array(self._known) if self._known else None
         sites, responses = self.route.catalogue
-        D, b = self.misfit.linearised(responses, self._base)
+        D, b = self.misfit.linear_system(responses, self._base)
         layouts = promising_layouts(D, b, self.count, self.strength_range)
-        return np.vstack([*self.known, sites[layouts].reshape(-1, len(self.bounds))])
+        return np.vstack([*self._known, sites[layouts].reshape(-1, len(self.bounds))])
 
     def one_more(self, x: np.ndarray) -> tuple[np.ndarray, float]:
         """The site that best explains what the fit x leaves, and about how much of |r|² a source there would take."""
@@ -154,7 +158,7 @@ class Localisation(SourceSearch):
         It is for the fits that are only steps to an answer: with other counts, or at other constants.
         """
         drawn = self.drawn(STARTS if self.count else 1)
-        starts = [*self.known, *drawn] if self.starts is None or not (self.cheap or self.scouted) else self.starts
+        starts = [*self._known, *drawn] if self.starts is None or not (self.stored or self.scouted) else self.starts
         ends = [descend(self, x, 1e-4) for x in starts]
         minima = sorted(((self.value(x), x) for x in ends), key=lambda minimum: minimum[0])
         best = descend(self, minima[0][1], 1e-11)

@@ -87,7 +87,9 @@ def solve_adjoints(model: Model, peers: MPI.Comm | None) -> tuple[np.ndarray, np
         peers = None
     runs = np.arange(experiment.adjoint_runs)
     stored = np.zeros((footprint.size, experiment.probes))
-    base = experiment.store(stored, footprint.gather, np.array_split(runs, peers.size)[peers.rank] if peers else runs)
+    base = experiment.solve_probes(
+        stored, footprint.gather, np.array_split(runs, peers.size)[peers.rank] if peers else runs
+    )
     if peers:
         peers.Allreduce(MPI.IN_PLACE, stored)
         peers.Allreduce(MPI.IN_PLACE, base)

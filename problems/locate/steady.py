@@ -76,7 +76,9 @@ class Steady:
             field += self._operator(condition).adjoint(self.sensors[self._place[probes]].T @ weights[probes, None])
         return field
 
-    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray) -> np.ndarray:
+    def solve_probes(
+        self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray
+    ) -> np.ndarray:
         driven, width = np.zeros(self.probes), max(8, BLOCK_ENTRIES // self.transport.unknowns)
         for condition, probes in self._groups(runs):
             for block in np.array_split(probes, np.ceil(len(probes) / width)):

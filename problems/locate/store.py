@@ -37,9 +37,8 @@ class Store:
             transport.nodes,
         ):
             key.update(repr(array.shape).encode() + np.ascontiguousarray(array).tobytes())
-        for path in (*study.mesh.files, study.physics.velocity):
-            if isinstance(path, Path):
-                key.update(hashlib.sha256(path.read_bytes()).digest())
+        for path in (*study.mesh.files, *study.physics.files):
+            key.update(hashlib.sha256(path.read_bytes()).digest())
         self._folder = folder
         self._stem = "adjoints-" + hashlib.sha256(b"".join(self._comm.allgather(key.digest()))).hexdigest()[:32]
         self._fields, self._rest = (folder / f"{self._stem}-{self._comm.rank}{end}" for end in (".npy", ".npz"))

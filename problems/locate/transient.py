@@ -52,6 +52,9 @@ class Transient:
         self._constant = len(readings.conditions) == 1 and not self._timed
         self.adjoint_runs = sensors.shape[0] if self._constant else len(readings.time)
         self.probes = self.adjoint_runs * (self._steps + 1) if self._switching else len(readings.time)
+        starts, conditions = map(np.array, zip(*(readings.schedule or [(0.0, 0)]), strict=True))
+        middles = (np.arange(self._steps + 1) - 0.5) * self._dt
+        self._conditions = conditions[(np.searchsorted(starts, middles, "right") - 1).clip(0)]  # of each step
         self._operator = Operator(transport, "often")
 
     def values(self, condition: int) -> Values:
@@ -80,7 +83,9 @@ class Transient:
         marching = self._march_back(self._when, self.readings.place, seeds)
         return reduce(np.add, (amplitude[n] * field for n, field in marching))
 
-    def store(self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray) -> np.ndarray:
+    def solve_probes(
+        self, stored: np.ndarray, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray
+    ) -> np.ndarray:
         count = self.adjoint_runs
         chosen = sp.eye_array(count, format="csc")[:, runs]
         if self._constant:  # each run reads one place at the last step
@@ -161,9 +166,8 @@ class Transient:
         return sp.coo_array((weight * amplitude[step], (reading, column)), shape=shape)
 
     def _prepare(self, n: int) -> Values:
-        """Set the operator for step n, under the condition that holds in the middle of the step."""
-        starts, conditions = zip(*(self.readings.schedule or [(0.0, 0)]), strict=True)
-        condition = conditions[max(0, np.searchsorted(starts, (n - 0.5) * self._dt, "right") - 1)]
+        """Set the operator for step n."""
+        condition = self._conditions[n]
         values = {**self.values(condition), "t": n * self._dt}
         self._operator.set(values if self._timed else self.values(condition), 1.5 / self._dt)
         return values

@@ -44,12 +44,12 @@ class Uncertainty:
         self.J = np.vstack([problem.slopes().reshape(self._own, len(self._r)), constants.effects]).T
         self.freedom = problem.freedom - len(constants.z) - int(np.sum(problem.fit.slope == 0))
         self.as_given = problem.misfit.readings.absolute and agrees_with_sigma(self._r @ self._r, self.freedom)
-        self._linearise(mesh_error)
+        self._set_covariance(mesh_error)
         self.method = "from the given sigma" if self.as_given else "from the residuals"
         self.inflation = 1.0  # of the variances, by model error
         self._allow_for_model_error(refit=False)
         self.samples = None
-        if problem.cheap and 0 < self.J.size * problem.count <= MAX_WORK and self._needs_refits():
+        if problem.stored and 0 < self.J.size * problem.count <= MAX_WORK and self._needs_refits():
             self._allow_for_model_error(refit=True)
             self.samples = self._sample()
             self.method += f", with {SAMPLES} refits because the fit is curved or near a bound"
@@ -96,7 +96,7 @@ class Uncertainty:
         """Of Student's interval over Gauss's."""
         return self._quantile / ndtri((1 + LEVEL) / 2)
 
-    def _linearise(self, mesh_error: np.ndarray) -> None:
+    def _set_covariance(self, mesh_error: np.ndarray) -> None:
         """The deviation `noise` of the residuals, and what it and the mesh do to z in a linear fit."""
         fit, misfit, r = self._problem.fit, self._problem.misfit, self._r
         self._signal = float(np.linalg.norm(misfit.compare(misfit.readings.value)[1] * misfit.readings.value))
@@ -142,7 +142,7 @@ class Uncertainty:
         move = self._prior * np.linalg.solve(self._information - J.T @ J, J.T @ self._r[rows] / self.noise)
         if not refit:
             return move
-        trial = self._problem.with_count(self._problem.count)
+        trial = self._problem.trial()
         trial.misfit = trial.misfit.without(rows)
         trial.shift = shift = -self.J[:, self._own :] @ move[self._own :]  # the constants move as in the linear fit
         shift[rows] = 0
@@ -165,7 +165,7 @@ class Uncertainty:
         reach = self._quantile * np.sqrt(np.diag(self.covariance))
         if ((self.z - reach < self.bounds[:, 0]) | (self.z + reach > self.bounds[:, 1]))[: self._own].any():
             return True
-        trial, sites = self._problem.with_count(self._problem.count), self._sites(self.z)
+        trial, sites = self._problem.trial(), self._sites(self.z)
         J, floor = trial.full_jacobian(sites), max(2 * self.noise * self.inflation**0.5, 1e-6 * self._signal)
         for step in (2 * self._sites(root) for root in self._roots().T[-4:]):
             trial.value(np.clip(sites + step, *trial.bounds.T))
@@ -178,7 +178,7 @@ class Uncertainty:
         problem, rng, own = self._problem, np.random.default_rng(0), slice(self._own)
         draws = self._widening * rng.standard_normal((SAMPLES // 2, len(self.z))) @ self._roots().T
         basis = np.linalg.qr(self.J[:, self._prior > 0])[0]
-        trial, samples = problem.with_count(problem.count), []
+        trial, samples = problem.trial(), []
         for draw in np.r_[draws, -draws]:
             noise = self.noise * rng.standard_normal(len(self._r)) * (problem.fit.slope != 0)
             trial.shift = self._r + self.J[:, own] @ draw[own] + noise - basis @ (basis.T @ noise)

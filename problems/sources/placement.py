@@ -48,7 +48,7 @@ class Placement:
         return placed, slopes
 
     def allows(self, points: np.ndarray) -> np.ndarray:
-        return np.ones(len(points), bool) if self._locator is None else self._locator.find(points)[3]
+        return np.ones(len(points), bool) if self._locator is None else self._locator.find(points).inside
 
     def _require_room(self) -> None:
         """A box can touch cells' bounding boxes and yet lie wholly in a hole."""

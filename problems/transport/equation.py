@@ -17,7 +17,6 @@ load ∫ f w, so one load serves every wind, and it stays continuous as a point 
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import basix
@@ -30,8 +29,9 @@ from pdeopt.meshes import Domain
 from pdeopt.problems.dofs import Dofs
 from pdeopt.problems.transport.boundaries import assign_facets
 from pdeopt.problems.transport.coefficients import Coefficients, Values
-from pdeopt.problems.transport.site import make_domain
+from pdeopt.problems.transport.meshing import make_domain
 from pdeopt.problems.transport.tabulated import tabulated_function
+from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.formula import Formula
 from pdeopt.study.schema import Study
 
@@ -62,9 +62,9 @@ class Transport:
         self._K = make.by_region("physics.diffusivity", physics.diffusivity, "positive", self.dim)
         self.notes: list[str] = []  # on rows of tables that were left out
         self._v: Any = None
-        if isinstance(physics.velocity, Path):
+        if isinstance(physics.velocity, VelocityTable):
             columns = ["vx", "vy", "vz"][: self.dim]
-            self._v = tabulated_function(domain, physics.velocity, columns, True, study.site, self.notes)[0]
+            self._v = tabulated_function(domain, physics.velocity, columns, study.site, self.notes)[0]
         elif physics.velocity is not None:
             self._v = make.velocity(physics.velocity)
         self._k = make.by_region("physics.decay", physics.decay or {"default": (Formula(0),)}, "zero or more", 1)[0]

@@ -1,7 +1,6 @@
 """Fields that are given as a table of points."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from dolfinx import fem
@@ -11,24 +10,30 @@ from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
 from pdeopt.problems.sensors import format_point
 from pdeopt.study import read_field
-from pdeopt.study.data_sections import SiteSection
+from pdeopt.study.data_sections import SiteSection, VelocityTable
+from pdeopt.study.schema import TargetSection
 
 
 def tabulated_function(
-    domain: Domain, path: Path, columns: Sequence[str], whole: bool, site: SiteSection | None, notes: list[str]
+    domain: Domain,
+    table: VelocityTable | TargetSection,
+    columns: Sequence[str],
+    site: SiteSection | None,
+    notes: list[str],
 ) -> tuple[fem.Function, np.ndarray]:
-    """The table, interpolated linearly, and the cells that it spans. With `whole`, it must reach across the mesh."""
+    """The table, interpolated linearly, and the cells that it spans. A velocity must reach across the mesh."""
     from scipy.interpolate import LinearNDInterpolator  # slow to import, and rarely needed
 
-    cells = domain.cells
-    points, values = read_field(path, cells.dim, columns, site=site, notes=notes)
+    cells, path = domain.cells, table.file
+    assert path is not None
+    points, values = read_field(path, cells.dim, columns, layout=table, site=site, notes=notes)
     low, size = points.min(axis=0), np.ptp(points, axis=0)
     try:
         linear = LinearNDInterpolator(points - low, values, rescale=True)
     except QhullError:
         raise InputError(f"{path}: its points span no {'area' if cells.dim == 2 else 'volume'}; add more") from None
     # Values at the centres of another model's cells stop short of the walls, so allow for a margin.
-    if whole and (np.abs(np.clip(cells.box, low, low + size) - cells.box) > size / 4).any():
+    if isinstance(table, VelocityTable) and (np.abs(np.clip(cells.box, low, low + size) - cells.box) > size / 4).any():
         spans = [" to ".join(map(format_point, box)) for box in ((low, low + size), cells.box)]
         raise InputError(f"{path} spans {spans[0]}, but the mesh spans {spans[1]}; give points over the whole mesh")
 

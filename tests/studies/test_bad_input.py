@@ -88,6 +88,7 @@ def test_a_mistake_in_the_study(tmp_path, monkeypatch, changes, message):
     ("changes", "columns", "words"),
     [
         ({"mesh": {"cels": [4, 4]}}, COLUMNS, ["study.toml", "cels", "'cells'"]),
+        ({"readings": {"select": "e > 1"}}, COLUMNS | {"e": [1] * 4}, ["readings.csv", "e is 2.7183"]),
         ({"physics": {"velocity": ["e", 0]}}, COLUMNS | {"e": [1] * 4}, ["readings.csv", "e is 2.7183"]),
         ({}, {key: COLUMNS[key] for key in ("x", "y")}, ["readings.csv", "value"]),
         ({}, COLUMNS | {"x": [0.2, 1.5, 0.5, 0.4]}, ["readings.csv", "row 3", "'b'", "(1.5, 0.3)"]),

@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import pdeopt, python
+from helpers import command, pdeopt, python
 from PIL import Image
 from series import Series, columns_of, errors, write_study
-from study_runs import changed, solve_by_command
+from study_runs import build, changed, solve_by_command
 
 from pdeopt.cli.examples import examples
 from pdeopt.cli.run import run
@@ -165,3 +165,49 @@ def test_readings_that_are_edited_during_the_set_up_count_as_changed(tmp_path, m
     first, second = (run(StudyJob(study), out=tmp_path / "out", budget=5) for _ in range(2))
     assert first["fingerprint"] != second["fingerprint"]
     assert (tmp_path / "out/earlier/1/result.json").exists()
+
+
+def test_a_run_outlives_the_reader_of_its_output(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(command("-m", "pdeopt", "demo", "--out", tmp_path), stdout=writer, timeout=100)
+    os.close(writer)
+    assert done.returncode == 0
+    assert (tmp_path / "report.html").exists()
+
+
+def turning_wind(folder):
+    given = {"given": [[0.4, 0.5, 1.5]]}
+    tables = changed(Series().study(16, 1), physics={"velocity": None}, sources=given, time={"steps": 20})
+    (folder / "wind.csv").write_text("t,speed,direction\n0,3,0\n0.1,3,90\n0.2,3,200\n0.3,3,270\n0.4,3,0\n")
+    points = np.random.default_rng(0).uniform(0.1, 0.9, (6, 2))
+    return tables, columns_of(np.tile(points, (2, 1)), t=np.repeat([0.15, 0.4], 6))
+
+
+def test_a_simulated_study_keeps_the_wind_between_its_readings(tmp_path):
+    tables, columns = turning_wind(tmp_path)
+    study = write_study(tmp_path, tables | {"wind": {"convention": "from", "file": "wind.csv"}}, columns)
+    simulate(study, tmp_path / "made", 0, 0, 0)
+    (source,) = run(StudyJob(tmp_path / "made/simulated.toml"), out=tmp_path / "out")["sources"]
+    np.testing.assert_allclose([*source["position"], source["strength"]], [0.4, 0.5, 1.5], rtol=1e-4)
+
+
+def test_no_simulated_study_is_written_that_would_lack_part_of_the_wind(tmp_path, capsys):
+    tables, columns = turning_wind(tmp_path)
+    columns |= {"t": np.repeat([0.1, 0.2, 0.4], 4), "speed": np.repeat([3, 0.5, 3], 4), "direction": [90] * 12}
+    tables = changed(tables, wind={"convention": "from"}, readings={"select": "speed > 1"})
+    simulate(write_study(tmp_path, tables, columns), tmp_path / "made", 0, 0, 0)
+    assert "no study" in capsys.readouterr().out
+    assert {"readings.csv", "simulated.toml"} & set(os.listdir(tmp_path / "made")) == {"readings.csv"}
+
+
+def test_tables_of_a_target_and_a_velocity_may_name_their_columns(tmp_path):
+    rows = "".join(f"{x};{y};1,000;0,300;{x * y},000\n" for x in (0, 1) for y in (0, 1))
+    (tmp_path / "named.csv").write_text("x;y;east;north;wanted\n" + rows)
+    (tmp_path / "plain.csv").write_text("x,y,value\n0,0,0\n0,1,0\n1,0,0\n1,1,1\n")
+    plain = changed(Series().study(12, 1), readings=None, target={"file": "plain.csv"})
+    layout = {"file": "named.csv", "decimal": ","}
+    velocity = layout | {"columns": {"vx": "east", "vy": "north"}}
+    named = changed(plain, target=layout | {"columns": {"value": "wanted"}}, physics={"velocity": velocity})
+    first, second = (build(tmp_path, tables).value(np.array([0.4, 0.6])) for tables in (plain, named))
+    assert second == pytest.approx(first, rel=1e-12)

@@ -64,7 +64,7 @@ def test_slopes_are_those_of_the_load(transport, width):
 def transport_on(folder, mesh):
     tables = {"physics": {"diffusivity": 1}, "boundary": {"default": "wall"}, "sources": {"width": 0}, "mesh": mesh}
     job = StudyJob(write_study(folder, tables), "simulate")
-    return Transport(job.domain(MPI.COMM_SELF), job.study)
+    return Transport(job.load(MPI.COMM_SELF)[0], job.study)
 
 
 @pytest.mark.parametrize("degree", [1, 2])

@@ -13,7 +13,7 @@ from dolfinx import io, mesh
 from dolfinx.io.gmsh import MeshData, model_to_mesh
 from mpi4py import MPI
 
-from pdeopt.problems.transport.site import make_domain
+from pdeopt.problems.transport.meshing import make_domain
 from pdeopt.study.physics_sections import MeshSection
 
 SELF = MPI.COMM_SELF

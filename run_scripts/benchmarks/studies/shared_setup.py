@@ -23,9 +23,9 @@ def now() -> float:
 def timed(path: Path) -> tuple[float, float]:
     """All of it, from the mesh on; and the adjoints, which are the part that ranks share."""
     job, start = StudyJob(path), now()
-    domain = job.domain(MPI.COMM_SELF)
-    assert job.readings is not None
-    survey, middle = Survey(Transport(domain, job.study), job.readings), now()
+    domain, case = job.load(MPI.COMM_SELF)
+    assert case.readings is not None
+    survey, middle = Survey(Transport(domain, case.study), case.readings), now()
     survey.problem(1, MPI.COMM_WORLD).close()
     return now() - start, now() - middle
 
