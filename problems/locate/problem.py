@@ -26,7 +26,8 @@ type Leads = Mapping[int, Sequence[np.ndarray]]
 class Localisation(SourceSearch):
     """After `value`, `sites` and `fit` describe the layout.
 
-    `leads` are good layouts of each count, to start from first. `defect` is added to the field at the sensors.
+    `leads` are the minima of each count on a cheaper model. Searches start from those and from the `known` layouts.
+    `defect` is added to the field at the sensors.
     """
 
     def __init__(
@@ -37,19 +38,19 @@ class Localisation(SourceSearch):
         count: int,
         leads: Leads,
         defect: np.ndarray | None = None,
+        known: Sequence[np.ndarray] = (),
     ) -> None:
         super().__init__(route.model.transport, placement, count, route.model.experiment.last_time)
         self.route, self.misfit, self._leads = route, misfit, leads
         self.defect = np.zeros(len(misfit.readings.value)) if defect is None else defect
         self.shift: np.ndarray | float = 0.0  # of the residuals, to refit as if the readings were others
         self.stored = self.cheap = isinstance(route, Stored)
-        self._known = list(leads.get(count, []))
-        self.scouted = bool(self._known) and not self.stored
+        self._known = known
+        self.scouted = count in leads and not self.stored
 
     def with_count(self, count: int, *known: np.ndarray) -> "Localisation":
-        """With more layouts to start from first, if any are `known`."""
-        leads = {**self._leads, count: [*known, *self._leads.get(count, [])]}
-        return Localisation(self.route, self.misfit, self.placement, count, leads, self.defect)
+        known = (*known, *self._known) if count == self.count else known
+        return Localisation(self.route, self.misfit, self.placement, count, self._leads, self.defect, known)
 
     def with_defect(self, defect: np.ndarray | None) -> "Localisation":
         return Localisation(self.route, self.misfit, self.placement, self.count, self._leads, defect)
@@ -129,12 +130,13 @@ class Localisation(SourceSearch):
 
     @cached_property
     def starts(self) -> np.ndarray | None:
+        known = [*self._known, *self._leads.get(self.count, [])]
         if not isinstance(self.route, Stored) or not 0 < self.count < len(self.route.lattice.points):
-            return np.array(self._known) if self._known else None
+            return np.array(known) if known else None
         sites, responses = self.route.catalogue
         D, b = self.misfit.linear_system(responses, self._base)
         layouts = promising_layouts(D, b, self.count, self.strength_range)
-        return np.vstack([*self._known, sites[layouts].reshape(-1, len(self.bounds))])
+        return np.vstack([*known, sites[layouts].reshape(-1, len(self.bounds))])
 
     def one_more(self, x: np.ndarray) -> tuple[np.ndarray, float]:
         """The site that best explains what the fit x leaves, and about how much of |r|² a source there would take."""
@@ -157,8 +159,9 @@ class Localisation(SourceSearch):
 
         It is for the fits that are only steps to an answer: with other counts, or at other constants.
         """
-        drawn = self.drawn(STARTS if self.count else 1)
-        starts = [*self._known, *drawn] if self.starts is None or not (self.stored or self.scouted) else self.starts
+        starts = [] if self.starts is None else list(self.starts)
+        if not starts or not (self.stored or self.scouted):
+            starts += list(self.drawn(STARTS if self.count else 1))
         ends = [descend(self, x, 1e-4) for x in starts]
         minima = sorted(((self.value(x), x) for x in ends), key=lambda minimum: minimum[0])
         best = descend(self, minima[0][1], 1e-11)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from fieldwork import noisy, plumes
 from series import Series, columns_of, errors, random_sources, write_study
-from study_runs import changed, solve
+from study_runs import build, changed, solve
 
 from pdeopt.cli.run import run
 from pdeopt.cli.study import StudyJob
@@ -138,3 +138,14 @@ def test_intervals_allow_for_a_model_that_is_wrong(tmp_path):
     assert offset @ np.linalg.solve(source["region"], offset) < 1
     assert max(source["position_std"]) < 5
     assert "sensors and conditions" in result["uncertainty"]["method"]
+
+
+def test_a_count_by_the_solved_route_is_still_searched_globally(tmp_path):
+    rng = np.random.default_rng(4)
+    truth, points = random_sources(rng, 2), rng.uniform(0.05, 0.95, (30, 2))
+    tables = changed(SERIES.study(20, "auto"), sources={"max_count": 2}, solver={"route": "solved"})
+    problem = build(tmp_path, tables, columns_of(points, value=SERIES.field(points, truth)))
+    assert (problem.count, problem.scouted) == (2, False)
+    np.testing.assert_allclose(
+        sorted(problem.starts[0].reshape(2, 2).tolist()), sorted(truth[:, :2].tolist()), atol=0.02
+    )
