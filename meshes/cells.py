@@ -44,6 +44,11 @@ class Cells:
         low, high = lower - self.tolerance, upper + self.tolerance
         return np.flatnonzero(reduce(np.logical_and, ((self.upper >= low) & (self.lower <= high)).T))
 
+    def lengths_at(self, point: np.ndarray) -> np.ndarray:
+        """Along each axis, of the largest cell there."""
+        there = self.touching(point, point)
+        return np.max(self.comm.allgather((self.upper[there] - self.lower[there]).max(axis=0, initial=0)), axis=0)
+
     def position(self, cells: np.ndarray, X: np.ndarray, origin: np.ndarray | float = 0.0) -> np.ndarray:
         """x - origin, (n, q, d), at the points X of each cell: (n, q, d), or (1, q, d) if all cells have the same."""
         return tabulate(self._element, X, 0)[0] @ (self._x[self._nodes[cells]] - origin)

@@ -119,7 +119,7 @@ class LinearSolver:
             if left > limit**2 * right:
                 ratio = math.sqrt(left / right) if right else math.inf
                 raise SolveFailed(
-                    f"a linear solve left a relative residual of {ratio:.1e}: singular, or a loose solver"
+                    f"a linear solve left a relative residual of {ratio:.1e}: singular, or ksp_rtol is loose"
                 )
 
     def _ksp(self, copy: bool) -> PETSc.KSP:

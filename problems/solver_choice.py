@@ -32,7 +32,7 @@ MULTIGRID = {
 def options_for(A: PETSc.Mat, dim: int, use: Use, saddle: bool, given: Options) -> Options:
     """The user's options, completed by a choice of solver unless they name one."""
     if {"ksp_type", "pc_type"} & given.keys():
-        return given
+        return {"ksp_rtol": 1e-10, **given}  # PETSc's 1e-5 would fail the check of the residual
     if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
         return {**_mumps(dim), "mat_mumps_icntl_14": 200, **given}
     if any(key.startswith("mat_mumps_") for key in given):

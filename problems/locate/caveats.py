@@ -11,6 +11,7 @@ from pdeopt.problems.locate.uncertainty import Uncertainty
 
 CLOSE_CALL = 1.3  # the case for another count is within this factor of convincing
 FEW = 8  # readings to spare, with one more source
+FAR_BETTER = 0.01  # of the misfit
 PATTERN = 0.6  # correlation between neighbouring residuals
 NOTABLE_MOVE, NOTABLE_CHANGE = 0.003, 0.02  # by the mesh: of the region's diagonal, and of a strength
 
@@ -51,6 +52,9 @@ def _on_count(counts: list[dict[str, Any]], problem: Localisation, uncertainty: 
     elif case > 1 / CLOSE_CALL or (problem.count and counts[problem.count - 1]["case_for_more"] < CLOSE_CALL):
         advice = " A diffusivity that is too small splits a source in two: try fitting it."
         yield "The count is a close call." + ("" if problem.transport.study.fitted else advice)
+    chosen, best = counts[problem.count], min(counts, key=lambda entry: entry["objective"])
+    if best["objective"] < FAR_BETTER * chosen["objective"] and problem.with_count(best["count"]).freedom >= FEW:
+        yield "More sources fit far better, but the mesh's error could explain that. Refine the mesh."
     if not problem.count and counts[0]["correlation"] > PATTERN:
         yield "The readings are not mere noise, yet no source explains them. Check the background, wind and strengths."
 

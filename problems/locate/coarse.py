@@ -1,6 +1,7 @@
 """Coarse versions of a study, which stand in for it in the global search. Only a box's mesh can be made coarser."""
 
 from collections.abc import Iterator
+from itertools import count
 
 import numpy as np
 
@@ -47,10 +48,9 @@ def stand_ins(own: Model) -> Iterator[Study]:
     if study.time:  # the field takes one more march
         direct += seconds(study, experiment.forward_runs, 1)
     finish = SET_UP + seconds(study, experiment.forward_runs, FINISH)
-    level = 0
-    while True:
+    for level in count():
         coarse = coarsened(study, UNKNOWNS[dim] * 2 ** (dim * level), STEPS * 2**level)
-        if SAVING * (seconds(coarse, experiment.adjoint_runs, repeats) + finish) > direct:
+        same = (coarse.mesh.cells, coarse.steps) == (study.mesh.cells, study.steps)
+        if same or SAVING * (seconds(coarse, experiment.adjoint_runs, repeats) + finish) > direct:
             return
         yield coarse
-        level += 1

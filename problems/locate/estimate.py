@@ -12,10 +12,12 @@ import numpy as np
 
 from pdeopt.problems.locate.calibration import Calibration
 from pdeopt.problems.locate.descent import descend
+from pdeopt.problems.locate.exchange import exchanged
 from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.survey import Survey
 
 TRUSTED = 0.05  # the largest defect of a usable stand-in, as a share of what the sources add to the readings
+SMOOTH = 0.7  # its largest roughness
 SETTLED = 0.05  # a refit that would move the estimate by less than this many deviations is left out
 ROUNDING = 2e-7  # of the signal: the least deviation, for readings without noise
 ROUNDS = 8  # with one stand-in
@@ -78,20 +80,49 @@ def corrected(survey: Survey, estimate: Estimate) -> Estimate:
 
 
 def is_trusted(estimate: Estimate) -> bool:
-    """Whether the stand-in of a corrected estimate is close enough to the own model to lead the search."""
+    """Whether the stand-in of a corrected estimate is close enough to the own model, in its values and its slopes."""
     defect, signal = _sizes(estimate)
-    return defect <= TRUSTED * signal
+    return defect <= TRUSTED * signal and _roughness(estimate.evaluated()) <= SMOOTH
 
 
 def finished(survey: Survey, estimate: Estimate) -> Estimate:
-    """The estimate of the study's own model. Finer stand-ins take over if the corrections do not settle."""
+    """The estimate of the study's own model. If a stand-in proves too coarse after all, a finer model is searched."""
     while survey.coarse:
-        if (settled := _settled(survey, estimate)) and is_trusted(settled):
-            return _best_of_rivals(survey, settled)
+        if (settled := _settled(survey, estimate)) and is_trusted(best := _best_of_rivals(survey, settled)):
+            return best
         survey.refine()
         survey.set_constants(estimate.constants)
-        estimate = refitted(survey, replace(estimate, problem=survey.problem(estimate.problem.count)))
+        estimate = _searched_anew(survey, estimate)
     return estimate
+
+
+def _searched_anew(survey: Survey, estimate: Estimate) -> Estimate:
+    problem = survey.problem(estimate.problem.count).trial(estimate.x, *estimate.rivals[:MOST_RIVALS])
+    best, *rivals = [x for _, x in problem.search()]
+    return refitted(survey, Estimate(problem, exchanged(problem, best), estimate.constants, rivals))
+
+
+def _roughness(problem: Localisation) -> float:
+    """The most that a source's slopes change from one cell to the next, as a share of them; less for a wide source.
+
+    It is large where a sensor is within a cell or two of a narrow source, or of its plume. The defect there can be
+    small by chance, or beside the other readings, while the slopes lead to a false minimum.
+    """
+    cells, (low, high), worst = problem.transport.domain.cells, problem.placement.box, 0.0
+    for site in problem.sites[problem.fit.strengths != 0]:
+        centre = site[: cells.dim]
+        lengths = cells.lengths_at(centre)
+        second = first = 0.0
+        for axis in np.flatnonzero(high > low):
+            step = min(lengths[axis], (high - low)[axis] / 2)
+            three = np.tile(site, (3, 1))
+            three[:, axis] = np.clip(site[axis], low[axis] + step, high[axis] - step) + step * np.arange(-1, 2)
+            before, middle, after = problem.effect(problem.route.respond(three, slopes=False)[:, 0])
+            second += np.sum((before - 2 * middle + after) ** 2)
+            first += np.sum((after - before) ** 2) / 4
+        resolved = 1 + (2 * problem.transport.study.sources.width / lengths.max()) ** 2
+        worst = max(worst, np.sqrt(second / first) / resolved if first else 0.0)
+    return worst
 
 
 def _settled(survey: Survey, estimate: Estimate, to_beat: float = np.inf) -> Estimate | None:
@@ -120,8 +151,8 @@ def _best_of_rivals(survey: Survey, estimate: Estimate) -> Estimate:
         return estimate
     best, residuals = estimate, estimate.evaluated().fit.residuals
     reach = estimate.distance + _sizes(estimate)[0]
-    for i, x in enumerate(estimate.rivals[:MOST_RIVALS]):
-        others = [estimate.x, *estimate.rivals[:i], *estimate.rivals[i + 1 :]]
+    for x in [exchanged(estimate.problem, estimate.x), *estimate.rivals[:MOST_RIVALS]]:
+        others = [other for other in (estimate.x, *estimate.rivals) if other is not x]
         rival = refitted(survey, Estimate(estimate.problem, x, rivals=others))
         differs = np.linalg.norm(rival.evaluated().fit.residuals - residuals) > _noise(estimate) / 2
         if differs and rival.distance < reach:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from fieldwork import noisy, plumes
 from series import Series, columns_of, errors, random_sources, write_study
-from study_runs import build, changed, solve
+from study_runs import build, changed, simulate, solve
 
 from pdeopt.cli.run import run
 from pdeopt.cli.study import StudyJob
@@ -149,3 +149,11 @@ def test_a_count_by_the_solved_route_is_still_searched_globally(tmp_path):
     np.testing.assert_allclose(
         sorted(problem.starts[0].reshape(2, 2).tolist()), sorted(truth[:, :2].tolist()), atol=0.02
     )
+
+
+def test_a_count_that_a_coarse_mesh_holds_down_says_so(tmp_path):
+    given = {"given": [[0.3, 0.6, 1.5], [0.7, 0.3, 0.02]], "width": 0}
+    tables, columns = changed(SERIES.study(8, "auto"), sources=given), columns_of(POINTS)
+    result = solve(write_study(tmp_path, tables, columns | {"value": simulate(tmp_path, tables, columns).predicted}))
+    assert len(result["sources"]) == 1
+    assert any("More sources fit far better" in warning for warning in result["warnings"])

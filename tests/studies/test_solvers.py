@@ -58,3 +58,10 @@ def test_files_that_a_mesh_draws_on_without_naming_them_are_inputs(tmp_path):
     for name, others in {"new.xdmf": {"new.h5"}, "a.geo": {"b.geo", "a.geo.opt"}}.items():
         study = load_study(write_study(tmp_path, WALLED | {"mesh": {"file": name}}))
         assert {file.name for file in study.files} == {name, *others}
+
+
+@pytest.mark.parametrize("preconditioner", ["gamg", "hypre"])
+def test_naming_an_iterative_solver_is_enough(preconditioner):
+    A, same = matrix([-1.2, 2.01, -0.8], 2000)
+    x = LinearSolver(A, 2, options={"ksp_type": "gmres", "pc_type": preconditioner}).solve(np.ones(2000))
+    np.testing.assert_allclose(same @ x, 1, atol=1e-6)

@@ -73,8 +73,7 @@ def test_noise_alone_gives_no_source(tmp_path):
     assert result["objective"] == pytest.approx(own["objective"], rel=1e-9)
 
 
-def test_a_stand_in_that_cannot_show_the_plumes_is_passed_over(tmp_path, monkeypatch):
-    monkeypatch.setattr("pdeopt.problems.locate.coarse.SAVING", 1)
+def test_a_stand_in_that_cannot_show_the_plumes_is_passed_over(tmp_path):
     tables = changed(BASE, physics={"diffusivity": 0.002}, sources={"width": 0.005}, boundary={"default": "open"})
     result, own = both_ways(tmp_path, tables, readings(tmp_path, tables, sensors=150)[1])
     assert result["searched_on"] is None
@@ -97,3 +96,14 @@ def test_ranks_agree_on_a_study_that_is_really_large(tmp_path, monkeypatch):
         together = solve_by_command(study, tmp_path / str(split), "--ranks-per-solve", split, ranks=2)
         assert together["searched_on"] == alone["searched_on"] is not None
         assert_same(together, alone)
+
+
+@pytest.mark.parametrize("offset", [0.003, 0.012])
+def test_a_point_source_beside_a_sensor_is_not_left_to_a_stand_in(tmp_path, offset):
+    tables = changed(BASE, mesh={"cells": [170, 170]}, sources={"width": 0}, physics={"diffusivity": 0.05})
+    rng, truth = np.random.default_rng(5), np.array([[0.31, 0.62, 1], [0.5, 0.43, 0.2]])
+    columns = columns_of(np.vstack([truth[:, :2] + offset * np.array([0.6, -0.8]), rng.uniform(0.05, 0.95, (100, 2))]))
+    values = simulate(tmp_path, changed(tables, sources={"given": truth}), columns).predicted
+    result, own = both_ways(tmp_path, tables, columns | {"value": values + rng.normal(0, 5e-4, len(values))})
+    assert result["searched_on"] is None
+    assert_same(result, own)
