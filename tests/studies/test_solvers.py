@@ -61,7 +61,7 @@ def test_files_that_a_mesh_draws_on_without_naming_them_are_inputs(tmp_path):
 
 
 @pytest.mark.parametrize("preconditioner", ["gamg", "hypre"])
-def test_naming_an_iterative_solver_is_enough(preconditioner):
-    A, same = matrix([-1.2, 2.01, -0.8], 2000)
-    x = LinearSolver(A, 2, options={"ksp_type": "gmres", "pc_type": preconditioner}).solve(np.ones(2000))
-    np.testing.assert_allclose(same @ x, 1, atol=1e-6)
+def test_naming_an_iterative_solver_is_enough(tmp_path, preconditioner):
+    tables = changed(WALLED, physics={"velocity": [1, 0.3], "diffusivity": 0.2}, boundary={"default": {"value": 0}})
+    named = changed(tables, solver={"petsc": {"ksp_type": "gmres", "pc_type": preconditioner}})
+    np.testing.assert_allclose(simulate(tmp_path, named).field, simulate(tmp_path, tables).field, atol=1e-7)

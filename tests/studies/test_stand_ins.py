@@ -99,11 +99,11 @@ def test_ranks_agree_on_a_study_that_is_really_large(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("offset", [0.003, 0.012])
-def test_a_point_source_beside_a_sensor_is_not_left_to_a_stand_in(tmp_path, offset):
+def test_a_point_source_beside_a_sensor_is_not_left_to_a_coarse_stand_in(tmp_path, offset):
     tables = changed(BASE, mesh={"cells": [170, 170]}, sources={"width": 0}, physics={"diffusivity": 0.05})
     rng, truth = np.random.default_rng(5), np.array([[0.31, 0.62, 1], [0.5, 0.43, 0.2]])
     columns = columns_of(np.vstack([truth[:, :2] + offset * np.array([0.6, -0.8]), rng.uniform(0.05, 0.95, (100, 2))]))
     values = simulate(tmp_path, changed(tables, sources={"given": truth}), columns).predicted
     result, own = both_ways(tmp_path, tables, columns | {"value": values + rng.normal(0, 5e-4, len(values))})
-    assert result["searched_on"] is None
+    assert result["solves"] > own["solves"] + 100  # the adjoints of a stand-in that was passed over
     assert_same(result, own)
