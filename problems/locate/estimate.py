@@ -17,7 +17,7 @@ from pdeopt.problems.locate.problem import Localisation
 from pdeopt.problems.locate.survey import Survey
 
 TRUSTED = 0.05  # the largest defect of a usable stand-in, as a share of what the sources add to the readings
-SMOOTH = 0.7  # its largest roughness
+SMOOTH = 0.5  # its largest roughness
 SETTLED = 0.05  # a refit that would move the estimate by less than this many deviations is left out
 ROUNDING = 2e-7  # of the signal: the least deviation, for readings without noise
 ROUNDS = 8  # with one stand-in

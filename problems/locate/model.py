@@ -54,8 +54,8 @@ class Model:
         self.experiment.close()
 
     def _loads(self, sites: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Loads and their times. Sources that are always on make one load."""
+        """Loads and their times. Sources that are on at the same times make one load."""
         centres, times = np.hsplit(sites, [self.transport.dim])
-        if times.size:
+        if (times != times[:1]).any():
             return self.footprint.loads(centres) * strengths, times
-        return self.footprint.total_load(centres, strengths), None
+        return self.footprint.total_load(centres, strengths), times[:1] if times.size else None
