@@ -1,4 +1,4 @@
-"""The seconds that each command takes, start-up included, on a usual study and on one with ten times the unknowns."""
+"""Wall seconds of the quick commands, and of a run on one and two ranks. `scale.py` has the others."""
 
 import tempfile
 from pathlib import Path
@@ -14,22 +14,14 @@ def seconds(*arguments: object, status: int = 0, ranks: int = 1) -> float:
 def timings(folder: Path, cells: int) -> dict[str, float]:
     study, _ = write(folder, Size(cells=cells), 0)
     text = study.read_text()
-    (folder / "given.toml").write_text(text.replace("count =", "given = [[0.3, 0.6, 1]], count ="))
     (folder / "mistake.toml").write_text(text.replace("cells", "cels"))
-    (folder / "control.toml").write_text(
-        text.replace('readings = { file = "readings.csv"', 'target = { value = "x * y"')
-    )
     return {
         "`--help`": seconds("--help"),
         "`run`, with a misspelt key": seconds("run", folder / "mistake.toml", status=2),
         "`init`": seconds("init", "localisation", folder / "copy"),
         "`demo`": seconds("demo", "--out", folder / "demo"),
-        "`simulate`": seconds("simulate", folder / "given.toml", "--out", folder / "simulated"),
-        "`check`": seconds("check", study),
         "`run`, localisation": seconds("run", study, "--out", folder / "out"),
         "the same on 2 ranks": seconds("run", study, "--out", folder / "two", ranks=2),
-        "`run`, source control": seconds("run", folder / "control.toml", "--out", folder / "control"),
-        "`report`": seconds("report", folder / "out"),
     }
 
 
