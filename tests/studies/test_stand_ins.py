@@ -67,8 +67,10 @@ def test_readings_without_noise_give_back_their_sources(tmp_path):
     np.testing.assert_allclose(found, sorted(truth.tolist()), atol=1e-6)
 
 
-def test_noise_alone_gives_no_source(tmp_path):
-    result, own = both_ways(tmp_path, CASES["auto"], readings(tmp_path, BASE, count=0)[1])
+@pytest.mark.parametrize("wall", [0, "5 * y"])
+def test_noise_alone_gives_no_source(tmp_path, wall):
+    tables = changed(CASES["auto"], boundary={"xmin": {"value": wall}})
+    result, own = both_ways(tmp_path, tables, readings(tmp_path, tables, count=0)[1])
     assert result["sources"] == []
     assert result["objective"] == pytest.approx(own["objective"], rel=1e-9)
 
