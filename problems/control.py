@@ -60,12 +60,12 @@ class SourceControl(SourceSearch):
 
     def value(self, x: np.ndarray) -> float:
         self.sites, self._chain = self.place(x)
-        loads, (low, high), (lack, unmatched) = self._footprint.loads(self.sites), self.strength_range, self._lack
+        (low, high), (lack, unmatched) = self.strength_range, self._lack
         if low == high:
             self.strengths = np.full(self.count, low)
-            self._added = self._operator.forward(loads @ self.strengths[:, None])[:, 0]
+            self._added = self._operator.forward(self._footprint.total_load(self.sites, self.strengths))[:, 0]
         else:
-            fields = self._operator.forward(loads)
+            fields = self._operator.forward(self._footprint.loads(self.sites))
             gram = self._dofs.total(fields.T @ (self._mass @ fields)) + self._cost * np.eye(self.count)
             self.strengths = best_strengths(gram, self._dofs.total(fields.T @ lack), low, high)
             self._added = fields @ self.strengths

@@ -40,6 +40,7 @@ class Answer:
         problem, uncertainty, survey = self.problem, self.uncertainty, self.survey
         sources = [self._source(index) for index in self._index]
         predicted = problem.fit.predicted[survey.pool]
+        misses = _misses(survey.given, predicted)
         entries = {
             "job": "localisation",
             "objective": problem.fit.value + survey.scatter,
@@ -49,7 +50,7 @@ class Answer:
             "backgrounds": self._backgrounds(),
             "uncertainty": {"level": LEVEL, "method": uncertainty.method, "freedom": uncertainty.freedom},
             "readings": len(predicted),
-            "rms_residual": np.sqrt(np.mean(_misses(survey.given, predicted) ** 2)),
+            "rms_residual": np.sqrt(np.mean(misses**2)),
             "route": "stored" if problem.stored else "solved",
             "searched_on": self._stand_in(),
             "discretisation": self.inquiry.resolution.method,
@@ -64,7 +65,7 @@ class Answer:
         else:
             entries |= {"x": self.x, "names": problem.names, "bounds": problem.bounds}
         if problem.transport.dofs.comm.rank == 0:
-            _write_residuals(folder / "residuals.csv", survey.given, predicted)
+            _write_residuals(folder / "residuals.csv", survey.given, predicted, misses)
             if site := survey.study.site:
                 features = geojson(site, sources, [source["outline"] for source in sources], survey.readings)
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))
@@ -165,8 +166,8 @@ def _misses(readings: Readings, predicted: np.ndarray) -> np.ndarray:
     return np.where(readings.below, np.maximum(errors, 0), errors)
 
 
-def _write_residuals(path: Path, readings: Readings, predicted: np.ndarray) -> None:
+def _write_residuals(path: Path, readings: Readings, predicted: np.ndarray, misses: np.ndarray) -> None:
     columns = {"row": readings.rows, **describing_columns(readings), "weight": readings.weight, "value": readings.value}
     if readings.below.any():
         columns["detected"] = ~readings.below
-    write_table(path, columns | {"predicted": predicted, "residual": _misses(readings, predicted)})
+    write_table(path, columns | {"predicted": predicted, "residual": misses})

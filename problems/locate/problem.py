@@ -107,9 +107,12 @@ class Localisation(SourceSearch):
 
     def unexplained(self, effects: np.ndarray) -> np.ndarray:
         """What is left of (n, m) effects once the strengths that are off their bounds have adjusted too."""
+        return left_over(effects, self._free_effects())
+
+    def _free_effects(self) -> np.ndarray:
+        """How r changes with each strength that is off its bounds, in columns."""
         low, high = self.strength_range
-        free = self.effect(self.responses[(low < self.fit.strengths) & (self.fit.strengths < high), 0])
-        return left_over(effects, free.T)
+        return self.effect(self.responses[(low < self.fit.strengths) & (self.fit.strengths < high), 0]).T
 
     @property
     def field_at_sensors(self) -> np.ndarray:
@@ -144,10 +147,9 @@ class Localisation(SourceSearch):
             return self.site_bounds.mean(axis=1), 0.0
         self.ensure(x)
         (sites, responses), (low, high) = self.route.catalogue, self.strength_range
-        slopes = self.slopes()
-        free = slopes[:, -1][(low < self.fit.strengths) & (self.fit.strengths < high)]
+        jacobian = self.full_jacobian(x)
         effects = self.effect(responses)
-        squares = squares_left_over(effects, np.c_[free.T, self.full_jacobian(x)])
+        squares = squares_left_over(effects, np.c_[self._free_effects(), jacobian])
         squares += 1e-24 * squares.max() or 1.0  # some sites are out of sight
         pull = -effects @ self.fit.residuals
         strengths = np.clip(pull / squares, low, high)

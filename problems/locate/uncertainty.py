@@ -44,7 +44,7 @@ class Uncertainty:
         self.J = np.vstack([problem.slopes().reshape(self._own, len(self._r)), constants.effects]).T
         self.freedom = problem.freedom - len(constants.z) - int(np.sum(problem.fit.slope == 0))
         self.as_given = problem.misfit.readings.absolute and agrees_with_sigma(self._r @ self._r, self.freedom)
-        self._set_covariance(mesh_error)
+        self._set_covariance()
         self.method = "from the given sigma" if self.as_given else "from the residuals"
         self.inflation = 1.0  # of the variances, by model error
         self._allow_for_model_error(refit=False)
@@ -96,7 +96,7 @@ class Uncertainty:
         """Of Student's interval over Gauss's."""
         return self._quantile / ndtri((1 + LEVEL) / 2)
 
-    def _set_covariance(self, mesh_error: np.ndarray) -> None:
+    def _set_covariance(self) -> None:
         """The deviation `noise` of the residuals, and what it and the mesh do to z in a linear fit."""
         fit, misfit, r = self._problem.fit, self._problem.misfit, self._r
         self._signal = float(np.linalg.norm(misfit.compare(misfit.readings.value)[1] * misfit.readings.value))
@@ -110,7 +110,8 @@ class Uncertainty:
         self._information = self._scaled.T @ self._scaled
         self._information += np.diag(1 + 1e-13 * np.diag(self._information))
         self.covariance = self._plain = np.linalg.inv(self._information) * np.outer(self._prior, self._prior)
-        self.mesh_shift = -self._prior * np.linalg.solve(self._information, self._scaled.T @ mesh_error / self.noise)
+        pull = self._scaled.T @ self.mesh_error / self.noise
+        self.mesh_shift = -self._prior * np.linalg.solve(self._information, pull)
 
     def _clusterings(self) -> Iterator[tuple[str, list[np.ndarray]]]:
         readings = self._problem.misfit.readings
