@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import signal
@@ -169,7 +170,9 @@ def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
     _say_last(_with_rank(message, channel.rank) if channel.rank == speakers[0] else "")
     # The ranks failed at different places, so the collective destructors that a normal exit runs might not match.
     MPI.Finalize()
-    os._exit(statuses[speakers[0]])
+    # C's exit, not os._exit: only then does MPICH sign off. Else mpirun kills the other ranks, and exits with 9.
+    leave: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit
+    leave(statuses[speakers[0]])
 
 
 def _with_rank(message: str, rank: int) -> str:
