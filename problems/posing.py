@@ -24,8 +24,8 @@ from pdeopt.problems.locate.verified import Verified
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.meshing import make_domain
-from pdeopt.study.case import Case
-from pdeopt.study.thinning import thinned
+from pdeopt.readings.case import Case
+from pdeopt.readings.thinning import thinned
 
 SCOUT_UNKNOWNS = {2: 10_000, 3: 8_000}
 CALIBRATION_UNKNOWNS = {2: 1_200, 3: 4_000}  # smaller, since each evaluation solves all the adjoints anew

@@ -7,13 +7,13 @@ import numpy as np
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
 from pdeopt.meshes.cells import Locator
+from pdeopt.problems.fem.sensors import format_point
 from pdeopt.problems.locate.model import Model
-from pdeopt.problems.sensors import format_point
 from pdeopt.problems.sources import make_footprint
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
 from pdeopt.problems.transport.picture import Raster, write_field, write_picture
-from pdeopt.study.case import Case
+from pdeopt.readings.case import Case
 from pdeopt.study.schema import Study
 
 

@@ -6,7 +6,8 @@ from typing import get_args
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from pdeopt.study import formula, load, physics_sections, schema
+from pdeopt import formula
+from pdeopt.study import load, physics_sections, schema
 from pdeopt.study.capacity import BYTES_PER_UNKNOWN
 
 OPENING = """\

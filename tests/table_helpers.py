@@ -4,7 +4,7 @@ import zipfile
 from datetime import datetime
 from xml.sax.saxutils import escape
 
-from pdeopt.study import load_readings
+from pdeopt.readings import load_readings
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
 
 WIND = ("speed", "wind_x", "wind_y")

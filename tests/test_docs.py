@@ -99,6 +99,6 @@ LAYERS = re.findall(r"^\| `([\w/]+)/` \|[^|]*\| (`.*) \|$", (DOCS / "architectur
 
 @pytest.mark.parametrize(("folder", "allowed"), LAYERS)
 def test_each_layer_imports_only_what_the_architecture_allows(folder, allowed):
-    assert len(LAYERS) == 7
+    assert len(LAYERS) == 9
     names = {*re.findall(r"`(\w+)`", allowed), folder.rpartition("/")[2], "errors", "space", "numpy", "scipy"}
     assert [(file.name, name) for file, name in imports(CHECKOUT / folder) if name not in names] == []

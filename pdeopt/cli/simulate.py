@@ -15,8 +15,8 @@ from pdeopt.cli.guard import say, world
 from pdeopt.cli.job import digest
 from pdeopt.cli.study import StudyJob
 from pdeopt.errors import InputError
-from pdeopt.study import Readings, write_readings
-from pdeopt.study.case import load_case
+from pdeopt.readings import Readings, write_readings
+from pdeopt.readings.case import load_case
 from pdeopt.study.data_sections import TableFormat
 from pdeopt.study.load import load_study, read_document
 

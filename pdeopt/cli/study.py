@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from pdeopt.cli.job import default_title, digest
 from pdeopt.errors import InputError
+from pdeopt.readings.case import Case, load_case
 from pdeopt.study.capacity import require_memory
-from pdeopt.study.case import Case, load_case
 from pdeopt.study.load import load_study, read_document
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
-from pdeopt.study.formula import Formula
+from pdeopt.formula import Formula
 
 
 class Section(BaseModel):

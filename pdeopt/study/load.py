@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from pdeopt.errors import InputError, suggest
-from pdeopt.study.formula import ARITY, KNOWN_NUMBERS, SPACE
+from pdeopt.formula import ARITY, KNOWN_NUMBERS, SPACE
 from pdeopt.study.schema import Study
 
 MAX_BYTES = 1_000_000

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
 from pdeopt.errors import suggest
+from pdeopt.formula import Formula
 from pdeopt.study.data_sections import VelocityTable
-from pdeopt.study.formula import Formula
 from pdeopt.study.key_types import Box, Count, File, Number, Range, Section, as_formula, fold, is_number
 
 MAX_STEPS = 1_000_000

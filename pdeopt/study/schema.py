@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
+from pdeopt.formula import Formula
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, TableLayout, WindSection
-from pdeopt.study.formula import Formula
 from pdeopt.study.key_types import AnyCase, Box, Count, Expression, File, Number, Range, Section, fold, is_number
 from pdeopt.study.physics_sections import (
     BoundaryCondition,

@@ -14,9 +14,9 @@ from pdeopt.problems.locate.estimate import Estimate
 from pdeopt.problems.locate.inquiry import Inquiry
 from pdeopt.problems.locate.maps import write_maps
 from pdeopt.problems.locate.uncertainty import LEVEL, Constants, Uncertainty
-from pdeopt.study import Readings, geojson
-from pdeopt.study.table import spans
-from pdeopt.study.writing import describing_columns, write_table
+from pdeopt.readings import Readings, geojson
+from pdeopt.readings.writing import describing_columns, write_table
+from pdeopt.tables.table import spans
 
 MOST_ALTERNATIVES = 5
 

@@ -5,8 +5,8 @@ from itertools import count
 
 import numpy as np
 
+from pdeopt.problems.fem.solver_choice import estimated_seconds
 from pdeopt.problems.locate.model import Model
-from pdeopt.problems.solver_choice import estimated_seconds
 from pdeopt.study.schema import SolverSection, Study
 
 UNKNOWNS = {2: 4_500, 3: 9_000}  # of the coarsest stand-in, by dimension

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pdeopt.problems.solver_choice import Use
+from pdeopt.problems.fem.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 
 

@@ -20,8 +20,8 @@ import scipy.sparse as sp
 
 from pdeopt.errors import InputError
 from pdeopt.problems.sources.strengths import best_strengths
+from pdeopt.readings.readings import Readings
 from pdeopt.study.data_sections import ReadingsSection
-from pdeopt.study.readings import Readings
 
 MAX_STEPS = 60
 CORNER = 2.0  # δ, in deviations

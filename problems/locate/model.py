@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from pdeopt.problems.fem.sensors import sensor_matrix
 from pdeopt.problems.locate.experiment import Experiment
 from pdeopt.problems.locate.steady import Steady
 from pdeopt.problems.locate.transient import Transient
-from pdeopt.problems.sensors import sensor_matrix
 from pdeopt.problems.sources import Footprint, make_footprint
 from pdeopt.problems.transport.equation import Transport
-from pdeopt.study.readings import Readings
+from pdeopt.readings.readings import Readings
 
 
 class Model:

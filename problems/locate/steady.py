@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from pdeopt.problems.solver_choice import Use
+from pdeopt.problems.fem.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
-from pdeopt.study.readings import Readings
+from pdeopt.readings.readings import Readings
 
 FACTOR_MEMORY = 2e9  # bytes, for the factorisations that one rank keeps
 MOST_FACTORS = 64  # each takes some of the 2,048 communicators that a process has

@@ -17,7 +17,7 @@ from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.sources.placement import Placement
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
-from pdeopt.study import Readings, pooled
+from pdeopt.readings import Readings, pooled
 from pdeopt.study.schema import Study
 
 

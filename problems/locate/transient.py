@@ -19,11 +19,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from pdeopt.errors import InputError
-from pdeopt.problems.solver_choice import Use
+from pdeopt.problems.fem.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.operator import Operator
-from pdeopt.study.readings import Readings
+from pdeopt.readings.readings import Readings
 
 ALWAYS = np.array([0.0, np.inf])
 

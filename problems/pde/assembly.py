@@ -14,7 +14,7 @@ from mpi4py import MPI
 from petsc4py import PETSc
 from ufl.classes import Expr
 
-from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.fem.dofs import Dofs
 from pdeopt.problems.pde.symbolic import Symbolic, contents
 
 # Unless it may forget errno, the compiler calls exp and pow again for every use.

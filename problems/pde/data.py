@@ -14,7 +14,7 @@ from ufl.classes import ConstantValue, Expr, MultiIndex, Terminal, Zero
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.domain import exterior_facets
-from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.fem.dofs import Dofs
 from pdeopt.problems.pde.assembly import Watch
 from pdeopt.problems.pde.parameters import Parameters
 from pdeopt.problems.pde.spaces import rows_of, standalone

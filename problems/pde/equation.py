@@ -15,13 +15,13 @@ import numpy as np
 import ufl
 
 from pdeopt.errors import InputError
+from pdeopt.problems.fem.solver_choice import Options
 from pdeopt.problems.pde.assembly import Matrix, Vector
 from pdeopt.problems.pde.data import Data
 from pdeopt.problems.pde.jacobian import Jacobian
 from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.statement import Statement
 from pdeopt.problems.pde.symbolic import at_zero, depends, derivative, form_partials, prepare, separate
-from pdeopt.problems.solver_choice import Options
 
 
 class Equation:

@@ -10,7 +10,7 @@ from ufl import classes
 from ufl.corealg.traversal import unique_pre_traversal
 
 from pdeopt.errors import InputError
-from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.fem.dofs import Dofs
 from pdeopt.problems.pde.assembly import arrays_in
 from pdeopt.problems.pde.data import Piece
 from pdeopt.problems.pde.symbolic import Symbolic, as_numbers, contents, depends

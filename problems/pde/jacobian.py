@@ -8,13 +8,13 @@ import ufl
 from petsc4py import PETSc
 
 from pdeopt.errors import InputError, SolveFailed
+from pdeopt.problems.fem.solver import LinearSolver
+from pdeopt.problems.fem.solver_choice import Options, Use
 from pdeopt.problems.pde.assembly import Matrix
 from pdeopt.problems.pde.balance import Balance
 from pdeopt.problems.pde.spaces import rows_of, scalar_parts
 from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.symbolic import depends
-from pdeopt.problems.solver import LinearSolver
-from pdeopt.problems.solver_choice import Options, Use
 
 EXACT = 1e-13  # the relative residual of a solve that is to be as good as one with new factors
 

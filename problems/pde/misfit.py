@@ -11,12 +11,12 @@ from dolfinx import fem
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.cells import Cells
+from pdeopt.problems.fem.sensors import sensor_matrix
 from pdeopt.problems.pde.spaces import scalar_parts, standalone
 from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.terms import Term
 from pdeopt.problems.pde.time import TimeSteps
-from pdeopt.problems.sensors import sensor_matrix
-from pdeopt.study import Readings, read_readings
+from pdeopt.readings import Readings, read_readings
 
 
 class Misfit(Term):

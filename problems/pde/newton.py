@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from pdeopt.errors import InputError, SolveFailed, suggest
+from pdeopt.problems.fem.solver_choice import Options
 from pdeopt.problems.pde.balance import SPREAD
 from pdeopt.problems.pde.equation import Equation
 from pdeopt.problems.pde.jacobian import EXACT
-from pdeopt.problems.solver_choice import Options
 
 LOOSEST, TIGHTEST = 0.1, 1e-5  # relative residuals of the linear solves
 ROUNDING = 1e-7  # a step this short that gains nothing has met the rounding of the residual

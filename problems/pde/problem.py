@@ -14,7 +14,8 @@ import ufl
 from dolfinx import fem
 
 from pdeopt.errors import InputError, SolveFailed
-from pdeopt.problems.output import write_fields
+from pdeopt.problems.fem.output import write_fields
+from pdeopt.problems.fem.solver_choice import Options
 from pdeopt.problems.pde.adjoint import Adjoint
 from pdeopt.problems.pde.assembly import Watch
 from pdeopt.problems.pde.data import Dirichlet
@@ -27,7 +28,6 @@ from pdeopt.problems.pde.parameters import Parameter
 from pdeopt.problems.pde.state import State
 from pdeopt.problems.pde.statement import make_statement
 from pdeopt.problems.pde.time import TimeSteps
-from pdeopt.problems.solver_choice import Options
 
 FRAMES = 100  # at most, after the initial state, in the file for ParaView
 # The largest fit that offers its Jacobian, which costs a solve for each parameter and is kept in the journal.

@@ -3,7 +3,7 @@
 import numpy as np
 from dolfinx import fem
 
-from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.fem.dofs import Dofs
 
 
 def unmixed_parts(V: fem.FunctionSpace) -> list[fem.FunctionSpace]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 from dolfinx import fem
 
-from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.fem.dofs import Dofs
 from pdeopt.problems.pde.parameters import Parameters
 from pdeopt.problems.pde.spaces import rows_of, unmixed_parts
 from pdeopt.problems.pde.time import TimeSteps

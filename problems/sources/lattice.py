@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pdeopt.problems.sensors import point_matrix
+from pdeopt.problems.fem.sensors import point_matrix
 from pdeopt.problems.sources.placement import Placement
 from pdeopt.problems.transport.equation import Transport
 

@@ -13,7 +13,7 @@ from dolfinx import geometry
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.meshes import Domain
 from pdeopt.meshes.cells import Locator, in_space
-from pdeopt.problems.sensors import format_point
+from pdeopt.problems.fem.sensors import format_point
 from pdeopt.study.schema import Corners, SourcesSection
 
 ALTERNATIONS = 30

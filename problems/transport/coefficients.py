@@ -11,9 +11,9 @@ from dolfinx import fem, mesh
 from ufl.conditional import Condition
 
 from pdeopt.errors import InputError
+from pdeopt.formula import ARITY, KNOWN_NUMBERS, SPACE, Formula
 from pdeopt.meshes import Domain
-from pdeopt.problems.sensors import format_point
-from pdeopt.study.formula import ARITY, KNOWN_NUMBERS, SPACE, Formula
+from pdeopt.problems.fem.sensors import format_point
 from pdeopt.study.physics_sections import ByRegion
 
 type Values = Mapping[str, float]  # of the names in formulas

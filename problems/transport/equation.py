@@ -25,14 +25,14 @@ import scipy.sparse as sp
 import ufl
 from dolfinx import fem, la, mesh
 
+from pdeopt.formula import Formula
 from pdeopt.meshes import Domain
-from pdeopt.problems.dofs import Dofs
+from pdeopt.problems.fem.dofs import Dofs
 from pdeopt.problems.transport.boundaries import assign_facets
 from pdeopt.problems.transport.coefficients import Coefficients, Values
 from pdeopt.problems.transport.meshing import make_domain
 from pdeopt.problems.transport.tabulated import tabulated_function
 from pdeopt.study.data_sections import VelocityTable
-from pdeopt.study.formula import Formula
 from pdeopt.study.schema import Study
 
 

@@ -7,9 +7,9 @@ from dolfinx import fem
 from petsc4py import PETSc
 
 from pdeopt.errors import InputError
-from pdeopt.problems.sensors import format_point
-from pdeopt.problems.solver import LinearSolver
-from pdeopt.problems.solver_choice import Use
+from pdeopt.problems.fem.sensors import format_point
+from pdeopt.problems.fem.solver import LinearSolver
+from pdeopt.problems.fem.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
 

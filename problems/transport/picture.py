@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from dolfinx import fem
 
-from pdeopt.problems.output import write_fields
-from pdeopt.problems.sensors import point_matrix
+from pdeopt.problems.fem.output import write_fields
+from pdeopt.problems.fem.sensors import point_matrix
 from pdeopt.problems.transport.equation import Transport
 
 FIELD, PICTURE = "field.xdmf", "site.npz"

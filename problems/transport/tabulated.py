@@ -8,8 +8,8 @@ from scipy.spatial import KDTree, QhullError
 
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
-from pdeopt.problems.sensors import format_point
-from pdeopt.study import read_field
+from pdeopt.problems.fem.sensors import format_point
+from pdeopt.readings import read_field
 from pdeopt.study.data_sections import SiteSection, VelocityTable
 from pdeopt.study.schema import TargetSection
 

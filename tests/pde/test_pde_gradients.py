@@ -18,7 +18,7 @@ from petsc4py import PETSc
 
 from pdeopt import SolveFailed, check_gradient
 from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
-from pdeopt.problems.output import write_fields
+from pdeopt.problems.fem.output import write_fields
 
 WORLD = MPI.COMM_WORLD
 

@@ -15,8 +15,8 @@ from study_runs import changed
 from pdeopt import InputError
 from pdeopt.cli.run import run
 from pdeopt.cli.study import StudyJob
-from pdeopt.problems.solver import LinearSolver
-from pdeopt.study.formula import Formula
+from pdeopt.formula import Formula
+from pdeopt.problems.fem.solver import LinearSolver
 from pdeopt.study.load import load_study
 
 GOOD = Series().study(32, 1)

@@ -10,7 +10,7 @@ from series import write_study
 from study_runs import SQUARE, changed, simulate
 
 from pdeopt.errors import SolveFailed
-from pdeopt.problems.solver import LinearSolver
+from pdeopt.problems.fem.solver import LinearSolver
 from pdeopt.study.load import load_study
 
 WALLED = {

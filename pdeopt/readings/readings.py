@@ -1,0 +1,32 @@
+"""Readings as plain arrays, however their files were laid out."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pdeopt.tables.cells import TextCells
+
+
+@dataclass(frozen=True)
+class Readings:
+    """m readings, in the order of the file, taken at p distinct places under c distinct conditions."""
+
+    path: Path
+    start: np.ndarray  # (p, d), in the mesh's coordinates
+    end: np.ndarray  # (p, d): a beam's other end, or `start` again for a point
+    labels: list[str]  # (p,) for errors, such as "readings.csv, row 3: sensor 'A'"
+    names: list[str]  # of the sensors. Without a `sensor` column, each place is one
+    conditions: list[dict[str, float]]  # (c,) the values of the columns that formulas use; [{}] if they use none
+    place: np.ndarray  # (m,) index into `start` and `end`
+    sensor: np.ndarray  # (m,) index into `names`
+    condition: np.ndarray  # (m,) index into `conditions`
+    rows: np.ndarray  # (m,) the row's number in the file, as a spreadsheet shows it
+    value: np.ndarray  # (m,); NaN where values were not asked for
+    weight: np.ndarray  # (m,) positive: 1/sigma², or the `weight` column, or 1
+    absolute: bool  # the weights come from `sigma`, so they need no unknown factor
+    below: np.ndarray  # (m,) true for a reading under the detection limit, which `value` then holds
+    time: np.ndarray | None  # (m,) seconds from the start, in a study with [time]
+    schedule: list[tuple[float, int]]  # with [time]: each condition holds from its time until the next one's
+    notes: list[str]  # for the summary: every row that was left out or merged, and why
+    carried: dict[str, np.ndarray | TextCells] = field(default_factory=dict)  # (m,) the user's own columns

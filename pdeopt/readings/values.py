@@ -1,0 +1,80 @@
+"""What was measured: values, detection limits and weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pdeopt.errors import InputError
+from pdeopt.readings.records import Records
+from pdeopt.tables.numbers import BLANKS
+
+_FLAGS = {
+    **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "–", *BLANKS], True),
+    **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n"], False),
+}
+
+
+class Measured(NamedTuple):
+    """For each of m records. See the fields of `Readings`."""
+
+    value: np.ndarray
+    below: np.ndarray
+    weight: np.ndarray
+    absolute: bool
+
+
+def read_measured(records: Records, detection_limit: float | None, values: bool) -> Measured:
+    """Without `values`, only the weights are read."""
+    if values:
+        value, below = _values(records, detection_limit)
+    else:
+        value, below = np.full(len(records), np.nan), np.zeros(len(records), bool)
+    return Measured(value, below, *_weights(records))
+
+
+def _values(records: Records, detection_limit: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """The (m,) values, and which of them are only a limit that the reading was below. Leaves out the blanks."""
+    table = records.table
+    columns = records.wide or [table.column("value", "the readings")]
+    value = np.column_stack([table.measurements(column, limits=True) for column in columns]).ravel()
+    below = np.column_stack([table.below_detection(column) for column in columns]).ravel()
+    limit: np.ndarray | float = detection_limit or np.nan
+    if records.has("detection_limit"):
+        own = records.numbers("detection_limit")
+        limit = np.where(np.isnan(own), limit, own)
+    stated = below & ~np.isnan(value)
+    below |= (value < limit) | ~_detected(records)
+    np.copyto(value, limit, where=below & ~stated)
+    if (unknown := below & np.isnan(value) & records.keep).any():
+        row, column = divmod(int(unknown.argmax()), len(columns))
+        raise table.wrong(row, columns[column], "and below detection; give the limit as [readings] detection_limit")
+    records.drop(np.isnan(value), "the value is blank or marked as missing")
+    if count := int((below & records.keep).sum()):
+        table.notes.append(f"{table.label}: {count:,} of the readings are below the detection limit, and count as such")
+    return value, below
+
+
+def _detected(records: Records) -> np.ndarray:
+    if not records.has("detected"):
+        return np.ones(len(records), bool)
+    table, row = records.holder("detected")
+    column = table.column("detected")
+    flags = table.cells[column].apply(lambda text: _FLAGS.get(text.lower(), np.nan), float)
+    table.refuse(np.isnan(flags), column, "but should be 1 or 0")
+    return flags[row] == 1
+
+
+def _weights(records: Records) -> tuple[np.ndarray, bool]:
+    """The (m,) weights, and whether they come from `sigma`."""
+    if records.has("sigma") and records.has("weight"):
+        raise InputError(f"{records.table.label}: there are columns for both sigma and weight; remove one of them")
+    if records.has("sigma"):
+        sigma = records.numbers("sigma")
+        records.refuse(~(sigma > 1e-100), "sigma", "but a deviation must be a positive number; correct it")
+        return np.where(records.keep, sigma, 1) ** -2.0, True
+    if records.has("weight"):
+        weight = records.numbers("weight")
+        records.refuse(~(weight >= 0), "weight", "but a weight must be a positive number, or 0 to leave the row out")
+        records.drop(weight == 0, "the weight is 0")
+        return weight, False
+    return np.ones(len(records)), False

@@ -1,0 +1,201 @@
+"""A table's columns by name, as numbers, times or text. Each complaint names the row, the value and the fix."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pdeopt.errors import InputError, suggest
+from pdeopt.study.data_sections import TableFormat
+from pdeopt.tables.cells import TextCells
+from pdeopt.tables.headers import NEEDS_APOSTROPHE, SYNONYMS, Header, key
+from pdeopt.tables.numbers import OTHER_MARK, Numbers, read_numbers
+from pdeopt.tables.timestamps import read_moments
+
+LOGGER_CODES = [-999, -999.9, -999.99, -9999, -9999.9, -99999]
+LARGEST = 1e100  # squares and sums of numbers up to this stay finite
+
+
+class Times(NamedTuple):
+    values: np.ndarray  # numbers as written, or timestamps as seconds since 1970
+    kind: str  # "numbers", or the kind of the timestamps
+    column: int
+    cells: TextCells  # as written, behind those of a separate `date` column
+
+
+@dataclass
+class Table:
+    """n rows of text under k headers."""
+
+    label: str  # the file, and the sheet where there are several
+    headers: list[Header]
+    cells: TextCells  # (k, n), stripped
+    rows: np.ndarray  # (n,) as a spreadsheet numbers them
+    separator: str
+    format: TableFormat
+    notes: list[str]
+    used: set[int] = field(default_factory=set)
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, str], list[int]]:
+        index = defaultdict(list)
+        for column, header in enumerate(self.headers):
+            for way in ("text", "key", "stem") if header.text else ():
+                index[way, getattr(header, way)].append(column)
+        return index
+
+    def matches(self, name: str) -> list[int]:
+        """The columns that fit a name best: the one it is given, or else its own."""
+        return self._fitting(self.format.columns.get(name, name)) or self._fitting(name)
+
+    def _fitting(self, name: str) -> list[int]:
+        """Letter for letter, or else in any case and unit, or else by another name."""
+        own = [(way, key(name)) for way in ("key", "stem") if key(name)]
+        others = [(way, other) for other in SYNONYMS.get(name, ()) for way in ("key", "stem")]
+        # Beside a column called time, T is more likely a temperature.
+        for tier in [("text", name)], own + (others if name == "t" else []), others:
+            if found := {column for entry in tier for column in self._index.get(entry, ())}:
+                return sorted(found)
+        return []
+
+    def has(self, name: str) -> bool:
+        return bool(self.matches(name))
+
+    def column(self, name: str, purpose: str = "") -> int:
+        found = self.matches(name)
+        if not found:
+            raise self.lacks(name, purpose)
+        if len(found) > 1:
+            rivals = " and ".join(repr(self.headers[column].text) for column in found[:5])
+            raise InputError(f"{self.label}: {rivals} could each be {name!r}; rename one, or choose with `columns`")
+        self.used.add(found[0])
+        return found[0]
+
+    def lacks(self, name: str, purpose: str = "") -> InputError:
+        header = self.format.columns.get(name, name)
+        free = [h.text for column, h in enumerate(self.headers[:100]) if h.text and column not in self.used]
+        renamed = header in self.format.columns.values()
+        fix = "correct the name" if renamed else f'name its header with columns = {{ {name} = "..." }}'
+        need = f" for {purpose}" if purpose else ""
+        hint = f" ({suggest(header, free)})" if free else ""
+        return InputError(f"{self.label}: there is no column {header!r}{need}{hint}; add the column, or {fix}")
+
+    def wrong(self, row: int, column: int, problem: str) -> InputError:
+        cell = self.cells.text(column, row)
+        shown = repr(cell[:60]) if cell else "blank"
+        return InputError(f"{self.label}, row {self.rows[row]}: {self.headers[column].text} is {shown}, {problem}")
+
+    def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:
+        if bad.any():
+            raise self.wrong(int(bad.argmax()), column, problem)
+
+    def note(self, rows: np.ndarray | list[int], what: str) -> None:
+        """Say what became of the rows with these indices."""
+        if len(rows):
+            self.notes.append(f"{self.label}, {spans(self.rows[rows])}: {what}")
+
+    @cached_property
+    def _numbers(self) -> Numbers:
+        return read_numbers(self.cells.texts)
+
+    def below_detection(self, column: int) -> np.ndarray:
+        """Which cells are such as "<0.02" or "ND"."""
+        return self._numbers.below[self.cells.index[column]]
+
+    def numbers(self, column: int, limits: bool = False) -> np.ndarray:
+        """The column's values, with NaN for a blank. With `limits`, "<0.02" counts as 0.02 and "ND" as a blank."""
+        mark = self.format.decimal or self._decimal_mark(column)
+        values = self._numbers.value[mark][self.cells.index[column]]
+        unusable = (values > LARGEST) | (values < -LARGEST)
+        if not limits:
+            unusable |= self.below_detection(column)
+        self.refuse(unusable, column, f"which is not a usable number; write one like 1234{mark}5")
+        return values
+
+    def measurements(self, column: int, limits: bool = False) -> np.ndarray:
+        """Like `numbers`, for a column that a logger may have filled with a code."""
+        values = self.numbers(column, limits)
+        if self.format.missing is not None:
+            return np.where(np.isin(values, self.format.missing), np.nan, values)
+        if (coded := np.isin(values, LOGGER_CODES)).any():
+            fix = f"set missing = [{values[coded][0]:g}], or missing = [] if it was measured"
+            self.refuse(coded, column, f"which loggers write for no reading; {fix}")
+        return values
+
+    def filled(self, column: int) -> np.ndarray:
+        values = self.numbers(column)
+        self.refuse(np.isnan(values), column, "but a number is needed; fill it in or remove the row")
+        return values
+
+    def _decimal_mark(self, column: int) -> str:
+        """The mark that the column proves, or else the table. The other may split thousands only with proof."""
+        index = self.cells.index[column]
+        mark = self._numbers.mark_shown(index) or self._mark_of_table
+        if (ambiguous := self._numbers.ambiguous[index]).any():
+            # Semicolons come from the spreadsheets that write 1.234 for 1234.
+            doubted = ".," if mark is None and self.separator == ";" else OTHER_MARK[mark or "."]
+            doubtful = self._numbers.contain(index, doubted)
+            if ambiguous[doubtful].all():
+                self.refuse(doubtful, column, 'which can be read in two ways; set decimal = "." or decimal = ","')
+        return mark or "."
+
+    @cached_property
+    def _mark_of_table(self) -> str | None:
+        return self._numbers.mark_shown(self.cells.index)
+
+    def names(self, column: int) -> tuple[list[str], np.ndarray]:
+        """The distinct names, in an order that does not depend on the rows', and each row's index among them."""
+        cells = self.cells[column].compact()
+        self.refuse(cells.equal(""), column, "but a name is needed; fill it in on every row")
+        spelt = TextCells.of(cells.texts)
+        clean = [_clean(text) for text in spelt.texts.to_pylist()]
+        rank = {name: i for i, name in enumerate(sorted(set(clean), key=_natural))}
+        return list(rank), np.array([rank[name] for name in clean])[spelt.index][cells.index]
+
+    @cached_property
+    def times(self) -> Times:
+        column = self.column("date" if self.has("date") and not self.has("t") else "t", "the time")
+        cells = self.cells[column].compact()
+        self.refuse(cells.equal(""), column, "but a time is needed; fill it in or remove the row")
+        if self.has("date") and re.match(r"\d{1,2}:", cells.text(0)):
+            cells = self.cells[self.column("date")].joined(cells, " ")
+        elif any(read_numbers(cells[:1].to_arrow()).fits.values()):
+            return Times(self.filled(column), "numbers", column, cells)
+        return self._timestamps(column, cells)
+
+    def _timestamps(self, column: int, cells: TextCells) -> Times:
+        by_order = read_moments(cells, self.format.date_order)
+        best = max(by_order.values(), key=lambda moments: moments.readable)
+        if best.readable < len(self.rows):
+            fix = "write every time as a number, or every one with its date, like 2024-05-31 14:30:00"
+            raise self.wrong(best.readable, column, f"which is not a time like the others; {fix}")
+        fitting = [order for order, moments in by_order.items() if moments.readable == len(self.rows)]
+        differs = np.any([by_order[order].seconds != best.seconds for order in fitting], axis=0)
+        fix = " or ".join(f'"{order}"' for order in fitting)
+        self.refuse(differs, column, f"whose day and month can be read in two ways; set date_order = {fix}")
+        self.refuse(best.zoned != best.zoned[0], column, f"among {best.kind}; give the zone on every row or on none")
+        return Times(best.seconds, best.kind, column, cells)
+
+
+def spans(rows: np.ndarray | list[int], most: int = 20) -> str:
+    """Row numbers in brief, as at most so many runs: "rows 2-5, 9"."""
+    rows = np.flatnonzero(np.bincount(rows))
+    *runs, rest = np.split(rows, np.append(np.flatnonzero(np.diff(rows) > 1) + 1, len(rows))[:most])
+    text = ", ".join(f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs if len(run))
+    more = f" and {len(rest):,} more, up to {rest[-1]}" if len(rest) else ""
+    return f"{'rows' if len(rows) > 1 else 'row'} {text}{more}"
+
+
+def _clean(text: str) -> str:
+    if text.startswith("'") and re.match(NEEDS_APOSTROPHE, text[1:]):
+        text = text[1:]
+    return re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]+", " ", unicodedata.normalize("NFC", text)).strip()
+
+
+def _natural(text: str) -> tuple[str, str]:
+    """Sorts S2 before S10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text

@@ -1,0 +1,1 @@
+"""What every problem on DOLFINx needs: checked linear solves, sensors, and fields for ParaView and the report."""
