@@ -9,11 +9,18 @@ if TYPE_CHECKING:
     from pdeopt.api import lago, minimize
     from pdeopt.check import check_gradient
     from pdeopt.engine.optimizer import Optimizer
+    from pdeopt.workflows.run import run
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "Optimizer", "SolveFailed", "check_gradient", "lago", "minimize"]
+__all__ = ["InputError", "Optimizer", "SolveFailed", "check_gradient", "lago", "minimize", "run"]
 
-_HOMES = {"Optimizer": "engine.optimizer", "check_gradient": "check", "lago": "api", "minimize": "api"}
+_HOMES = {
+    "Optimizer": "engine.optimizer",
+    "check_gradient": "check",
+    "lago": "api",
+    "minimize": "api",
+    "run": "workflows.run",
+}
 
 
 def __getattr__(name: str) -> Any:

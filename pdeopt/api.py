@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -17,10 +18,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy  # loads `optimize` on first use
 
-from pdeopt.driver.evaluate import Outcome, engine_arguments, evaluate, offered, ranks_of
+from pdeopt.driver.evaluate import Outcome, evaluate
 from pdeopt.driver.functions import Functions
 from pdeopt.driver.journal import Journal
 from pdeopt.driver.loop import Plan, optimise, require_count
+from pdeopt.driver.offers import engine_arguments, misspellings, offered, ranks_of
 from pdeopt.driver.search import Search
 from pdeopt.driver.workers import InProcess, OnExecutor, Workers
 from pdeopt.engine.optimizer import Optimizer
@@ -102,11 +104,12 @@ def minimize(
 
     def loop(place: Workers) -> Result:
         with nullcontext() if journal is None else closing(_open_journal(Path(journal), identity)) as opened:
-            search = Search(new_optimizer, batch or place.count, opened)
+            search = Search(new_optimizer, batch or place.count, opened and opened.section())
             watcher = _Callback(callback, search)
             return optimise(search, place, plan, watcher.observe, lambda: watcher.stop)
 
-    return _drive(evaluator, loop, executor, workers, comm, ranks, side_by_side=not offers.get("cheap")).for_scipy()
+    result = _drive(evaluator, loop, executor, workers, comm, ranks, side_by_side=not offers.get("cheap"))
+    return replace(result, warnings=result.warnings + (misspellings(fun) if _is_problem(fun) else [])).for_scipy()
 
 
 def lago(
@@ -148,7 +151,7 @@ def _is_problem(fun: Any) -> bool:
 
 def _owner(fun: Any) -> Any:
     """The problem itself, or the object of a method as in `minimize(problem.value, ...)`, or None."""
-    return fun if _is_problem(fun) else offered(fun, "__self__")
+    return fun if _is_problem(fun) else getattr(fun, "__self__", None)
 
 
 def _ranks_sharing(fun: Any, executor: Executor | None, comm: MPI.Intracomm | None) -> int:

@@ -5,7 +5,7 @@ There are d parameters and m readings. docs/architecture.md describes each name 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Hints:
     cheap: bool = False  # An evaluation costs less than the choice of the next point.
     scouted: bool = False  # The starts are the minima of an earlier global search, and only need finishing.
     derived_gradient: bool = False  # pdeopt derives the gradient, so a run need not check it.
+    side_by_side: bool = True  # An evaluation is worth sending to another group of ranks.
+    costly_jacobian: bool = False  # The Jacobian costs more solves than the gradient, and pays only in a finish.
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,10 @@ class SourceSpace:
         times = [] if self.last_time is None else [[0, self.last_time]] * 2
         return np.tile(np.vstack([self.box.T, *times]), (count, 1))
 
-    def hints(self, count: int, cheap: bool) -> Hints:
+    def hints(self, count: int) -> Hints:
         names = [f"{name}{i + 1}" for i in range(count) for name in self.names]
         blocks = np.arange(len(names)).reshape(count, len(self.names)).tolist()
-        return Hints(names, blocks=blocks, cheap=cheap, derived_gradient=True)
+        return Hints(names, blocks=blocks, derived_gradient=True)
 
     def sources(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the (k, p) sources that x stands for, and the (k, p, p) matrices of the chain rule from them to x."""
@@ -152,8 +154,8 @@ class Fit:
         return float(self.residuals @ self.residuals) / 2
 
 
-class Fitting[F: Fit](Protocol):
-    """A least-squares problem without state: each call returns a new `Fit`."""
+class Stateless[F](Protocol):
+    """A problem that remembers no point: `fit` returns all that is known at x, with the objective as its `value`."""
 
     @property
     def bounds(self) -> np.ndarray: ...
@@ -163,7 +165,27 @@ class Fitting[F: Fit](Protocol):
 
     def fit(self, x: np.ndarray) -> F: ...
 
+    def gradient(self, fit: F) -> np.ndarray: ...
+
+
+@runtime_checkable
+class Fitting[F: Fit](Stateless[F], Protocol):
+    """A stateless least-squares problem."""
+
     def linearised(self, fit: F) -> F:
         """Return the same fit with its Jacobian."""
 
-    def gradient(self, fit: F) -> np.ndarray: ...
+
+class Minimiser(Protocol):
+    """One stage of the driver, as inference sees it. Any call may end the stage, if the run has to stop."""
+
+    def descend[F: Fit](self, problem: Fitting[F], x: np.ndarray, tolerance: float) -> F:
+        """Return the local minimum from x, for a problem that needs no solves."""
+
+    def search(
+        self, recipe: Callable[[Any], Any], label: str, starts: Sequence[np.ndarray], scouted: bool
+    ) -> list[tuple[np.ndarray, float]]:
+        """Return the minima and their values, best first, of the problem that `recipe` makes of the run's models."""
+
+    def solve(self, label: str, x: np.ndarray, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Return the vector that `compute` gives for x at the cost of solves, unless the journal has it already."""

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdeopt.problems.pde import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
+    from pdeopt.problems.pde import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, Prior, TimeSteps
 else:
 
     def __getattr__(name: str) -> Any:
@@ -19,4 +19,4 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["Dirichlet", "Misfit", "OverTime", "Parameter", "PdeProblem", "TimeSteps"]
+__all__ = ["Dirichlet", "Misfit", "OverTime", "Parameter", "PdeProblem", "Prior", "TimeSteps"]

@@ -9,9 +9,11 @@ from helpers import pdeopt
 from mpi4py import MPI
 from series import write_study
 
-from pdeopt.cli.run import run
-from pdeopt.cli.study import StudyJob
-from pdeopt.problems.simulation import Simulation
+from pdeopt import run
+from pdeopt.driver.offers import LastPoint
+from pdeopt.inference.minima import calibration
+from pdeopt.workflows.simulation import Simulation
+from pdeopt.workflows.study_file import StudyJob
 
 SQUARE = [[0, 0], [1, 1]]
 
@@ -22,8 +24,18 @@ def changed(tables, **changes):
     return {name: {k: v for k, v in keys.items() if v is not None} for name, keys in merged.items() if keys is not None}
 
 
-def build(folder, tables, columns=None):
-    return StudyJob(write_study(folder, tables, columns)).build(MPI.COMM_SELF, None, None)
+def prepare(folder, tables, columns=None, store=None):
+    return StudyJob(write_study(folder, tables, columns)).prepare(MPI.COMM_SELF, None, store)
+
+
+def build(folder, tables, columns=None, store=None):
+    """The problem of the main search, before any stage has changed it."""
+    models = prepare(folder, tables, columns, store)
+    if "target" in tables:
+        problem = models.own
+    else:
+        problem = calibration(models.start, models) if models.start.constants else models.start.problem(models)
+    return LastPoint(problem, lambda: models.solves)
 
 
 def simulate(folder, tables, columns=None):
@@ -35,7 +47,7 @@ def solve(study, **options):
     """The content of result.json."""
     out = Path(tempfile.mkdtemp())
     try:
-        return run(StudyJob(study), out=out, **options)
+        return run(study, out=out, report=False, **options)
     finally:
         shutil.rmtree(out)
 

@@ -12,7 +12,8 @@ from pdeopt.check import differences
 from pdeopt.check.causes import STALE, diagnose
 from pdeopt.check.differences import SIGMAS, Line
 from pdeopt.check.result import GradientCheck, PointCheck
-from pdeopt.driver.evaluate import Agreement, evaluate, offered, offers_derivatives, offers_jacobian
+from pdeopt.driver.evaluate import Agreement, evaluate
+from pdeopt.driver.offers import hints_of, offered, offers_derivatives, offers_jacobian
 from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.errors import InputError
 from pdeopt.space import Space
@@ -70,7 +71,7 @@ class _Probe:
     def __init__(self, problem: Any, agree: Agreement) -> None:
         self.problem = problem
         self._agree = agree
-        self.space = Space(problem.bounds, offered(problem, "names"), offered(problem, "log"))
+        self.space = Space(problem.bounds, hints_of(problem).names, hints_of(problem).log)
         self._plain = SimpleNamespace(value=problem.value, gradient=offered(problem, "gradient"))
         self.values: list[float] = []
         self.failures: list[str] = []
@@ -99,7 +100,7 @@ class _Probe:
 
 def _random_centres(probe: _Probe, count: int, rng: np.random.Generator) -> list[Evaluation]:
     """The last lies near the problem's own start, where a mostly flat objective is likely to change."""
-    space, starts = probe.space, offered(probe.problem, "starts")
+    space, starts = probe.space, hints_of(probe.problem).starts
     centres: list[Evaluation] = []
     near = list(space.to_unit(space.points(starts, "starts"))[:1]) if starts is not None and count > 1 else []
     for _ in range(ATTEMPTS * count):

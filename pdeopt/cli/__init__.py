@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+import time
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -14,9 +15,9 @@ import typer
 
 import pdeopt
 from pdeopt.cli import examples
-from pdeopt.cli.guard import guarded, is_root, say
-from pdeopt.cli.job import default_title, open_job
-from pdeopt.errors import InputError
+from pdeopt.cli.guard import guarded
+from pdeopt.driver.process import is_root
+from pdeopt.workflows.job import default_title, open_job
 
 app = typer.Typer(
     help="Locate sources from readings, place sources to match a field, or optimise a PDE of your own.",
@@ -56,7 +57,7 @@ def _options(
 @command
 def demo(out: Annotated[Path, typer.Option(help="The results folder.")] = Path("pdeopt-demo")) -> None:
     """Locate three leaks in a shipped study."""
-    _run_and_report(examples.examples()[examples.DEMO], out)
+    _run(examples.examples()[examples.DEMO], out=out)
 
 
 @command
@@ -87,8 +88,7 @@ def run(
 ) -> None:
     """Optimise a study or a model. The same command resumes."""
     options = {"budget": budget, "stop_early": stop_early, "seed": seed, "method": method, "batch": batch}
-    folder = out or Path(f"{default_title(file)}-results")
-    _run_and_report(file, folder, ranks_per_solve=ranks_per_solve, time_limit=time_limit, check=check, **options)
+    _run(file, out=out, ranks_per_solve=ranks_per_solve, time_limit=time_limit, check=check, **options)
 
 
 @command
@@ -101,7 +101,7 @@ def check(
 ) -> int:
     """Validate the gradient by a Taylor test. Exits 1 if it is wrong."""
     job = open_job(file, "check")
-    from pdeopt.cli.check import check
+    from pdeopt.workflows.check import check
 
     return check(job, out=out, seed=seed, points=points, tolerance=tolerance)
 
@@ -115,7 +115,7 @@ def simulate(
     seed: Seed = 0,
 ) -> None:
     """Make the field and the readings of given sources."""
-    from pdeopt.cli.simulate import simulate
+    from pdeopt.workflows.simulate import simulate
 
     simulate(file, out or Path(f"{default_title(file)}-simulated"), noise, sigma, seed)
 
@@ -123,32 +123,18 @@ def simulate(
 @command
 def report(folder: Annotated[Path, typer.Argument(help="A results folder.")]) -> None:
     """Draw the report again, also for a run in progress."""
-    try:
-        if is_root():
-            _report(folder)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{folder}: its files are damaged ({error!r:.80}); run the command again to rewrite them"
-        ) from None
+    if is_root():
+        from pdeopt.workflows.report import write_report
+
+        write_report(folder)
 
 
-def _run_and_report(file: Path, out: Path, **options: Any) -> None:
+def _run(file: Path, **options: Any) -> None:
+    started = time.monotonic() - time.process_time()  # about when the command began
     job = open_job(file)
-    from pdeopt.cli.run import run
+    from pdeopt.workflows.run import run_job
 
-    if run(job, out=out, **options) is not None:
-        _report(out)
-
-
-def _report(folder: Path) -> None:
-    from pdeopt.cli.folder import replacing
-    from pdeopt.report import Results, render_page, render_summary
-
-    results = Results.read(folder)
-    say(render_summary(results))
-    with replacing(folder / "report.html") as draft:
-        draft.write_text(render_page(results), encoding="utf-8")
-    say(f"The report is {(folder / 'report.html').absolute()}")
+    run_job(job, started=started, **options)
 
 
 def main() -> None:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import os
 import signal
 import sys
 import time
 import traceback
 from array import array
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from pdeopt.driver.process import PATIENCE, abort, may_be_parallel, world
 from pdeopt.driver.waiting import wait_until
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.jit import protect_compilation
@@ -22,47 +22,8 @@ from pdeopt.jit import protect_compilation
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-LAUNCHER_RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID")
-PATIENCE = 1.0  # seconds that a failed rank waits for the others before it ends them
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PACKAGE = Path(__file__).parents[1]
-STARTED = time.monotonic() - time.process_time()  # about when the command began
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(number)
-        self.number = number
-
-
-def world() -> MPI.Intracomm:
-    """All the ranks of this command. The first call starts MPI."""
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise InputError(f"this command needs mpi4py and an MPI library ({error}); see docs/clusters.md") from None
-    started = max(int(size) if (size := os.environ.get(name, "")).isdigit() else 1 for name in LAUNCHER_SIZES)
-    if MPI.COMM_WORLD.size == 1 < started:
-        raise InputError(
-            f"{started} processes were started, but MPI sees each alone: the launcher belongs to another MPI library "
-            "than mpi4py does; use the mpirun of mpi4py's library (see docs/clusters.md)"
-        )
-    return MPI.COMM_WORLD
-
-
-def is_root() -> bool:
-    """Whether this process is the one that prints and writes. Starts MPI only under a launcher."""
-    return not _may_be_parallel() or world().rank == 0
-
-
-def say(text: str) -> None:
-    try:
-        print(text, flush=True)
-    except BrokenPipeError:  # a run outlives whoever was reading
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def guarded(action: Callable[[], int | None]) -> NoReturn:
@@ -72,7 +33,7 @@ def guarded(action: Callable[[], int | None]) -> NoReturn:
     message = ""
     culprit = False
     try:
-        if _may_be_parallel() and world().size > 1:
+        if may_be_parallel() and world().size > 1:
             channel = world().Dup()
         status = action() or 0
     except BaseException as error:  # a model's sys.exit() too
@@ -82,37 +43,8 @@ def guarded(action: Callable[[], int | None]) -> NoReturn:
         _end_together(channel, status, message)
     _say_last(message)
     if culprit and "mpi4py.MPI" in sys.modules and sys.modules["mpi4py.MPI"].COMM_WORLD.size > 1:
-        _abort(status)  # under a launcher that is not known here
+        abort(status)  # under a launcher that is not known here
     sys.exit(status)
-
-
-@contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Note a first SIGINT or SIGTERM in the list, for the caller to act on. A second raises `Interrupted`.
-
-    Enter this on every rank, and after PETSc is imported: its own handler aborts the job.
-    """
-    received: list[int] = []
-    speaks = is_root()
-
-    def handle(number: int, _: object) -> None:
-        if received:
-            raise Interrupted(number)
-        received.append(number)
-        if speaks:
-            with suppress(OSError):  # not by print, which this handler may have interrupted
-                os.write(2, b"Stopping after the evaluations under way. Interrupt again to stop at once.\n")
-
-    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-def _may_be_parallel() -> bool:
-    return "mpi4py.MPI" in sys.modules or any(name in os.environ for name in LAUNCHER_RANKS)
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
@@ -161,7 +93,7 @@ def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
         if channel.iprobe():
             time.sleep(10 * PATIENCE)
         _say_last(_with_rank(message, channel.rank))
-        _abort(status)
+        abort(status)
     statuses, has_message = reports[0::2], reports[1::2]
     speakers = [rank for rank in range(channel.size) if has_message[rank]]
     if not speakers:
@@ -177,9 +109,3 @@ def _end_together(channel: MPI.Comm, status: int, message: str) -> NoReturn:
 
 def _with_rank(message: str, rank: int) -> str:
     return f"On rank {rank}:\n{message}" if message.startswith("Traceback") else message
-
-
-def _abort(status: int) -> NoReturn:
-    time.sleep(0.1)  # the launcher drops output that it has not yet passed on
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury the message
-    world().Abort(status)  # on any other communicator, MPICH's mpirun often exits with 9 in place of the status

@@ -15,7 +15,7 @@ from pdeopt.driver.waiting import wait_until
 from pdeopt.driver.workers import Workers
 from pdeopt.engine.records import Proposal
 
-TO_WORKER, TO_LOOP = 1, 2  # message tags
+TO_WORKER, TO_LOOP, TO_GROUP = 1, 2, 3  # message tags
 
 
 class OtherRankFailed(RuntimeError):

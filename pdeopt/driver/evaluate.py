@@ -1,4 +1,4 @@
-"""Evaluating one proposal on a problem. docs/architecture.md lists what a problem may offer."""
+"""Evaluating one proposal on a problem."""
 
 import time
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pdeopt.driver.offers import offered, offers_derivatives, offers_jacobian
 from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.errors import InputError, SolveFailed
 
@@ -23,39 +24,6 @@ type Evaluator = Callable[[Proposal], Outcome]
 type Agreement = Callable[[Evaluation], Evaluation]
 
 
-def offered(problem: Any, name: str) -> Any:
-    """What the problem offers under an optional name, or None."""
-    return getattr(problem, name, None)
-
-
-def ranks_of(problem: Any) -> int:
-    """How many ranks share the problem's solves, if it offers its `comm`."""
-    size = offered(offered(problem, "comm"), "size")
-    return size if isinstance(size, int) else 1
-
-
-def offers_jacobian(problem: Any) -> bool:
-    return offered(problem, "residuals") is not None and offered(problem, "jacobian") is not None
-
-
-def offers_derivatives(problem: Any) -> bool:
-    return offers_jacobian(problem) or offered(problem, "gradient") is not None
-
-
-def engine_arguments(problem: Any) -> dict[str, Any]:
-    """What the problem tells an `Optimizer` about itself."""
-    return {
-        "bounds": problem.bounds,
-        "x0": offered(problem, "starts"),
-        "names": offered(problem, "names"),
-        "log": offered(problem, "log"),
-        "blocks": offered(problem, "blocks"),
-        "gradients": offers_derivatives(problem),
-        "cheap": bool(offered(problem, "cheap")),
-        "scouted": bool(offered(problem, "scouted")),
-    }
-
-
 def evaluate(problem: Any, proposal: Proposal, agree: Agreement = lambda evaluation: evaluation) -> Outcome:
     """The value, and the derivatives if the proposal wants them at that value.
 
@@ -68,7 +36,7 @@ def evaluate(problem: Any, proposal: Proposal, agree: Agreement = lambda evaluat
     differentiate = offers_derivatives(problem) and evaluation.value < proposal.gradient_below
     if differentiate:
         evaluation = agree(_attempt(_with_derivatives, problem, evaluation))
-    solves = 1 + differentiate if solves_before is None else problem.solves - solves_before
+    solves = 1 + differentiate if solves_before is None else offered(problem, "solves") - solves_before
     return Outcome(evaluation, time.perf_counter() - start, int(solves))
 
 

@@ -10,14 +10,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from pdeopt.driver.dispatch import TO_LOOP, TO_WORKER, OnGroups, OtherRankFailed, Reply, Stop, Turns
+from pdeopt.driver.dispatch import TO_GROUP, TO_LOOP, TO_WORKER, OnGroups, OtherRankFailed, Reply, Stop, Turns
 from pdeopt.driver.evaluate import Agreement, Evaluator, Outcome
 from pdeopt.driver.waiting import wait_until
 from pdeopt.driver.workers import InProcess, Workers
@@ -71,6 +71,29 @@ class Groups:
         self.share("")
         return result
 
+    def lead[T](self, action: Callable[[], T], context: Any) -> T | None:
+        """The first group does `action`. Meanwhile the others call the tasks that it announces, with their `context`."""
+        if self.index == 0:
+            with self._dismissing(first=self.size, tag=TO_GROUP) if self._all.rank == 0 else nullcontext():
+                return action()
+        while True:
+            wait_until(lambda: self._all.iprobe(0, TO_GROUP))
+            task = self._all.recv(source=0, tag=TO_GROUP)
+            if isinstance(task, Stop) and task.error:
+                raise OtherRankFailed(task.error)
+            if isinstance(task, Stop):
+                return None
+            task(context)
+
+    def announce(self, task: Callable[[Any], object]) -> None:
+        """Within `lead`, have the other groups call a task, which must be fit to pickle."""
+        for rank in range(self.size, self._all.size if self._all.rank == 0 else 0):
+            self._all.send(task, rank, TO_GROUP)
+
+    def from_leader[T](self, item: T) -> T:
+        """Within a group, return its first rank's item on every rank."""
+        return item if self.size == 1 else self._group.bcast(item)
+
     def agree(self, evaluation: Evaluation, since: float) -> Evaluation:
         """Within a group: a failure on any rank is a failure on all, and otherwise the first rank's value counts."""
         if self.size == 1:
@@ -99,7 +122,7 @@ class Groups:
             self._serve(evaluator)
         elif self.count == 1 or not side_by_side:
             with self._dismissing():
-                result = loop(InProcess(lambda proposal: self._lead(evaluator, proposal)))
+                result = loop(InProcess(lambda proposal: self._solve_together(evaluator, proposal)))
         elif MPI.Query_thread() < MPI.THREAD_MULTIPLE:
             with self._dismissing():
                 result = loop(OnGroups(self._all, self.size, Turns(), first=1))
@@ -107,13 +130,13 @@ class Groups:
             result = self._serve_beside(evaluator, loop)
         return self.share(result)
 
-    def _lead(self, evaluator: Evaluator, proposal: Proposal) -> Outcome:
+    def _solve_together(self, evaluator: Evaluator, proposal: Proposal) -> Outcome:
         for rank in range(1, self.size):
             self._all.send(proposal, rank, TO_WORKER)
         return evaluator(proposal)
 
     @contextmanager
-    def _dismissing(self, first: int = 1) -> Iterator[None]:
+    def _dismissing(self, first: int = 1, tag: int = TO_WORKER) -> Iterator[None]:
         """However the loop ends, tell the ranks."""
         stop = Stop()
         try:
@@ -123,7 +146,7 @@ class Groups:
             raise
         finally:
             for rank in range(first, self._all.size):
-                self._all.send(stop, rank, TO_WORKER)
+                self._all.send(stop, rank, tag)
 
     def _describe(self, error: BaseException) -> str:
         return f"rank {self._all.rank} raised {type(error).__name__}: {error!s:.500}"

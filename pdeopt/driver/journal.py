@@ -20,6 +20,7 @@ from pdeopt.errors import InputError
 
 FORMAT = 1
 SYNC_INTERVAL = 1.0  # seconds. A line survives its process once written, and a power cut once synced.
+MAIN = "main search"  # the stage of a record that names none
 LOCK_PATIENCE = 2.0  # seconds: the ranks of a killed mpirun outlive it by a moment
 
 type Step = tuple[str, int]
@@ -29,6 +30,28 @@ class Record(NamedTuple):
     number: int  # of its proposal
     outcome: Outcome
     steps: tuple[Step, ...]  # the calls to the optimiser since the record before
+    stage: str = MAIN
+    search: str = ""  # tells apart the objectives of one stage
+
+    def belongs_to(self, search: str, size: int) -> bool:
+        """A record that names no search belongs to any that has its number of parameters."""
+        return self.search == search or (not self.search and len(self.outcome.evaluation.x) == size)
+
+
+class Section(NamedTuple):
+    """The part of a journal that belongs to one search."""
+
+    journal: "Journal"
+    stage: str
+    search: str
+    records: list[Record]  # those of earlier sittings
+
+    @property
+    def path(self) -> Path:
+        return self.journal.path
+
+    def append(self, number: int, outcome: Outcome, steps: tuple[Step, ...] = ()) -> None:
+        self.journal.append(Record(number, outcome, steps, self.stage, self.search))
 
 
 class Journal:
@@ -41,11 +64,15 @@ class Journal:
         self._synced = -math.inf
         try:
             lock(self._file.fileno(), path)
-            self.records, length = _read(path, self.run)
+            self.records, length = read_journal(path, self.run)
             self._file.truncate(length)
         except BaseException:
             self._file.close()
             raise
+
+    def section(self, stage: str = MAIN, search: str = "", size: int = 0) -> Section:
+        records = [record for record in self.records if record.stage == stage and record.belongs_to(search, size)]
+        return Section(self, stage, search, records)
 
     def append(self, record: Record) -> None:
         line = memoryview(_encode(record, self.run))
@@ -80,8 +107,8 @@ def lock(descriptor: int, path: Path) -> None:
         raise InputError(f"{path} is in use by another run; wait for that run to end, or write somewhere else")
 
 
-def _read(path: Path, run: str) -> tuple[list[Record], int]:
-    """The complete records, and their length in bytes. A kill may have cut the last line short."""
+def read_journal(path: Path, run: str) -> tuple[list[Record], int]:
+    """Return the complete records, and their length in bytes. The last line may be cut short, or still be written."""
     records, length = [], 0
     for row, line in _complete_lines(path):
         try:
@@ -94,7 +121,7 @@ def _read(path: Path, run: str) -> tuple[list[Record], int]:
             ) from None
         if record is None:
             raise InputError(f"{path}, line {row}: format {version!r:.20} is not {FORMAT}; use a newer pdeopt")
-        if owner != run:
+        if owner != run[:16]:
             raise InputError(
                 f"{path}, line {row}: the record is from a run with other inputs, bounds, method or seed; "
                 "restore those, or use another journal"
@@ -119,6 +146,8 @@ def _encode(record: Record, run: str) -> bytes:
     entry = {
         "format": FORMAT,
         "run": run,
+        "stage": record.stage,
+        "search": record.search,
         "number": record.number,
         "kind": evaluation.kind,
         "x": evaluation.x.tolist(),
@@ -141,7 +170,8 @@ def _encode(record: Record, run: str) -> bytes:
 
 def _decode(entry: dict[str, Any]) -> Record:
     outcome = Outcome(_evaluation(entry), _number(entry["seconds"]), int(entry["solves"]), int(entry["worker"]))
-    return Record(int(entry["number"]), outcome, tuple([(str(call), int(n)) for call, n in entry["steps"]]))
+    steps = tuple([(str(call), int(n)) for call, n in entry["steps"]])
+    return Record(int(entry["number"]), outcome, steps, str(entry.get("stage", MAIN)), str(entry.get("search", "")))
 
 
 def _evaluation(entry: dict[str, Any]) -> Evaluation:

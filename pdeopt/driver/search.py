@@ -19,7 +19,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from pdeopt.driver.evaluate import Outcome
-from pdeopt.driver.journal import Journal, Record, Step
+from pdeopt.driver.journal import Record, Section, Step
 from pdeopt.engine.optimizer import Optimizer
 from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.errors import InputError
@@ -31,7 +31,7 @@ LONGEST_REPLAY = 5000  # records. Each costs the optimiser's time again, while e
 class Search:
     """A point goes from `queue` to a worker, comes back through `record`, and reaches the optimiser at `absorb`."""
 
-    def __init__(self, new_optimizer: Callable[[int], Optimizer], workers: int, journal: Journal | None = None) -> None:
+    def __init__(self, new_optimizer: Callable[[int], Optimizer], workers: int, journal: Section | None = None) -> None:
         self._new_optimizer = new_optimizer
         self._workers = workers
         self._journal = journal
@@ -65,7 +65,7 @@ class Search:
 
     def record(self, number: int, outcome: Outcome) -> None:
         if self._journal:
-            self._journal.append(Record(number, outcome, tuple(self._steps)))
+            self._journal.append(number, outcome, tuple(self._steps))
         self._steps.clear()
         self._arrived[number] = outcome.evaluation
         self._count(outcome)

@@ -169,6 +169,7 @@ class Optimizer:
             njev=sum(evaluation.gradient is not None for evaluation in self.evaluations),
             nfailed=history.failures,
             success=best is not None,
+            converged=bool(best and (self.converged or self.exhausted)),
             stop=stop or "the search has not ended",
             warnings=warnings,
             minima=[Minimum(other.x.copy(), other.value) for other in others],

@@ -26,6 +26,7 @@ class Result:
     njev: int
     nfailed: int
     success: bool
+    converged: bool  # the method itself would stop here
     stop: str
     warnings: list[str]
     minima: list[Minimum]  # other than the best

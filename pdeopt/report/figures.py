@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
 
-from pdeopt.report.maps import draw_detection, draw_site
+from pdeopt.report.maps import draw_detection, draw_site, draw_states
 from pdeopt.report.results import Results, read_picture
 
 STYLE: Any = {
@@ -33,7 +33,14 @@ MOST_NAMES = 24
 def figures(results: Results) -> Iterator[tuple[str, str, bytes]]:
     """Each figure's title, caption and picture."""
     result, picture = results.result, results.picture
-    if picture:
+    if "states" in picture:
+        where = "".join(f", at z = {z:.4g}" for z in picture["height"])
+        yield (
+            "The state",
+            f"The state at the best parameters{where}; in time, at the last step.",
+            _png(draw_states, picture),
+        )
+    if "field" in picture:
         shown = [*result.get("field_at", {}).items(), *(("z", z) for z in picture["height"])]
         at = ", ".join(f"{name} = {value:.4g}" for name, value in shown)
         where = f", for {at}" if at else ""
@@ -53,7 +60,10 @@ def figures(results: Results) -> Iterator[tuple[str, str, bytes]]:
         yield "What could have been missed", caption, _png(draw_detection, picture, result)
     if np.isfinite(results.values).any():
         failed = int(np.isnan(results.values).sum())
-        caption = "Every evaluation, and the best so far." + f" {failed} failed, and are not drawn." * (failed > 0)
+        caption = (
+            "Every evaluation of the main search, and the best so far."
+            + f" {failed} failed, and are not drawn." * (failed > 0)
+        )
         yield "Convergence", caption, _png(_draw_convergence, results)
 
 

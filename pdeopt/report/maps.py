@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 SOURCE, SENSOR, NEXT = "#d7263d", "#10151c", "#12855a"
 HALO = [withStroke(linewidth=2.5, foreground="white")]
 MOST_SENSORS = 3000
+MOST_STATES = 6
 
 type Picture = dict[str, np.ndarray]
 
@@ -35,6 +36,23 @@ def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
         panels[0].plot(*sensor["position"][:2], "P", ms=10, color=NEXT, mec="white", label="best next sensor")
     figure.colorbar(shown, cax=bar)
     _legend(figure, panels[0])
+
+
+def draw_states(figure: Figure, picture: Picture) -> None:
+    """Draw each part of a model's state with its own scale, one below the other."""
+    box, images = picture["box"], picture["states"][:MOST_STATES]
+    aspect = np.ptp(box[:, 1]) / np.ptp(box[:, 0]) if box.shape[1] > 1 else 0.4
+    height = np.clip(6.4 * aspect, 1.2, 4) + 0.9  # inches for each, with its labels
+    figure.set_size_inches(8.8, height * len(images))
+    for i, (name, image) in enumerate(zip(picture["state_names"], images, strict=False)):
+        bottom, tall = (len(images) - 1 - i + 0.55 / height) / len(images), (1 - 0.75 / height) / len(images)
+        axes = figure.add_axes((0.1, bottom, 0.73, tall), xlabel="x", ylabel="y" if image.ndim == 2 else name)
+        if image.ndim == 1:
+            edges = np.linspace(box[0, 0], box[1, 0], len(image) + 1)
+            axes.plot((edges[1:] + edges[:-1]) / 2, image)
+            continue
+        shown = axes.imshow(image.T, "YlGnBu", origin="lower", extent=tuple(box.T.flat))
+        figure.colorbar(shown, cax=axes.inset_axes((1.03, 0, 0.03, 1)), label=name)
 
 
 def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:

@@ -19,6 +19,7 @@ def render_page(results: Results) -> str:
         result=results.result,
         sentence=summary.sentence(results),
         tables=list(summary.tables(results)),
+        stages=summary.stages(results),
         facts=list(summary.facts(results)),
         figures=[(title, caption, base64.b64encode(png).decode()) for title, caption, png in figures(results)],
     )

@@ -2,13 +2,13 @@
 
 import json
 import zipfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from pdeopt.driver.journal import MAIN, read_journal
 from pdeopt.errors import InputError
 
 FORMAT = 1
@@ -20,9 +20,9 @@ class Results:
 
     result: dict[str, Any]
     finished: bool
-    values: np.ndarray  # of each evaluation; NaN if it failed
+    values: np.ndarray  # of each evaluation of the main search; NaN if it failed
     kinds: np.ndarray
-    picture: dict[str, np.ndarray]  # empty unless this is a finished study
+    picture: dict[str, np.ndarray]  # empty unless this is a finished study or PdeProblem
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -30,11 +30,18 @@ class Results:
             raise InputError(f"{folder} is not a results folder, as it has no run.json; give the --out of a pdeopt run")
         finished = (folder / "result.json").is_file()
         result = _read_json(folder / ("result.json" if finished else "run.json"))
-        values, kinds, best = _read_journal(folder / "journal.jsonl")
+        journal = folder / "journal.jsonl"
+        records = read_journal(journal, result["fingerprint"])[0] if journal.is_file() else []
+        main = [record for record in records if record.stage == MAIN]
+        size = len(main[-1].outcome.evaluation.x) if main else 0
+        evaluations = [record.outcome.evaluation for record in main if record.belongs_to(main[-1].search, size)]
+        values = np.array([evaluation.value for evaluation in evaluations], float)
         if not finished:
-            result |= {"evaluations": len(values), "x": best.get("x"), "objective": best.get("value")}
-        picture = read_picture(folder) if "sources" in result else {}
-        return cls(result, finished, np.array(values, float), np.array(kinds), picture)
+            best = evaluations[np.nanargmin(values)] if np.isfinite(values).any() else None
+            result |= {"evaluations": len(values), "x": best and best.x, "objective": best and best.value}
+            result["stage"] = records[-1].stage if records else MAIN
+        picture = read_picture(folder) if "sources" in result or "terms" in result else {}
+        return cls(result, finished, values, np.array([evaluation.kind for evaluation in evaluations]), picture)
 
 
 def read_picture(folder: Path) -> dict[str, np.ndarray]:
@@ -63,19 +70,3 @@ def _read_json(path: Path) -> dict[str, Any]:
 def _require_format(path: Path, version: Any) -> None:
     if version != FORMAT:
         raise InputError(f"{path}: format {version!r:.20} is not {FORMAT}; use a newer pdeopt")
-
-
-def _read_journal(path: Path) -> tuple[list[float], list[str], dict[str, Any]]:
-    """The values, their kinds and the best record. A line that is being written is passed over."""
-    values, kinds = [], []
-    best: dict[str, Any] = {}
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            with suppress(ValueError, KeyError, TypeError, RecursionError):
-                record = json.loads(line)
-                value, kind = float("nan" if record["value"] is None else record["value"]), str(record["kind"])
-                values.append(value)
-                kinds.append(kind)
-                if value < best.get("value", np.inf):
-                    best = record
-    return values, kinds, best

@@ -3,9 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 from pdeopt.report.results import Results
+
+MOST_LISTED = 4  # sources or parameters fit into a headline.
+STRONG = 0.9  # is a correlation at which two parameters are hardly told apart.
 
 
 @dataclass(frozen=True)
@@ -22,13 +26,29 @@ def sentence(results: Results) -> str:
         so_far = (
             "none has succeeded" if result["objective"] is None else f"the best objective is {result['objective']:.6g}"
         )
+        if not result["evaluations"]:
+            return f"The run has not finished: it has come as far as its {result['stage']}."
         return f"The run has not finished: after {result['evaluations']} evaluations {so_far}."
-    if "sources" not in result:
+    if cut := next((stage for stage in result.get("stages", []) if stage["cut_short"]), None):
+        why = f"The run has not finished: its {cut['name']} was cut short ({cut['cut_short']})."
+        return f"{why} What follows is only the best so far, with an objective of {result['objective']:.6g}."
+    if "sources" in result:
+        return _on_sources(result)
+    if "verdict" not in result:
         return f"The best objective found is {result['objective']:.6g}, in {result['evaluations']} evaluations."
+    if result["verdict"] == "unexplained":
+        return "The model does not explain the readings: they hold more than its best fit and their noise account for."
+    if result["verdict"] == "undetermined":
+        return f"The readings leave {_listed(result['undetermined']) or 'the answer'} undetermined."
+    values = [f"{name} = {_plus_minus(x, result['parameter_std'][name])}" for name, x in result["parameters"].items()]
+    return f"The model explains the readings, with {_listed(values) if len(values) <= MOST_LISTED else 'the values below'}."
+
+
+def _on_sources(result: dict[str, Any]) -> str:
     sources = result["sources"]
     if not sources:
         return "The readings give no convincing evidence of a source."
-    where = _listed([_position(source) for source in sources]) if len(sources) <= 4 else "the places below"
+    where = _listed([_position(source) for source in sources]) if len(sources) <= MOST_LISTED else "the places below"
     one = len(sources) == 1
     subject = f"One source at {where}" if one else f"{len(sources)} sources at {where}"
     if "total" not in result:
@@ -46,13 +66,18 @@ def tables(results: Results) -> Iterator[Table]:
     if sources := result.get("sources"):
         yield _sources(sources)
     elif "sources" not in result and result["x"] is not None:
-        rows = zip(result["names"], result["x"], result["bounds"], strict=True)
-        yield Table(
-            "Parameters", ["name", "value", "bounds"], [[n, f"{x:.8g}", f"{a:g} to {b:g}"] for n, x, (a, b) in rows]
-        )
+        yield _parameters(result)
+    if terms := result.get("terms"):
+        yield Table("Terms of the objective", ["term", "value"], [[name, f"{x:.6g}"] for name, x in terms.items()])
+    if "sources" not in result and (backgrounds := result.get("backgrounds")):
+        yield Table("Fitted backgrounds", ["sensor", "value"], [[name, f"{x:.6g}"] for name, x in backgrounds.items()])
     if constants := result.get("constants"):
-        lines = [[name, _estimate(entry, "value"), _span(entry["value_interval"])] for name, entry in constants.items()]
-        yield Table("Fitted constants", ["name", "value", "95% interval"], lines)
+        if result.get("converged", True):
+            lines = [[name, _estimate(c, "value"), _span(c["value_interval"])] for name, c in constants.items()]
+            yield Table("Fitted constants", ["name", "value", "95% interval"], lines)
+        else:
+            lines = [[name, f"{constant['value']:.4g}"] for name, constant in constants.items()]
+            yield Table("Constants, not yet fitted", ["name", "value so far"], lines)
     if counts := result.get("counts"):
         yield Table(
             "How many sources",
@@ -70,14 +95,28 @@ def tables(results: Results) -> Iterator[Table]:
         yield Table("Other minima", ["objective", "parameters"], lines)
 
 
+def stages(results: Results) -> Table:
+    """Return what each stage ran and cost."""
+    counts = ("evaluations", "free_evaluations", "solves")
+    rows = [
+        [stage["name"], ", ".join(stage["methods"]), *(str(stage[key]) for key in counts), f"{stage['seconds']:.2f}"]
+        for stage in results.result.get("stages", [])
+    ]
+    return Table("Stages", ["stage", "method", "evaluations", "more without solves", "linear solves", "seconds"], rows)
+
+
 def facts(results: Results) -> Iterator[str]:
     result = results.result
     if not results.finished:
         return
     if "uncertainty" in result:
         yield f"The {result['readings']} readings are fitted to {result['rms_residual']:.3g} (root mean square)."
-        if result["sources"]:
-            yield f"Deviations (±) and intervals are {result['uncertainty']['method']}."
+        if result.get("sources", True):
+            yield f"Standard deviations (±) and intervals are {result['uncertainty']['method']}."
+    for (i, first), (j, second) in combinations(enumerate(result["names"] if "correlations" in result else []), 2):
+        if abs(correlation := result["correlations"][i][j]) >= STRONG:
+            yield f"The estimates of {first} and {second} have a correlation of {correlation:.3f}."
+    if "smallest_seen" in result:
         if result["sources"] and result["discretisation"]:
             moved = max(source["mesh_error"]["position"] for source in result["sources"])
             yield (
@@ -92,9 +131,10 @@ def facts(results: Results) -> Iterator[str]:
             yield f"In half of the region, one more source of strength {smallest:.2g} would have been seen."
         if sensor := result["next_sensor"]:
             cut = 1 - sensor["deviation_ratio"]
-            gain = f"it would cut the positions' deviations by {f'about {cut:.0%}' if cut >= 0.01 else 'under 1%'}"
+            gain = f"it would cut the positions' standard deviations by {f'about {cut:.0%}' if cut >= 0.01 else 'under 1%'}"
             yield f"One more sensor would help most at {_position(sensor)}: {gain}."
-    cost = f"{result['evaluations']} evaluations and {result['solves']} linear solves"
+    count = result["evaluations"]
+    cost = f"{count} evaluation{'s' * (count != 1)} of the main search, and {result['solves']} linear solves in all"
     yield f"Objective {result['objective']:.6g}, after {cost}. Stopped: {result['stop']}."
 
 
@@ -107,6 +147,19 @@ def rounded(value: float, precision: float | None) -> str:
     if -6 < decimals < 9:
         return f"{round(value, decimals) + 0.0:.{max(decimals, 0)}f}"
     return f"{value:.{max(1, decimals + 1 + math.floor(math.log10(abs(value) or precision)))}g}"
+
+
+def _parameters(result: dict[str, Any]) -> Table:
+    rows, is_fit = [], "parameter_std" in result
+    for name, x, (low, high) in zip(result["names"], result["x"], result["bounds"], strict=True):
+        value = [f"{x:.8g}"]
+        if is_fit and name in result["undetermined"]:
+            value = ["undetermined", ""]
+        elif is_fit:
+            value = [_plus_minus(x, result["parameter_std"][name]), _span(result["parameter_interval"][name])]
+        side = result.get("bounds_reached", {}).get(name)
+        rows.append([name, *value, f"{low:g} to {high:g}", f"at the {side} bound" if side else ""])
+    return Table("Parameters", ["name", "value", *["95% interval"] * is_fit, "bounds", ""], rows)
 
 
 def _sources(sources: list[dict[str, Any]]) -> Table:

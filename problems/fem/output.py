@@ -24,6 +24,13 @@ def write_fields(path: Path, functions: Sequence[fem.Function], times: Iterable[
                 file.write_function(nodal, time)
 
 
+def at_nodes(function: fem.Function) -> fem.Function:
+    """Return the function's values at the mesh's nodes."""
+    if (nodal := _nodal(function)) is not function:
+        nodal.interpolate(_source(function, nodal))
+    return nodal
+
+
 def _source(function: fem.Function, nodal: fem.Function) -> fem.Function | fem.Expression:
     """A symmetric tensor stores fewer components than it has, and only UFL spells them out."""
     if function.function_space.ufl_element().is_symmetric:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import basix
 import numpy as np
 import scipy.sparse as sp
 from dolfinx import fem
@@ -22,6 +23,27 @@ def sensor_matrix(
     """
     points, sensor, weight = _samples(cells, start, end)
     found, matrix = point_matrix(V, cells, points)
+    _require_inside(found, cells, points, sensor, labels)
+    return sp.csr_array((weight, (sensor, np.arange(len(points)))), shape=(len(start), len(points))) @ matrix
+
+
+def cellwise_sensor_matrix(
+    element: basix.finite_element.FiniteElement, cells: Cells, start: np.ndarray, end: np.ndarray, labels: Sequence[str]
+) -> tuple[np.ndarray, sp.csr_array]:
+    """Return this rank's cells that hold sensors, and the matrix that reads a discontinuous field on those alone."""
+    points, sensor, weight = _samples(cells, start, end)
+    point, cell, X, found = Locator(cells, cells.near(points)).find(points)
+    _require_inside(found, cells, points, sensor, labels)
+    used, number = np.unique(cell, return_inverse=True)
+    entries = weight[point, None] * tabulate(element, X, 0)[0]
+    rows, columns = np.repeat(sensor[point], element.dim), element.dim * number[:, None] + np.arange(element.dim)
+    shape = len(start), element.dim * len(used)
+    return used.astype(np.int32), sp.csr_array((entries.ravel(), (rows, columns.ravel())), shape)
+
+
+def _require_inside(
+    found: np.ndarray, cells: Cells, points: np.ndarray, sensor: np.ndarray, labels: Sequence[str]
+) -> None:
     if not found.all():
         first = np.argmin(found)
         outside = len(np.unique(sensor[~found]))
@@ -31,7 +53,6 @@ def sensor_matrix(
             + (f", and so are {outside - 1} more sensors" if outside > 1 else "")
             + f"; the mesh lies between {low} and {high}. Correct the position, or enlarge the mesh"
         )
-    return sp.csr_array((weight, (sensor, np.arange(len(points)))), shape=(len(start), len(points))) @ matrix
 
 
 def point_matrix(V: fem.FunctionSpace, cells: Cells, points: np.ndarray) -> tuple[np.ndarray, sp.csr_array]:

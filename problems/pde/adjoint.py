@@ -53,13 +53,19 @@ class Adjoint:
             self._objective.add_loads(n, outcome, loads)
             z = self._equation.jacobian.adjoint(loads[0])
             state.put(self._z, z)
-            gradient += self._objective.partials(n) + self._each_step.values() + self._through_boundary(loads[0], z)
+            gradient += (
+                self._objective.partials(n, outcome) + self._each_step.values() + self._through_boundary(loads[0], z)
+            )
             self._pass_back(z, loads[1:])
             z_sum += z
             loads = [*loads[1:], np.zeros(state.dofs.owned)]  # the window moves one step back
 
         state.put(self._z, z_sum)
-        gradient += self._once.values() + self._through_initial_state(outcome, loads)
+        gradient += self._once.values()
+        if levels:
+            state.set_clock(0)
+            state.put(state.u, levels[0])
+        gradient += self._objective.partials(0, outcome) + self._through_initial_state(outcome, loads)
         return self._total(gradient)
 
     def _through_boundary(self, load: np.ndarray, z: np.ndarray) -> np.ndarray | float:
@@ -80,7 +86,6 @@ class Adjoint:
         initial = self._equation.initial
         if initial is None:
             return 0.0
-        self._state.set_clock(0)
         self._objective.add_loads(0, outcome, loads)
         return initial.pull_back(np.sum(loads, axis=0))
 

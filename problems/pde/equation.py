@@ -38,7 +38,7 @@ class Equation:
         self.linear = not depends(K, [state.u])
         self.jacobian = Jacobian(K, state, self.boundary.covered, options)
 
-        couplings = [derivative(self.F, level, trial) for level in state.previous]
+        self._coupling_forms = couplings = [derivative(self.F, level, trial) for level in state.previous]
         constant = self.linear and not any(B.empty() or depends(B, state.varying) for B in couplings)
         self.couplings = [Matrix(B, state.comm) for B in couplings] if constant else []
 
@@ -66,20 +66,29 @@ class Equation:
         self.state.put(self.state.u, u)
         self.jacobian.update()
 
-    def tangents(self) -> np.ndarray:
-        """du/dp of a steady state, with a column and a solve for each entry of x."""
+    def tangents(self, levels: Sequence[np.ndarray]) -> np.ndarray:
+        """Return du/dp, with a column and a solve for each entry of x, from the same for each level."""
         self.jacobian.update()
-        columns = [
-            self.jacobian.correction(slope.values(), self.boundary.partial(i)) for i, slope in enumerate(self._slopes)
-        ]
+        for B in self._all_couplings.values():
+            B.update()
+        columns = []
+        for i, partial in enumerate(self._partials):
+            residual = partial.values() + sum(B.times(levels[j][:, i]) for j, B in self._all_couplings.items())
+            columns.append(self.jacobian.correction(residual, self.boundary.partial(i)))
         return np.column_stack(columns)
 
     @cached_property
-    def _slopes(self) -> list[Vector]:
+    def _all_couplings(self) -> dict[int, Matrix]:
+        """The B_i that are not zero, as matrices even where they change from step to step."""
+        forms = {i: form for i, form in enumerate(self._coupling_forms) if not form.empty()}
+        return dict(enumerate(self.couplings)) or {i: Matrix(form, self.state.comm) for i, form in forms.items()}
+
+    @cached_property
+    def _partials(self) -> list[Vector]:
         """dF/dp for each entry of x."""
         return [Vector(form, self.state.dofs) for form in form_partials(self.F, self.state.parameters.items)]
 
     def close(self) -> None:
         self.jacobian.close()
-        for B in self.couplings:
+        for B in {*self.couplings, *vars(self).get("_all_couplings", {}).values()}:
             B.close()

@@ -1,64 +1,134 @@
-"""The misfit of the state at sensors: half the weighted sum of the squares of (model - reading)."""
+"""The terms of an objective that compare the model with what is known: readings of the state, and priors."""
 
-import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import ufl
-from dolfinx import fem
+from ufl import classes
 
-from pdeopt.errors import InputError
-from pdeopt.meshes.cells import Cells
-from pdeopt.problems.fem.sensors import sensor_matrix
-from pdeopt.problems.pde.spaces import scalar_parts, standalone
-from pdeopt.problems.pde.state import State
+from pdeopt.errors import InputError, suggest
+from pdeopt.inference import misfit as likelihood
+from pdeopt.problems.pde.symbolic import is_uniform
 from pdeopt.problems.pde.terms import Term
-from pdeopt.problems.pde.time import TimeSteps
 from pdeopt.readings import Readings, read_readings
+
+COMPARISONS, FITTED_BACKGROUNDS = ("squares", "log", "robust"), ("per-sensor", "shared")
 
 
 class Misfit(Term):
-    """`field` is the state or one component of it, such as `u[0]` or the pressure from `ufl.split`.
+    """Half the weighted sum of the squared differences between readings and a scalar `field`, such as `k * u.dx(0)`.
 
     The readings come from a `table`, as in a study; or else from `points` (m, d) and `values` (m,), with `times` in a
-    transient problem and optionally deviations `sigma`.
+    transient problem and optionally standard deviations `sigma`. `misfit`, `floor` and `background` mean what they do
+    in a study's [readings].
     """
 
     def __init__(
         self,
-        field: ufl.classes.Expr,
+        field: classes.Expr,
         table: str | Path | Readings | None = None,
         *,
         points: Any = None,
         values: Any = None,
         times: Any = None,
         sigma: Any = None,
+        misfit: str = "squares",
+        floor: float | None = None,
+        background: str | float = 0.0,
     ) -> None:
         no_arrays = all(array is None for array in (points, values, times, sigma))
         from_table = isinstance(table, str | Path | Readings) and no_arrays
         from_arrays = table is None and points is not None and values is not None
         if not from_table and not from_arrays:
             raise InputError("write either Misfit(u, 'readings.csv') or Misfit(u, points=..., values=...)")
-        self.field = field
-        self._table = table
-        self._arrays = (points, values, times, 1.0 if sigma is None else sigma)
+        if not isinstance(field, classes.Expr) or field.ufl_shape not in ((), (1,)) or field.ufl_free_indices:
+            raise InputError(
+                f"Misfit: the field is {field!s:.60}; give a scalar expression, or one component of a vector, such as "
+                "u[0]. For several components, add a Misfit for each"
+            )
+        if misfit not in COMPARISONS:
+            raise InputError(f"Misfit: misfit is {misfit!r:.60}; {suggest(str(misfit), COMPARISONS)}")
+        if floor is not None and not (misfit == "log" and _is_finite(floor) and floor > 0):
+            raise InputError(f"Misfit: floor is {floor!r:.60}; give a positive number, and misfit='log'")
+        if not (background in FITTED_BACKGROUNDS if isinstance(background, str) else _is_finite(background)):
+            raise InputError(f"Misfit: background is {background!r:.60}; give a number, 'per-sensor' or 'shared'")
+        self.field = field[0] if field.ufl_shape else field
         self.file = Path(table).absolute() if isinstance(table, str | Path) else None
+        self.background, self._kind, self._floor = background, misfit, floor
+        self._table, self._arrays = table, (points, values, times, sigma)
 
     def readings(self, dim: int, timed: bool) -> Readings:
         if isinstance(self._table, str | Path):
             return read_readings(Path(self._table), dim, timed=timed)
         return self._table or _from_arrays(dim, *self._arrays)
 
+    def likelihood(self, readings: Readings) -> likelihood.Misfit:
+        misfit = likelihood.Misfit.of(readings, self._kind, self._floor, self.background)
+        if misfit.robust and misfit.absolute:  # Then it is robust from the start, with no need of a second search.
+            return replace(misfit, corner=np.full(len(readings.value), likelihood.CORNER))
+        return misfit
+
+
+class Prior(Term):
+    """What is known of the parameters beforehand: an `expression` of them has this `mean` and standard deviation.
+
+    It adds ((expression - mean) / sigma)² / 2 for each component. `Prior(ufl.ln(k), 0, 0.3)` is log-normal.
+    """
+
+    def __init__(self, expression: classes.Expr, mean: Any, sigma: Any) -> None:
+        if not isinstance(expression, classes.Expr) or not is_uniform(expression):
+            raise InputError(f"Prior: the expression is {expression!s:.60}; give one of the parameters alone")
+        shape = expression.ufl_shape
+        try:
+            self.mean, self.sigma = (np.broadcast_to(np.array(item, float), shape).ravel() for item in (mean, sigma))
+        except (TypeError, ValueError):
+            raise InputError(f"Prior: give mean and sigma as numbers, or in the expression's shape {shape}") from None
+        if not (np.isfinite([self.mean, self.sigma]).all() and (self.sigma > 0).all()):
+            raise InputError("Prior: every mean must be finite, and every sigma positive")
+        self.field = ufl.as_vector([expression[index] if index else expression for index in np.ndindex(shape)])
+
+
+class Penalty(Prior):
+    """A sum of squares that the user has written out, such as `1e-4 * k**2`, as the prior that it amounts to."""
+
+    @classmethod
+    def of(cls, expression: classes.Expr) -> "Penalty | None":
+        if not (squares := _squares(expression, 1.0)):
+            return None
+        return cls(ufl.as_vector([root for _, root in squares]), 0, [(2 * factor) ** -0.5 for factor, _ in squares])
+
+
+def _squares(expression: classes.Expr, factor: float) -> list[tuple[float, classes.Expr]] | None:
+    """Return the positive factors c and the expressions e for which `factor` times it is Σ c e², if there are such."""
+    match expression, *expression.ufl_operands:
+        case classes.Sum(), first, second:
+            left, right = _squares(first, factor), _squares(second, factor)
+            return left and right and left + right
+        case classes.Product(), classes.RealValue() as number, rest if float(number) > 0:
+            return _squares(rest, factor * float(number))
+        case classes.Division(), rest, classes.RealValue() as number if float(number) > 0:
+            return _squares(rest, factor / float(number))
+        case classes.Power(), root, classes.RealValue() as exponent if float(exponent) == 2:
+            return [(factor, root)]
+        case classes.Product() | classes.Dot() | classes.Inner(), root, other if root == other:
+            return [(factor, root[index] if index else root) for index in np.ndindex(root.ufl_shape)]
+    return None
+
+
+def _is_finite(number: Any) -> bool:
+    return isinstance(number, int | float | np.number) and bool(np.isfinite(number))
+
 
 def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> Readings:
+    absolute = sigma is not None
     try:
         points = np.reshape(points, (-1, 1)) if dim == 1 and np.ndim(points) == 1 else points
         points = np.array(points, float, ndmin=2)
         m = len(points)
         values = np.broadcast_to(np.array(values, float), m)
-        sigma = np.broadcast_to(np.array(sigma, float), m)
+        sigma = np.broadcast_to(np.array(sigma if absolute else 1, float), m)
         time = np.broadcast_to(np.array(0 if times is None else times, float), m)
     except (TypeError, ValueError):
         raise InputError("Misfit: give points as (m, d), and m numbers each for values, times and sigma") from None
@@ -73,7 +143,7 @@ def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> 
         start=places,
         end=places,
         labels=labels,
-        names=labels,
+        names=[f"point {i + 1}" for i in first],
         conditions=[{}],
         place=place,
         sensor=place,
@@ -81,118 +151,9 @@ def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> 
         rows=np.arange(1, m + 1),
         value=values,
         weight=sigma**-2,
-        absolute=True,
+        absolute=absolute,
         below=np.zeros(m, bool),
         time=None if times is None else time,
         schedule=[],
         notes=[],
     )
-
-
-class Sensors:
-    """A `Misfit` on its mesh. A reading between two steps is compared with the straight line between their states.
-
-    `model` and `errors` have an entry for each reading.
-    """
-
-    def __init__(self, misfit: Misfit, factor: float, state: State) -> None:
-        msh = state.V.mesh
-        if msh.geometry.dim != msh.topology.dim:
-            raise InputError("Misfit: sensors cannot be placed on a curve or a surface in space; use a form")
-        readings = misfit.readings(msh.geometry.dim, timed=state.time is not None)
-        if state.comm.rank == 0:
-            for note in readings.notes:
-                warnings.warn(note, stacklevel=4)
-        space, rows = standalone(_component_space(state.V, _component(misfit.field, state.u)))
-        S = sensor_matrix(space, Cells(msh), readings.start, readings.end, readings.labels)
-        self._S = sp.csr_array((S.data, rows[S.indices], S.indptr), shape=(S.shape[0], state.dofs.local))
-        self._state = state
-        self._readings = readings
-        self._shares = _time_shares(readings, state.time)
-        self._weight = factor * readings.weight
-        self.count = len(readings.value)
-
-    def add_share(self, n: int, model: np.ndarray) -> None:
-        """Add what this rank's part of u_n, which the state holds, gives to the model's readings."""
-        which, share = self._at(n)
-        if len(which):
-            at_places = self._S @ self._state.u.x.array
-            model[which] += share * at_places[self._readings.place[which]]
-
-    def errors(self, model: np.ndarray) -> np.ndarray:
-        """Model minus reading, from each rank's share of the model."""
-        errors = self._state.dofs.total(model) - self._readings.value
-        errors[self._readings.below & (errors < 0)] = 0  # under the detection limit, as the reading says
-        return errors
-
-    def value(self, errors: np.ndarray) -> float:
-        return float(self._weight @ errors**2 / 2)
-
-    def load(self, n: int, errors: np.ndarray) -> np.ndarray | float:
-        """The derivative of the value by u_n."""
-        which, share = self._at(n)
-        if not len(which):
-            return 0.0
-        slopes = share * self._weight[which] * errors[which]
-        at_places = np.bincount(self._readings.place[which], slopes, self._S.shape[0])
-        return self._state.dofs.collect(at_places @ self._S)
-
-    def residuals(self, errors: np.ndarray) -> np.ndarray:
-        return np.sqrt(self._weight) * errors
-
-    def jacobian(self, errors: np.ndarray, tangents: np.ndarray) -> np.ndarray:
-        dofs = self._state.dofs
-        slopes = dofs.total(self._S @ dofs.share(tangents))[self._readings.place]
-        is_felt = ~self._readings.below | (errors > 0)
-        return (is_felt * np.sqrt(self._weight))[:, None] * slopes
-
-    def _at(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """The readings that u_n has a share in, and those shares."""
-        row = slice(self._shares.indptr[n], self._shares.indptr[n + 1])
-        return self._shares.indices[row], self._shares.data[row]
-
-
-def _time_shares(readings: Readings, time: TimeSteps | None) -> sp.csr_array:
-    """(steps + 1, readings): the share of each state in each reading."""
-    m = len(readings.value)
-    steps = time.steps if time else 1
-    if (readings.time is None) != (time is None):
-        fix = "have no times, which a transient problem needs" if time else "have times, but the problem is steady"
-        raise InputError(f"{readings.path}: the readings {fix}")
-    position = np.ones(m)
-    if time and readings.time is not None:
-        position = (readings.time - time.start) / time.dt
-        outside = (position < -1e-9 * steps) | (position > (1 + 1e-9) * steps)
-        if outside.any():
-            raise InputError(
-                f"{readings.path}, row {readings.rows[outside][0]}: the time {readings.time[outside][0]:g} is outside "
-                f"the steps, from {time.start:g} to {time.start + steps * time.dt:g}; take more steps, or drop the row"
-            )
-    before = np.clip(np.floor(position), 0, steps - 1).astype(int)
-    late = position - before
-    rows = np.concatenate([before, before + 1])
-    columns = np.tile(np.arange(m), 2)
-    shares = sp.csr_array((np.concatenate([1 - late, late]), (rows, columns)), shape=(steps + 1, m))
-    shares.eliminate_zeros()
-    return shares
-
-
-def _component(field: Any, u: fem.Function) -> int:
-    if field is u and u.ufl_shape in ((), (1,)):
-        return 0
-    if isinstance(field, ufl.classes.Indexed) and field.ufl_operands[0] is u and not field.ufl_free_indices:
-        return int(np.ravel_multi_index([int(i) for i in field.ufl_operands[1]], u.ufl_shape))
-    raise InputError(
-        f"Misfit: the field is {field!s:.60}; give the state if it is scalar, or else one component of it, such as "
-        "u[0]. For several components, add a Misfit for each"
-    )
-
-
-def _component_space(V: fem.FunctionSpace, component: int) -> fem.FunctionSpace:
-    parts = scalar_parts(V)
-    sizes = np.cumsum([np.prod(part.value_shape, dtype=int) for part in parts])
-    if sizes[-1] == np.prod(V.value_shape):  # a symmetric tensor has fewer parts than components
-        part = parts[np.searchsorted(sizes, component, "right")]
-        if part.ufl_element().family_name == "P":
-            return part
-    raise InputError("Misfit: sensors can read only a component in a Lagrange space; use a form for this one")

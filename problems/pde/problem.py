@@ -6,6 +6,7 @@ The gradient holds the partial derivatives by the parameters, in their own units
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,11 @@ import ufl
 from dolfinx import fem
 
 from pdeopt.errors import InputError, SolveFailed
+from pdeopt.inference.misfit import Misfit
+from pdeopt.inference.model_fit import ModelFit
+from pdeopt.problem import Hints, Prediction
 from pdeopt.problems.fem.output import write_fields
+from pdeopt.problems.fem.picture import state_picture
 from pdeopt.problems.fem.solver_choice import Options
 from pdeopt.problems.pde.adjoint import Adjoint
 from pdeopt.problems.pde.assembly import Watch
@@ -49,9 +54,9 @@ class _Solution:
 class PdeProblem:
     """Minimise `objective` over the `parameters`, where the Function `u` solves F = 0 under the conditions `bcs`.
 
-    `F` is a residual, or `a == L`. `objective` is a form, a `Misfit`, an `OverTime`, or a sum of these; in a transient
-    problem a plain form is taken at the last step. Without `parameters`, all that occur are used, in the order in which
-    they were made. Every rank of the mesh makes each call. docs/pde-problem.md is the reference.
+    `F` is a residual, or `a == L`. `objective` is a form, a `Misfit`, a `Prior`, an `OverTime`, or a sum of these; in a
+    transient problem a plain form is taken at the last step. Without `parameters`, all that occur are used, in the order
+    in which they were made. Every rank of the mesh makes each call. docs/pde-problem.md is the reference.
     """
 
     derived_gradient = True
@@ -89,6 +94,7 @@ class PdeProblem:
         self.log = self._parameters.log
         self.starts = self._parameters.starts
         self.input_files = statement.files()
+        self.observations = self._objective.observations
 
         if self.linear and not linear_options:
             with self._parameters.at_ordinary_values():
@@ -121,6 +127,14 @@ class PdeProblem:
     @property
     def solves(self) -> int:
         return self._equation.jacobian.solves
+
+    def predict(self, x: Any) -> Prediction:
+        """Return the model's values for the readings, and then for the priors. Their Jacobian takes tangent solves."""
+        return Prediction(self._solution_at(x).outcome.predictions.copy(), partial(self._prediction_jacobian, x))
+
+    def describe_state(self, x: Any, misfit: Misfit | None = None) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """Return the values of the objective's terms, and the arrays from which the report draws the (last) state."""
+        return self._objective.terms(self._solution_at(x).outcome, misfit), state_picture(_named_parts(self.u))
 
     def write(self, folder: Path | str) -> None:
         """The state of the last `value` for ParaView, as state.xdmf. A transient is solved again for its frames."""
@@ -170,16 +184,41 @@ class PdeProblem:
         return self._solution
 
     def _is_small_fit(self) -> bool:
-        if self._state.time or not self._objective.is_sum_of_squares:
+        if self._state.time or not (self.observations and self.observations.are_the_objective):
             return False
-        return len(self.names) <= FIT_PARAMETERS and self._objective.readings <= FIT_READINGS
+        return len(self.names) <= FIT_PARAMETERS and self._objective.fit.readings <= FIT_READINGS
+
+    @property
+    def _fitting(self) -> ModelFit:
+        assert self.observations is not None
+        return ModelFit(self, self.observations.misfit, self.bounds, Hints())
 
     def _residuals(self, x: Any) -> np.ndarray:
-        return self._objective.residuals(self._solution_at(x).outcome)
+        return self._objective.fit.factor**0.5 * self._fitting.fit(x).residuals
 
     def _jacobian(self, x: Any) -> np.ndarray:
-        outcome = self._solution_at(x).outcome
-        return self._objective.jacobian(outcome, self._equation.tangents())
+        return self._objective.fit.factor**0.5 * self._fitting.linearised(self._fitting.fit(x)).jacobian
+
+    def _prediction_jacobian(self, x: Any) -> np.ndarray:
+        solution = self._solution_at(x)
+        with self._state.borrowed():
+            jacobian = self._objective.fit.jacobian(self._tangents(solution))
+        self._state.put(self.u, solution.last_state)
+        return jacobian
+
+    def _tangents(self, solution: _Solution) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each n and du_n/dp while `u` holds u_n. A transient is solved again, as its history may be used up."""
+        if self._state.time is None:
+            yield 1, self._equation.tangents([])
+            return
+        initial, first = self._equation.initial, np.zeros((self._state.dofs.owned, len(self.names)))
+        if initial:
+            first = np.column_stack([initial.partial(i) for i in range(len(self.names))])
+        levels = [first] * len(self._state.previous)
+        for n in self._forward.start(solution.x).forwards(keep=False):
+            if n:
+                levels = [self._equation.tangents(levels), *levels[:-1]]
+            yield n, levels[0]
 
     def _frames(self, solution: _Solution) -> Iterator[float]:
         """The times to write, each given while `u` holds the state at that time."""

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import ufl
 from dolfinx import fem, mesh
-from ufl.classes import Expr, FormArgument, GeometricQuantity
+from ufl.classes import Expr
 
 from pdeopt.errors import InputError
 from pdeopt.problems.pde import faults
 from pdeopt.problems.pde.assembly import arrays_in
 from pdeopt.problems.pde.data import Piece, boundary_pieces, initial_pieces
-from pdeopt.problems.pde.misfit import Misfit
+from pdeopt.problems.pde.misfit import Misfit, Penalty, Prior
 from pdeopt.problems.pde.parameters import Parameters
-from pdeopt.problems.pde.symbolic import Symbolic, contents, depends
+from pdeopt.problems.pde.symbolic import Symbolic, contents, depends, is_uniform
 from pdeopt.problems.pde.terms import OverTime, flatten
 from pdeopt.problems.pde.time import TimeSteps
 
-type Part = tuple[float, ufl.Form | OverTime | Misfit]  # of the objective, with its factor
+type Part = tuple[float, ufl.Form | OverTime | Misfit | Prior]  # of the objective, with its factor
 type Written = list[tuple[str, Symbolic]]  # forms and expressions, each with its name for messages
 
 
@@ -60,6 +60,7 @@ def make_statement(F: Any, u: Any, bcs: Any, objective: Any, listed: Any, time: 
 
     written: Written = [("the form", F)]
     written += [("the objective", form) for form in _forms_in(parts)]
+    written += [(f"a {type(part).__name__}", part.field) for _, part in parts if isinstance(part, Misfit | Prior)]
     written += [(piece.where, piece.values) for piece in boundary + initial if isinstance(piece.values, Expr)]
     constants = [constant for _, item in written for constant in contents(item, fem.Constant)]
     parameters = Parameters(listed, constants, V.mesh)
@@ -124,7 +125,9 @@ def _require_steps(time: Any, F: ufl.Form, u: fem.Function) -> None:
 
 
 def _objective_parts(objective: Any, msh: mesh.Mesh, transient: bool) -> list[Part]:
-    parts = [(factor, _as_part(part, msh)) for factor, part in flatten(objective)]
+    given = flatten(objective)
+    is_fit = any(isinstance(part, Misfit) for _, part in given)
+    parts = [(factor, _as_part(part, msh, is_fit and factor > 0)) for factor, part in given]
     if not parts:
         raise InputError("the objective is empty; give a form, a Misfit, or their sum")
     if not transient and any(isinstance(part, OverTime) for _, part in parts):
@@ -134,20 +137,31 @@ def _objective_parts(objective: Any, msh: mesh.Mesh, transient: bool) -> list[Pa
     return parts
 
 
-def _as_part(part: Any, msh: mesh.Mesh) -> ufl.Form | OverTime | Misfit:
-    """An expression that is the same everywhere becomes its mean over the mesh."""
-    if isinstance(part, ufl.Form | OverTime | Misfit):
+def _as_part(part: Any, msh: mesh.Mesh, is_fit: bool) -> ufl.Form | OverTime | Misfit | Prior:
+    """Squares of the parameters beside a fit become a prior. Any other expression of them becomes its mean."""
+    if is_fit and isinstance(part, ufl.Form) and part.integrals() and all(map(_is_uniform_over_mesh, part.integrals())):
+        return Penalty.of(_volume(msh) * sum(integral.integrand() for integral in part.integrals())) or part
+    if isinstance(part, ufl.Form | OverTime | Misfit | Prior):
         return part
-    is_scalar = isinstance(part, Expr) and not part.ufl_shape
-    if is_scalar and not contents(part, FormArgument) and not contents(part, GeometricQuantity):
-        dx = ufl.dx(msh)
-        volume = msh.comm.allreduce(fem.assemble_scalar(fem.form(1 * dx)))
-        return part / fem.Constant(msh, volume) * dx
+    if isinstance(part, Expr) and not part.ufl_shape and is_uniform(part):
+        return (Penalty.of(part) if is_fit else None) or part / fem.Constant(msh, _volume(msh)) * ufl.dx(msh)
     raise InputError(
         f"the objective has the part {part!s:.60}; give a form (is '* ufl.dx' missing?), a Misfit, or a scalar "
         "expression of the parameters. Do not compile it with fem.form"
     )
 
 
+def _is_uniform_over_mesh(integral: ufl.Integral) -> bool:
+    return (integral.integral_type(), integral.subdomain_id()) == ("cell", "everywhere") and is_uniform(
+        integral.integrand()
+    )
+
+
+def _volume(msh: mesh.Mesh) -> float:
+    return msh.comm.allreduce(fem.assemble_scalar(fem.form(1 * ufl.dx(msh))))
+
+
 def _forms_in(parts: list[Part]) -> list[ufl.Form]:
-    return [part.form if isinstance(part, OverTime) else part for _, part in parts if not isinstance(part, Misfit)]
+    return [
+        part.form if isinstance(part, OverTime) else part for _, part in parts if not isinstance(part, Misfit | Prior)
+    ]

@@ -20,6 +20,13 @@ def depends(item: Symbolic, terminals: Iterable[Expr]) -> bool:
     return not contents(item, ufl.classes.Terminal).isdisjoint(terminals)
 
 
+def is_uniform(expression: Expr) -> bool:
+    """Return whether it is made of numbers and constants alone, and so is the same everywhere."""
+    return not contents(expression, ufl.classes.FormArgument) and not contents(
+        expression, ufl.classes.GeometricQuantity
+    )
+
+
 def map_integrands(form: ufl.Form, change: Callable[[Expr], Expr]) -> ufl.Form:
     """The form with each integrand changed, and without those that become zero."""
     return _without_zeros(integral.reconstruct(change(integral.integrand())) for integral in form.integrals())

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from pdeopt.problems.sources.footprint import RADIUS, Footprint
 from pdeopt.problems.sources.on_cells import Integrated, Interpolated, Point
 from pdeopt.problems.sources.on_grid import OnGrid
+from pdeopt.problems.sources.shape import RADIUS, Shape
 from pdeopt.problems.transport.equation import Transport
 
-__all__ = ["Footprint", "make_footprint"]
+__all__ = ["Shape", "make_shape"]
 
 
-def make_footprint(transport: Transport, width: float, box: np.ndarray) -> Footprint:
-    """The cheapest footprint that gets the mass right for centres in the (2, d) box."""
+def make_shape(transport: Transport, width: float, box: np.ndarray) -> Shape:
+    """The cheapest shape that gets the mass right for centres in the (2, d) box."""
     geometry, is_box = transport.domain.cells, transport.domain.filled
     cells = geometry.touching(box[0] - RADIUS * width, box[1] + RADIUS * width)
     sizes = geometry.size[cells]

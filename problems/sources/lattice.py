@@ -26,6 +26,12 @@ class Lattice:
         self.allowed = found & placement.allows(points)
         self.points = points[self.allowed]
 
+    def image(self, values: np.ndarray) -> np.ndarray:
+        """Return values at the `points` as an array with an index for each axis, and NaN where none is allowed."""
+        image = np.full(self.allowed.shape, np.nan)
+        image[self.allowed] = values
+        return image.reshape([len(axis) for axis in self.axes])
+
     def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of some points, the number of the lattice's nearest, allowed or not, and the way from there."""
         index = [np.searchsorted((axis[1:] + axis[:-1]) / 2, x) for axis, x in zip(self.axes, points.T, strict=True)]

@@ -8,12 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from pdeopt.meshes.cells import Locator, tabulate
-from pdeopt.problems.sources.footprint import RADIUS, Footprint, gaussian, nodal_rule
 from pdeopt.problems.sources.lattice import Lattice
+from pdeopt.problems.sources.shape import RADIUS, Shape, gaussian, nodal_rule
 from pdeopt.problems.transport.equation import Transport
 
 
-class OnNodes(Footprint):
+class OnNodes(Shape):
     """The carriers are in the order of x."""
 
     def __init__(self, transport: Transport, width: float, cells: np.ndarray) -> None:

@@ -14,15 +14,15 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import ndtr
 
-from pdeopt.problems.sources.footprint import RADIUS, Footprint, gaussian, nodal_rule
 from pdeopt.problems.sources.lattice import Lattice, along_axes
+from pdeopt.problems.sources.shape import RADIUS, Shape, gaussian, nodal_rule
 from pdeopt.problems.transport.equation import Transport
 
 # Of the Lagrange functions on a cell, from left to right: their coefficients of 1, ξ and ξ², for 0 <= ξ <= 1.
 LAGRANGE = {1: np.array([[1, -1], [0, 1]]), 2: np.array([[1, -3, 2], [0, 4, -4], [0, -1, 2]])}
 
 
-class OnGrid(Footprint):
+class OnGrid(Shape):
     """The carriers are numbered like the entries of an array with an index for each axis."""
 
     def __init__(self, transport: Transport, width: float, box: np.ndarray) -> None:
@@ -68,7 +68,7 @@ class OnGrid(Footprint):
         return along_axes([axis.factor for axis in self._axes], self._onto_grid @ (self._rule @ fields))
 
     def _windows(self, centres: np.ndarray) -> list[tuple[tuple[slice, ...], list[np.ndarray]]]:
-        """For each centre and axis: the n carriers that it reaches, and their (2, n) weights and slopes."""
+        """For each centre and axis: the n carriers that it reaches, and their (2, n) weights and derivatives."""
         by_axis = [axis.windows(column) for axis, column in zip(self._axes, centres.T, strict=True)]
         return [(tuple(w for w, _ in parts), [f for _, f in parts]) for parts in zip(*by_axis, strict=True)]
 
@@ -103,7 +103,7 @@ class _Axis:
             self.factor = (self._near[:, None] == np.arange(len(lines))[mine]).astype(float)
 
     def weights(self, centres: np.ndarray) -> np.ndarray:
-        """(k, 2, carriers): the weights and their slopes."""
+        """(k, 2, carriers): the weights and their derivatives."""
         if self._blend is None:
             return interval_loads(self._edges, self._degree, centres, self._width)[..., self._near]
         return gaussian((self._blend - centres[:, None])[None], self._width / np.sqrt(2)).swapaxes(0, 1)
@@ -116,10 +116,10 @@ class _Axis:
 
 
 def interval_loads(edges: np.ndarray, degree: int, centres: np.ndarray, width: float) -> np.ndarray:
-    """(k, 2, nodes): the loads of Gaussians on a mesh of intervals, and their slopes.
+    """(k, 2, nodes): the loads of Gaussians on a mesh of intervals, and their derivatives.
 
     With u = (x - c) / σ, the moments of the standard density φ over a cell are M₀ = [Φ], M₁ = -[φ] and
-    Mₙ = (n - 1) Mₙ₋₂ - [uⁿ⁻¹ φ]. The slope of φ by c is u φ / σ, so its moments are the next ones.
+    Mₙ = (n - 1) Mₙ₋₂ - [uⁿ⁻¹ φ]. The derivative of φ by c is u φ / σ, so its moments are the next ones.
     """
     u = (edges - centres[:, None]) / width
     within = np.clip(u, -RADIUS, RADIUS)

@@ -14,38 +14,40 @@ from pdeopt.errors import InputError, SolveFailed
 from pdeopt.meshes import Domain
 from pdeopt.meshes.cells import Locator, in_space
 from pdeopt.problems.fem.sensors import format_point
-from pdeopt.study.schema import Corners, SourcesSection
 
-ALTERNATIONS = 30
+ALTERNATIONS = 30  # Alternating projections onto the box and the cells meet in a few rounds, or never.
+
+type Region = tuple[list[float], list[float]] | list[str] | None  # Two corners, names of regions, or everywhere.
 
 
 class Placement:
-    def __init__(self, domain: Domain, sources: SourcesSection) -> None:
+    def __init__(self, domain: Domain, region: Region, height: float | None) -> None:
         self._cells = cells = domain.cells
-        self.box, among = region_of(domain, "sources.region", _with_height(domain, sources))
-        if sources.height is not None:
-            self.box[:, 2] = sources.height
+        self.box, among = region_of(domain, "sources.region", _with_height(domain, region, height))
+        if height is not None:
+            self.box[:, 2] = height
             among = np.intersect1d(among, cells.touching(*self.box))
             if not cells.comm.allreduce(len(among)):
-                raise InputError(
-                    f"sources.region has no cell at sources.height = {sources.height:g}; change one of them"
-                )
-        self.hull = self.box  # holds every centre that `place` can return
+                raise InputError(f"sources.region has no cell at sources.height = {height:g}; change one of them")
+        self.hull = self.box  # holds every centre that `project` can return
         self._locator = None
-        if not domain.filled or isinstance(sources.region, list):
+        if not domain.filled or isinstance(region, list):
             self.hull, self._locator = cells.box_of(among), Locator(cells, among)
             self._middles = geometry.create_midpoint_tree(cells.mesh, cells.dim, among.astype(np.int32))
             self._step = 1e-4 * min(cells.comm.allgather(cells.size[among].min(initial=np.inf)))
             self._require_room()
 
-    def place(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The allowed centres (k, d), and their slopes: [i, a, b] is that of coordinate b by given coordinate a."""
+    def project(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nearest allowed centres (k, d), and the derivative [i, a, b] of their coordinate b by a."""
         count, d = centres.shape
-        placed, slopes = centres.copy(), np.tile(np.eye(d), (count, 1, 1))
+        placed, derivatives = centres.copy(), np.tile(np.eye(d), (count, 1, 1))
         for i in np.flatnonzero(~self.allows(centres)):
             nearest = self._nearest_in_box(centres[i] + self._step * np.eye(d + 1, d, -1))
-            placed[i], slopes[i] = nearest[0], (nearest[1:] - nearest[0]) / self._step  # exact: it is piecewise linear
-        return placed, slopes
+            placed[i], derivatives[i] = (
+                nearest[0],
+                (nearest[1:] - nearest[0]) / self._step,
+            )  # exact: it is piecewise linear
+        return placed, derivatives
 
     def allows(self, points: np.ndarray) -> np.ndarray:
         return np.ones(len(points), bool) if self._locator is None else self._locator.find(points).inside
@@ -79,7 +81,7 @@ class Placement:
         return offers[np.linalg.norm(offers - points, axis=2).argmin(axis=0), np.arange(len(points))]
 
 
-def region_of(domain: Domain, key: str, region: Corners | list[str] | None) -> tuple[np.ndarray, np.ndarray]:
+def region_of(domain: Domain, key: str, region: Region) -> tuple[np.ndarray, np.ndarray]:
     """The (2, d) box around a region, cut to the mesh's, and this rank's cells that touch the region."""
     cells = domain.cells
     if isinstance(region, list):
@@ -98,8 +100,8 @@ def region_of(domain: Domain, key: str, region: Corners | list[str] | None) -> t
     return np.clip(box, *cells.box), among
 
 
-def _with_height(domain: Domain, sources: SourcesSection) -> Corners | list[str] | None:
-    height, region, box = sources.height, sources.region, domain.cells.box
+def _with_height(domain: Domain, region: Region, height: float | None) -> Region:
+    box = domain.cells.box
     if height is None:
         return region
     if domain.cells.dim == 2:

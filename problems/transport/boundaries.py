@@ -6,10 +6,10 @@ import numpy as np
 
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
-from pdeopt.study.physics_sections import Boundary
+from pdeopt.problems.transport.physics import BoundaryData
 
 
-def assign_facets(domain: Domain, conditions: Mapping[str, Boundary]) -> dict[str, np.ndarray]:
+def assign_facets(domain: Domain, conditions: Mapping[str, BoundaryData]) -> dict[str, np.ndarray]:
     """This rank's facets for each condition, `default` first. Every outer facet gets exactly one."""
 
     def count(facets: np.ndarray) -> int:

@@ -14,7 +14,7 @@ from pdeopt.errors import InputError
 from pdeopt.formula import ARITY, KNOWN_NUMBERS, SPACE, Formula
 from pdeopt.meshes import Domain
 from pdeopt.problems.fem.sensors import format_point
-from pdeopt.study.physics_sections import ByRegion
+from pdeopt.problems.transport.physics import ByRegion
 
 type Values = Mapping[str, float]  # of the names in formulas
 type Sign = Literal["positive", "zero or more", "finite"]

@@ -28,17 +28,16 @@ from dolfinx import fem, la, mesh
 from pdeopt.formula import Formula
 from pdeopt.meshes import Domain
 from pdeopt.problems.fem.dofs import Dofs
+from pdeopt.problems.fem.solver_choice import Options
 from pdeopt.problems.transport.boundaries import assign_facets
 from pdeopt.problems.transport.coefficients import Coefficients, Values
-from pdeopt.problems.transport.meshing import make_domain
+from pdeopt.problems.transport.physics import Physics, PointTable
 from pdeopt.problems.transport.tabulated import tabulated_function
-from pdeopt.study.data_sections import VelocityTable
-from pdeopt.study.schema import Study
 
 
 @dataclass
 class Tally:
-    """Shared by all the versions of a study's PDE, at whatever resolution."""
+    """The count of the linear solves of a study's PDE, at whatever resolution."""
 
     solves: int = 0
 
@@ -46,30 +45,26 @@ class Tally:
 class Transport:
     """The space and the forms of a study's PDE. An `Operator` assembles them for one set of values."""
 
-    def __init__(self, domain: Domain, study: Study, tally: Tally | None = None) -> None:
-        degree = study.mesh.degree
-        self.domain, self.study, self.degree, self.dim = domain, study, degree, domain.cells.dim
+    def __init__(self, domain: Domain, physics: Physics, degree: int, petsc_options: Options, tally: Tally) -> None:
+        self.domain, self.physics, self.degree, self.dim = domain, physics, degree, domain.cells.dim
+        self.petsc_options, self.tally = petsc_options, tally
         self.V = fem.functionspace(domain.mesh, ("Lagrange", degree))
         self.dofs = Dofs(self.V)
         self.unknowns: int = self.V.dofmap.index_map.size_global  # over all ranks
         self.nodes: np.ndarray = self.V.tabulate_dof_coordinates()[:, : self.dim]
         for corner in domain.cells.box:  # a formula such as sqrt(y) must not see the rounding in these
             np.copyto(self.nodes, corner, where=np.abs(self.nodes - corner) <= 1e-3 * domain.cells.tolerance)
-        self.tally = tally or Tally()
         self.coefficients = make = Coefficients(domain)
         self.rate = fem.Constant(domain.mesh, 0.0)
-        physics = study.physics
         self._K = make.by_region("physics.diffusivity", physics.diffusivity, "positive", self.dim)
-        self.notes: list[str] = []  # on rows of tables that were left out
         self._v: Any = None
-        if isinstance(physics.velocity, VelocityTable):
-            columns = ["vx", "vy", "vz"][: self.dim]
-            self._v = tabulated_function(domain, physics.velocity, columns, study.site, self.notes)[0]
+        if isinstance(physics.velocity, PointTable):
+            self._v = tabulated_function(domain, physics.velocity, everywhere=True)[0]
         elif physics.velocity is not None:
             self._v = make.velocity(physics.velocity)
         self._k = make.by_region("physics.decay", physics.decay or {"default": (Formula(0),)}, "zero or more", 1)[0]
         self._u, self._w = ufl.TrialFunction(self.V), ufl.TestFunction(self.V)
-        smooth = any(formula.spatial for key, formula in study.formulas() if not key.startswith("target"))
+        smooth = any(formula.spatial for formula in physics.formulas())
         self._quadrature = {"quadrature_degree": 2 * degree + 2 * smooth}
         self._dx = ufl.dx(domain.mesh, metadata=self._quadrature)
         self._fixed: list[tuple[Formula, np.ndarray]] = []
@@ -79,11 +74,6 @@ class Transport:
         self.fixed_dofs = np.unique(np.concatenate([np.zeros(0, np.int32), *(dofs for _, dofs in self._fixed)]))
         self.bcs = [fem.dirichletbc(0.0, self.fixed_dofs, self.V)]
         self._forms: dict[tuple[str, bool], fem.Form] = {}
-
-    def variant(self, study: Study, quadrilaterals: bool = False) -> "Transport":
-        """For the same study at another resolution. A box is meshed anew."""
-        domain = make_domain(self.dofs.comm, study.mesh, quadrilaterals) if study.mesh.box else self.domain
-        return Transport(domain, study, self.tally)
 
     def form(self, name: str, stabilised: bool) -> fem.Form:
         """One of "operator", "mass" (the part that `rate` multiplies), or "data" (the load from the boundary data)."""
@@ -111,7 +101,7 @@ class Transport:
     @cached_property
     def driven(self) -> bool:
         """Whether the boundaries put anything in, so that the field is not zero without sources."""
-        data = [(key, f) for condition in self.study.boundary.values() for key, f in condition.formulas.items()]
+        data = [(key, f) for condition in self.physics.boundary.values() for key, f in condition.formulas.items()]
         return any(key != "transfer" and (formula.names or formula.at({}) != 0) for key, formula in data)
 
     def integral(self, field: np.ndarray) -> float:
@@ -131,14 +121,14 @@ class Transport:
 
     def speed(self, values: Values) -> float:
         """The wind's highest speed; infinite, as a bound, if it varies within a region."""
-        velocity = self.study.physics.velocity or {}
-        if not isinstance(velocity, dict) or any(formula.spatial for wind in velocity.values() for formula in wind):
+        velocity = self.physics.velocity or {}
+        if isinstance(velocity, PointTable) or any(formula.spatial for wind in velocity.values() for formula in wind):
             return np.inf
         return float(max((np.linalg.norm([f.at(values) for f in wind]) for wind in velocity.values()), default=0))
 
     def wind_dominates(self, values: Values) -> bool:
         """False only if no cell can have a Péclet number over 1."""
-        spreads = [formula for formulas in self.study.physics.diffusivity.values() for formula in formulas]
+        spreads = [formula for formulas in self.physics.diffusivity.values() for formula in formulas]
         least = min(0.0 if formula.spatial else float(formula.at(values)) for formula in spreads)
         return self.speed(values) * self._diameter > 2 * self.degree * least
 
@@ -191,7 +181,7 @@ class Transport:
 
     def _add_boundaries(self) -> None:
         msh, u, w, facet_dim = self.domain.mesh, self._u, self._w, self.dim - 1
-        assigned = assign_facets(self.domain, self.study.boundary)
+        assigned = assign_facets(self.domain, self.physics.boundary)
         facets = np.concatenate(list(assigned.values())).astype(np.int32)
         marks = np.repeat(np.arange(len(assigned), dtype=np.int32), [len(part) for part in assigned.values()])
         order = np.argsort(facets)
@@ -199,7 +189,7 @@ class Transport:
         ds = ufl.Measure("ds", msh, subdomain_data=tags, metadata=self._quadrature)
         outflow = None if self._v is None else ufl.dot(self._v, ufl.FacetNormal(msh))
         for mark, (name, part) in enumerate(assigned.items()):
-            condition = self.study.boundary[name]
+            condition = self.physics.boundary[name]
             data = {
                 key: self.coefficients.scalar(
                     f"boundary.{name}.{key}",

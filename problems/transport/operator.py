@@ -69,7 +69,7 @@ class Operator:
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
         if self._solver is None:
-            self._solver = LinearSolver(self._matrix, self.transport.dim, self._use, self.transport.study.solver.petsc)
+            self._solver = LinearSolver(self._matrix, self.transport.dim, self._use, self.transport.petsc_options)
         b = np.array(right, order="F")
         b[self.transport.fixed_dofs] = 0
         self.transport.tally.solves += b.shape[1]

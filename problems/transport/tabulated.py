@@ -1,7 +1,5 @@
 """Fields that are given as a table of points."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from dolfinx import fem
 from scipy.spatial import KDTree, QhullError
@@ -9,35 +7,25 @@ from scipy.spatial import KDTree, QhullError
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
 from pdeopt.problems.fem.sensors import format_point
-from pdeopt.readings import read_field
-from pdeopt.study.data_sections import SiteSection, VelocityTable
-from pdeopt.study.schema import TargetSection
+from pdeopt.problems.transport.physics import PointTable
 
 
-def tabulated_function(
-    domain: Domain,
-    table: VelocityTable | TargetSection,
-    columns: Sequence[str],
-    site: SiteSection | None,
-    notes: list[str],
-) -> tuple[fem.Function, np.ndarray]:
-    """The table, interpolated linearly, and the cells that it spans. A velocity must reach across the mesh."""
+def tabulated_function(domain: Domain, table: PointTable, everywhere: bool = False) -> tuple[fem.Function, np.ndarray]:
+    """Return the table, interpolated linearly, and the cells that it spans, which may have to be `everywhere`."""
     from scipy.interpolate import LinearNDInterpolator  # slow to import, and rarely needed
 
-    cells, path = domain.cells, table.file
-    assert path is not None
-    points, values = read_field(path, cells.dim, columns, layout=table, site=site, notes=notes)
+    cells, (path, points, values) = domain.cells, table
     low, size = points.min(axis=0), np.ptp(points, axis=0)
     try:
         linear = LinearNDInterpolator(points - low, values, rescale=True)
     except QhullError:
         raise InputError(f"{path}: its points span no {'area' if cells.dim == 2 else 'volume'}; add more") from None
     # Values at the centres of another model's cells stop short of the walls, so allow for a margin.
-    if isinstance(table, VelocityTable) and (np.abs(np.clip(cells.box, low, low + size) - cells.box) > size / 4).any():
+    if everywhere and (np.abs(np.clip(cells.box, low, low + size) - cells.box) > size / 4).any():
         spans = [" to ".join(map(format_point, box)) for box in ((low, low + size), cells.box)]
         raise InputError(f"{path} spans {spans[0]}, but the mesh spans {spans[1]}; give points over the whole mesh")
 
-    V = fem.functionspace(domain.mesh, ("Lagrange", 1, (len(columns),) if len(columns) > 1 else ()))
+    V = fem.functionspace(domain.mesh, ("Lagrange", 1, values.shape[1:] if values.shape[1] > 1 else ()))
     nodes = V.tabulate_dof_coordinates()[:, : cells.dim]
     nodal = linear(nodes - low)
     outside = np.isnan(nodal[:, 0])

@@ -13,7 +13,7 @@ PRELUDE = f"""if True:
     import numpy as np
     from mpi4py import MPI
     from pdeopt.cli.guard import guarded
-    from pdeopt.cli.model import ModelJob, Path
+    from pdeopt.workflows.model_file import ModelJob, Path
     from pdeopt.driver.evaluate import evaluate
     from pdeopt.driver.groups import Groups
     from pdeopt.driver.loop import Plan, evaluate_all

@@ -254,7 +254,7 @@ def test_it_needs_neither_mpi_nor_dolfinx_and_loads_scipy_only_for_use():
         import sys
         sys.modules.update(mpi4py=None, dolfinx=None, petsc4py=None)
         import pdeopt
-        import pdeopt.cli.run
+        import pdeopt.workflows.run
         optimizer = pdeopt.Optimizer([(0, 3)], cheap=True)
         for _ in range(20):
             X = optimizer.ask()

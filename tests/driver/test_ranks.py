@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from helpers import CHECKOUT, python
 
-from pdeopt.cli.model import _builds_on_world
+from pdeopt.workflows.model_file import _builds_on_world
 
 
 def test_every_group_solves_and_another_rank_count_resumes(model):

@@ -7,8 +7,8 @@ import signal
 import pytest
 from helpers import pdeopt
 
-from pdeopt.cli.folder import Folder
 from pdeopt.errors import InputError
+from pdeopt.workflows.folder import Folder
 
 
 def contents(folder):
@@ -99,12 +99,12 @@ def test_somebody_elses_file_is_never_overwritten(name, tmp_path):
 
 def test_a_jobs_own_file_replaces_only_what_the_run_wrote(tmp_path):
     folder = Folder(tmp_path)
-    folder.claim({"fingerprint": "a"})
+    folder.claim(lambda bounds: "a", {})
     for text in "first", "second":
-        (folder.new_stage() / "field.txt").write_text(text)
+        (folder.new_drafts() / "field.txt").write_text(text)
         folder.publish()
     (tmp_path / "table.csv").write_text("mine")
-    (folder.new_stage() / "table.csv").write_text("theirs")
+    (folder.new_drafts() / "table.csv").write_text("theirs")
     with pytest.raises(InputError, match=r"table\.csv"):
         folder.publish()
     folder.close()
@@ -116,8 +116,8 @@ def test_a_move_that_a_kill_cut_short_is_finished(tmp_path):
     (tmp_path / "earlier" / "1").mkdir(parents=True)
     (tmp_path / "earlier" / "1" / "journal.jsonl").write_text("old")
     folder = Folder(tmp_path)
-    assert folder.claim({"fingerprint": "b"}) == tmp_path / "earlier" / "1"
-    assert folder.claim({"fingerprint": "c"}) == tmp_path / "earlier" / "2"
+    assert folder.claim(lambda bounds: "b", {}) == tmp_path / "earlier" / "1"
+    assert folder.claim(lambda bounds: "c", {}) == tmp_path / "earlier" / "2"
     folder.close()
     assert sorted(path.name for path in (tmp_path / "earlier" / "1").iterdir()) == ["journal.jsonl", "run.json"]
 
@@ -174,7 +174,7 @@ def test_a_model_may_change_the_working_directory_and_name_the_files_that_it_rea
 def test_a_file_in_the_place_of_the_earlier_results_is_named(tmp_path):
     (tmp_path / "earlier").write_text("mine")
     folder = Folder(tmp_path)
-    folder.claim({"fingerprint": "a"})
+    folder.claim(lambda bounds: "a", {})
     with pytest.raises(InputError, match="earlier"):
-        folder.claim({"fingerprint": "b"})
+        folder.claim(lambda bounds: "b", {})
     folder.close()

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from fieldwork import noisy, plumes
 from series import Series, columns_of, errors, random_sources, write_study
-from study_runs import build, changed, simulate, solve
+from study_runs import changed, simulate, solve
 
-from pdeopt.cli.run import run
-from pdeopt.cli.study import StudyJob
+from pdeopt import run
 
 SERIES = Series(0.05)
 TRUTH = np.array([[0.35, 0.6, 1.2]])
@@ -121,7 +120,7 @@ def test_sensors_in_a_row_cannot_tell_a_source_from_its_mirror_image(tmp_path):
 
 def test_a_source_above_the_smallest_seen_is_found_and_one_below_is_not(tmp_path):
     study = write_study(tmp_path, SERIES.study(64, "auto"), columns_of(POINTS, value=VALUES, sigma=[0.004] * 25))
-    run(StudyJob(study), out=tmp_path / "out")
+    run(study, out=tmp_path / "out")
     smallest = np.load(tmp_path / "out/site.npz")["smallest_seen"]
     i, j = 45, 20
     place = 0.1 + 0.8 * np.array([i, j]) / (np.array(smallest.shape) - 1)
@@ -144,11 +143,8 @@ def test_a_count_by_the_solved_route_is_still_searched_globally(tmp_path):
     rng = np.random.default_rng(4)
     truth, points = random_sources(rng, 2), rng.uniform(0.05, 0.95, (30, 2))
     tables = changed(SERIES.study(20, "auto"), sources={"max_count": 2}, solver={"route": "solved"})
-    problem = build(tmp_path, tables, columns_of(points, value=SERIES.field(points, truth)))
-    assert (problem.count, problem.scouted) == (2, False)
-    np.testing.assert_allclose(
-        sorted(problem.starts[0].reshape(2, 2).tolist()), sorted(truth[:, :2].tolist()), atol=0.02
-    )
+    result = solve(write_study(tmp_path, tables, columns_of(points, value=SERIES.field(points, truth))))
+    np.testing.assert_allclose(np.reshape(result["x"], (2, 2)), sorted(truth[:, :2].tolist()), atol=0.02)
 
 
 def test_a_count_that_a_coarse_mesh_holds_down_says_so(tmp_path):

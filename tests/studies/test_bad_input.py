@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 from series import Series, write_study
 from study_runs import changed
 
-from pdeopt import InputError
-from pdeopt.cli.run import run
-from pdeopt.cli.study import StudyJob
+from pdeopt import InputError, run
 from pdeopt.formula import Formula
 from pdeopt.problems.fem.solver import LinearSolver
 from pdeopt.study.load import load_study
+from pdeopt.workflows.study_file import StudyJob
 
 GOOD = Series().study(32, 1)
 COLUMNS = {"sensor": list("abcd"), "x": [0.2, 0.8, 0.5, 0.4], "y": [0.3, 0.3, 0.8, 0.5], "value": [1, 2, 3, 4]}
@@ -79,7 +78,7 @@ def test_a_mistake_in_the_study(tmp_path, monkeypatch, changes, message):
     monkeypatch.setattr(LinearSolver, "_check_residual", lambda *_: pytest.fail("a solve came before the refusal"))
     study = write_study(tmp_path, changed(GOOD, **changes), COLUMNS)
     with pytest.raises(InputError, match=message) as error:
-        run(StudyJob(study), out=tmp_path / "out")
+        run(study, out=tmp_path / "out")
     assert str(study) in str(error.value)
     assert not (tmp_path / "out").exists()
 

@@ -15,11 +15,10 @@ from PIL import Image
 from series import Series, columns_of, errors, write_study
 from study_runs import build, changed, solve_by_command
 
+from pdeopt import run
 from pdeopt.cli.examples import examples
-from pdeopt.cli.run import run
-from pdeopt.cli.simulate import simulate
-from pdeopt.cli.study import StudyJob
-from pdeopt.problems import posing
+from pdeopt.workflows import setup
+from pdeopt.workflows.simulate import simulate
 
 HOSTILE = ["<script>document.title='hacked'</script>", "=1+1", r"$\frac{$", "[bold]b[/bold]", "<img src=x>"]
 
@@ -109,13 +108,13 @@ def test_init_then_run_the_source_control_example(tmp_path):
 
 
 def test_the_example_in_time(tmp_path):
-    sources = run(StudyJob(examples()["puffs"]), out=tmp_path)["sources"]
+    sources = run(examples()["puffs"], out=tmp_path)["sources"]
     found = [[*source["position"], source["strength"], source["on"], source["off"]] for source in sources]
     np.testing.assert_allclose(found, given("puffs"), atol=0.03)
 
 
 def test_the_field_study_gives_two_leaks_on_the_map(tmp_path):
-    result = run(StudyJob(examples()["field-study"]), out=tmp_path)
+    result = run(examples()["field-study"], out=tmp_path)
     np.testing.assert_allclose([source["position"] for source in result["sources"]], [[-28, 12], [22, -18]], atol=3)
     assert any("3 readings of N left out" in note for note in result["notes"])
     first = json.loads((tmp_path / "sources.geojson").read_text())["features"][0]["geometry"]["coordinates"]
@@ -130,7 +129,7 @@ def test_simulated_readings_have_their_noise_and_lead_back_to_their_sources(tmp_
     pdeopt("simulate", study, "--out", tmp_path / "made", "--noise", 0.05)
     values = np.genfromtxt(tmp_path / "made/readings.csv", delimiter=",", names=True)["value"]
     assert np.std(values / Series().field(points, truth)) == pytest.approx(0.05, rel=0.15)
-    result = run(StudyJob(tmp_path / "made/simulated.toml"), out=tmp_path / "out")
+    result = run(tmp_path / "made/simulated.toml", out=tmp_path / "out")
     assert errors(result["sources"], truth)[0] < 0.005
     (tmp_path / "made/readings.csv").write_text("x,y,value\n0.5,0.5,7\n")
     assert "will not be overwritten" in pdeopt("simulate", study, "--out", tmp_path / "made", status=2).stderr
@@ -141,7 +140,7 @@ def test_a_simulated_field_study_can_be_run(tmp_path):
     text = (folder / "study.toml").read_text().replace("{ fit = [0.2, 10] }", "2")
     (folder / "study.toml").write_text(text.replace('count = "auto"', "count = 1\ngiven = [[10, -5, 0.3]]"))
     simulate(folder / "study.toml", tmp_path / "made", 0, 0, 0)
-    (source,) = run(StudyJob(tmp_path / "made/simulated.toml"), out=tmp_path / "out")["sources"]
+    (source,) = run(tmp_path / "made/simulated.toml", out=tmp_path / "out")["sources"]
     np.testing.assert_allclose([*source["position"], source["strength"]], [10, -5, 0.3], rtol=1e-3)
 
 
@@ -155,14 +154,14 @@ def test_help_and_a_mistake_need_none_of_the_slow_libraries(tmp_path):
 
 def test_readings_that_are_edited_during_the_set_up_count_as_changed(tmp_path, monkeypatch):
     columns = {"x": [0.2, 0.5, 0.8, 0.5], "y": [0.3, 0.8, 0.4, 0.2], "value": [0.1, 0.3, 0.2, 0.15]}
-    study, pose = write_study(tmp_path, Series().study(12, 1), columns), posing.PosedLocalisation
+    study, pose = write_study(tmp_path, Series().study(12, 1), columns), setup.Setup
 
     def edit_and_pose(*arguments):
         write_study(tmp_path, Series().study(12, 1), columns | {"value": [0.3, 0.1, 0.1, 0.2]})
         return pose(*arguments)
 
-    monkeypatch.setattr(posing, "PosedLocalisation", edit_and_pose)
-    first, second = (run(StudyJob(study), out=tmp_path / "out", budget=5) for _ in range(2))
+    monkeypatch.setattr(setup, "Setup", edit_and_pose)
+    first, second = (run(study, out=tmp_path / "out", budget=5) for _ in range(2))
     assert first["fingerprint"] != second["fingerprint"]
     assert (tmp_path / "out/earlier/1/result.json").exists()
 
@@ -188,7 +187,7 @@ def test_a_simulated_study_keeps_the_wind_between_its_readings(tmp_path):
     tables, columns = turning_wind(tmp_path)
     study = write_study(tmp_path, tables | {"wind": {"convention": "from", "file": "wind.csv"}}, columns)
     simulate(study, tmp_path / "made", 0, 0, 0)
-    (source,) = run(StudyJob(tmp_path / "made/simulated.toml"), out=tmp_path / "out")["sources"]
+    (source,) = run(tmp_path / "made/simulated.toml", out=tmp_path / "out")["sources"]
     np.testing.assert_allclose([*source["position"], source["strength"]], [0.4, 0.5, 1.5], rtol=1e-4)
 
 

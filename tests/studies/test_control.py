@@ -67,6 +67,7 @@ def test_many_sources_are_placed_as_well_as_by_many_restarts(tmp_path):
     def scaled(x):
         return 1e3 * problem.value(x), 1e3 * problem.gradient(x)
 
-    restarts = [minimize(scaled, x, jac=True, bounds=problem.bounds).fun / 1e3 for x in problem.drawn(4)]
+    starts = np.random.default_rng(0).uniform(*problem.bounds.T, (4, 16))
+    restarts = [minimize(scaled, x, jac=True, bounds=problem.bounds).fun / 1e3 for x in starts]
     assert result["objective"] <= min(restarts) * (1 + 1e-6)
     assert result["evaluations"] < 100

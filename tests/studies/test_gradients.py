@@ -7,11 +7,11 @@ import pytest
 from helpers import pdeopt
 from mpi4py import MPI
 from series import Series, columns_of, write_study
-from study_runs import HALVES, build, changed, gmsh_file
+from study_runs import HALVES, build, changed, gmsh_file, prepare
 
 from pdeopt import check_gradient
-from pdeopt.cli.study import StudyJob
 from pdeopt.problems.transport.operator import Operator
+from pdeopt.workflows.study_file import StudyJob
 
 RNG = np.random.default_rng(3)
 PLACES = RNG.uniform(0.05, 0.95, (7, 4))
@@ -65,7 +65,6 @@ def test_routes_agree_and_have_order_two(tmp_path, case):
     stored, solved = (
         build(tmp_path, changed(BASE, **changes, solver={"route": route}), columns) for route in ("stored", "solved")
     )
-    solved.misfit = stored.misfit  # a robust one sets its corner by a search, which each route does in its own way
     assert stored.value(X) == pytest.approx(solved.value(X), rel=1e-10)
     # The robust misfit's strengths come from an iteration, whose error only the stored route's gradient takes out.
     slack = 1e-6 * np.linalg.norm(stored.gradient(X)) if case == "robust" else 1e-9
@@ -95,10 +94,12 @@ def test_source_control_has_order_two(tmp_path, strength):
 def test_order_two_where_a_source_is_held_to_its_region(tmp_path):
     diamond = HALVES.replace("Point(2) = {.5,", "Point(2) = {.8,")
     tables = changed(CONTROL, sources={"region": "west"}) | {"boundary": {"default": {"value": 0}}}
-    problem = build(tmp_path, tables | {"mesh": {"file": gmsh_file(tmp_path / "m.msh", diamond)}})
+    tables["mesh"] = {"file": gmsh_file(tmp_path / "m.msh", diamond)}
+    problem = build(tmp_path, tables)
     x = np.array([0.3, 0.6, 0.75, 0.7])
     assert taylor_order(problem, x) == pytest.approx(2, abs=0.1)
-    assert problem.sites[1, 0] == pytest.approx(0.8 - 0.3 * problem.sites[1, 1])
+    sources = prepare(tmp_path, tables).own.fit(x).sources
+    assert sources[1, 0] == pytest.approx(0.8 - 0.3 * sources[1, 1])
 
 
 def test_fitted_constants_have_order_two(tmp_path):
@@ -121,7 +122,7 @@ def test_the_check_command_prints_order_two(tmp_path, tables, ranks):
 def test_the_check_finds_an_adjoint_that_is_not_transposed(tmp_path, monkeypatch, case, route):
     changes, columns = CASES[case]
     job = StudyJob(write_study(tmp_path, changed(BASE, **changes, solver={"route": route}), columns), "check")
-    assert check_gradient(job.build(MPI.COMM_SELF, None, None), points=2).passed
+    assert check_gradient(job.build(MPI.COMM_SELF), points=2).passed
     solve = Operator.solve
     monkeypatch.setattr(Operator, "solve", lambda self, right, transpose=False: solve(self, right))
-    assert not check_gradient(job.build(MPI.COMM_SELF, None, None), points=2).passed
+    assert not check_gradient(job.build(MPI.COMM_SELF), points=2).passed

@@ -4,12 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from mpi4py import MPI
 from series import Series, columns_of, errors, random_sources, write_study
 from study_runs import build, changed, simulate, solve, solve_by_command
 
-from pdeopt.cli.run import run
-from pdeopt.cli.study import StudyJob
+from pdeopt import run
 
 SERIES = Series()
 
@@ -92,7 +90,8 @@ def test_switching_times(tmp_path):
     assert second["off"] > 0.49
 
 
-def test_a_fitted_diffusivity_is_found_through_a_coarse_mesh(tmp_path):
+def test_a_fitted_diffusivity_is_found_through_a_coarse_mesh(tmp_path, monkeypatch):
+    monkeypatch.setattr("pdeopt.workflows.coarse.SET_UP", 0)
     truth, points, values = layout(13, 2, 24)
     tables = changed(SERIES.study(72, 2), physics={"diffusivity": {"fit": [0.02, 10]}})
     result = solve(write_study(tmp_path, tables, columns_of(points, value=values)))
@@ -126,18 +125,16 @@ def test_many_readings_give_the_same_fit_and_a_small_journal(tmp_path):
     _, points, values = layout(16, 2, 25)
     noise = np.random.default_rng(0).normal(0, 0.05, (200, 25))
     columns = columns_of(np.tile(points, (200, 1)), value=(values + noise).ravel())
-    many = run(StudyJob(write_study(tmp_path, SERIES.study(64, 2), columns)), out=tmp_path / "out")
+    many = run(write_study(tmp_path, SERIES.study(64, 2), columns), out=tmp_path / "out")
     assert (tmp_path / "out/journal.jsonl").stat().st_size < 2000 * many["evaluations"]
     means = solve(write_study(tmp_path, SERIES.study(64, 2), columns_of(points, value=values + noise.mean(axis=0))))
     np.testing.assert_allclose(many["x"], means["x"], atol=1e-5)
 
 
-def test_a_study_with_too_many_sensors_to_store_is_scouted_on_a_coarse_mesh(tmp_path, monkeypatch):
-    truth, points, values = layout(17, 2, 300)
-    study = write_study(tmp_path, SERIES.study(210, 2), columns_of(points, value=values))
-    monkeypatch.setattr("pdeopt.problems.locate.routes.QUICK", 1e6)
-    result = solve(study)
-    assert (result["route"], result["evaluations"] < 12) == ("solved", True)
+def test_a_study_with_too_many_sensors_to_store_is_searched_on_a_coarse_mesh(tmp_path):
+    truth, points, values = layout(17, 2, 600)
+    result = solve(write_study(tmp_path, SERIES.study(210, 2), columns_of(points, value=values)))
+    assert (result["searched_on"] is not None, result["evaluations"] < 12) == (True, True)
     assert_found(result, truth, 3e-4, 2e-3)
 
 
@@ -169,8 +166,7 @@ def test_stored_adjoints_serve_other_values_and_counts_but_no_other_model(tmp_pa
     tables, columns = SERIES.study(32, 1), columns_of(points, value=values)
 
     def solves_to_build(tables, columns):
-        job = StudyJob(write_study(tmp_path, tables, columns))
-        problem = job.build(MPI.COMM_SELF, None, tmp_path / "store")
+        problem = build(tmp_path, tables, columns, tmp_path / "store")
         x = problem.bounds.mean(axis=1) + np.arange(len(problem.bounds)) / 20
         assert problem.value(x) == pytest.approx(build(tmp_path / "fresh", tables, columns).value(x), rel=1e-12)
         return problem.solves
@@ -199,7 +195,7 @@ def test_a_solver_that_stops_short_fails_every_evaluation(tmp_path):
     solver = {"petsc": {"ksp_type": "cg", "pc_type": "jacobi", "ksp_max_it": 2}}
     tables = changed(SERIES.study(32, 1), readings=None, physics={"velocity": None}, target={"value": 1}, solver=solver)
     with pytest.raises(RuntimeError, match="all 3 evaluations failed"):
-        run(StudyJob(write_study(tmp_path, tables)), out=tmp_path / "out", budget=3)
+        run(write_study(tmp_path, tables), out=tmp_path / "out", budget=3)
     records = [json.loads(line) for line in (tmp_path / "out/journal.jsonl").read_text().splitlines()]
     assert [(record["value"], "max_it" in record["failure"]) for record in records] == [(None, True)] * 3
     assert not (tmp_path / "out/result.json").exists()

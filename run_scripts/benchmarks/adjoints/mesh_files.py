@@ -13,8 +13,8 @@ from dolfinx import io, mesh
 from dolfinx.io.gmsh import MeshData, model_to_mesh
 from mpi4py import MPI
 
-from pdeopt.problems.transport.meshing import make_domain
 from pdeopt.study.physics_sections import MeshSection
+from pdeopt.workflows.setup import make_domain
 
 SELF = MPI.COMM_SELF
 SCRIPT = """SetFactory("OpenCASCADE"); Rectangle(1) = {0, 0, 0, 1, 1};

@@ -15,15 +15,14 @@ import numpy as np
 from fieldwork import FAMILIES
 from series import errors, write_study
 
-from pdeopt.cli.run import run
-from pdeopt.cli.study import StudyJob
+from pdeopt import run
 
 STREAM = 2000
 
 
 def solve(tables: dict[str, Any], columns: dict[str, Any], **options: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        result = run(StudyJob(write_study(Path(folder), tables, columns)), out=Path(folder, "out"), **options)
+        result = run(write_study(Path(folder), tables, columns), out=Path(folder, "out"), **options)
     assert result is not None
     return result
 

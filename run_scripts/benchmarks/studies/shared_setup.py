@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from pdeopt.cli.study import StudyJob
-from pdeopt.problems.locate.survey import Survey
-from pdeopt.problems.transport.equation import Transport
+from pdeopt.workflows.hierarchy import Hierarchy
+from pdeopt.workflows.setup import Setup
+from pdeopt.workflows.study_file import StudyJob
 
 
 def now() -> float:
@@ -23,10 +23,11 @@ def now() -> float:
 def timed(path: Path) -> tuple[float, float]:
     """All of it, from the mesh on; and the adjoints, which are the part that ranks share."""
     job, start = StudyJob(path), now()
-    domain, case = job.load(MPI.COMM_SELF)
-    assert case.readings is not None
-    survey, middle = Survey(Transport(domain, case.study), case.readings), now()
-    survey.problem(1, MPI.COMM_WORLD).close()
+    setup = Setup(*job.load(MPI.COMM_SELF))
+    assert setup.case.readings is not None
+    models, middle = Hierarchy(setup, setup.case.readings, MPI.COMM_WORLD, None), now()
+    models.enter(0, {})
+    models.close()
     return now() - start, now() - middle
 
 

@@ -18,7 +18,7 @@ from mpi4py import MPI
 from series import Series, columns_of, errors, random_sources, write_study
 from timing import measure, pdeopt_run
 
-from pdeopt.cli.study import StudyJob
+from pdeopt.workflows.study_file import StudyJob
 
 SERIES = Series()
 

@@ -1,0 +1,10 @@
+"""Inference: what to fit, and how sure the fit is. It works on arrays, for any model that problem.py describes.
+
+Comparing     misfit, strengths, projection   residuals, and the unknowns that enter them linearly
+Fitting       model_fit                       a forward model's parameters
+              sources, starts, constants      sources, their first guesses, and a linear response's constants
+Deciding      estimate, minima                what is known so far, and the search for its minima
+              robust, count, levels           outliers, the number of sources, and coarse and fine models
+Judging       uncertainty, resampling         standard deviations, intervals and regions
+              verdict, sensor_design          whether the fit explains the readings; blind spots, and the next sensor
+"""

@@ -1,0 +1,161 @@
+"""Model selection: how many sources the readings call for.
+
+One more source always lowers the misfit. It is believed if it lowers it by more than noise, the mesh and a wrong
+model could. docs/uncertainty.md gives the rule and its reasons.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdeopt.inference.estimate import Estimate, Models
+from pdeopt.inference.minima import BETTER, best_fit, moved, searched, with_one_fewer
+from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.inference.verdict import MESH_MARGIN, Pairs, agrees_with_sigma, correlation
+from pdeopt.problem import Minimiser
+
+THRESHOLD = 22.0  # of the evidence, for each source added. It is calibrated on synthetic studies with wrong models.
+FEWEST = 20  # readings count as independent, however alike they are. So a misfit cut to a third always convinces.
+PATIENCE = 2  # counts are tried past the best, at least, since two missing sources may each gain little alone.
+FALLING, FALLING_TO_SIGMA = 0.75, 0.9  # A misfit cut to this share is worth one more count; or while sigma is not met.
+# A thousand readings give a correlation to about 0.03, and a few hundred sources (two dozen, by solves) tell them apart.
+SAMPLE, TEST_SOURCES, SOLVED_TEST_SOURCES = 1000, 500, 24
+
+
+@dataclass(frozen=True)
+class CountFit:
+    """The best fit with one count."""
+
+    count: int
+    minima: tuple[np.ndarray, ...]
+    squares: float  # |r|²
+    mesh_squares: float  # The |r|² that the resolution alone could explain, with its margin.
+    dof: int
+    correlation: float  # It is between the residuals of readings that see much the same.
+    evenness: float  # It is 1 if the residuals are of one size, and less if a few dominate.
+    plausible: bool  # The readings have a sigma, and the misfit is no larger than that allows.
+
+    @classmethod
+    def of(cls, estimate: Estimate, fit: SourceFit, pairs: Pairs, mesh_squares: float) -> "CountFit":
+        r, counted = fit.residuals, int(np.count_nonzero(fit.derivative))
+        unit = r / (np.abs(r).max() or 1.0)  # Its powers neither overflow nor vanish.
+        return cls(
+            count=estimate.count,
+            minima=estimate.minima,
+            squares=float(r @ r),
+            mesh_squares=mesh_squares,
+            dof=max(fit.dof - len(r) + counted, 1),
+            correlation=correlation(r, pairs),
+            evenness=min(1.0, 3 * (unit @ unit) ** 2 / (counted * np.sum(unit**4) or 1.0)),  # Gauss's kurtosis is 3.
+            plausible=estimate.misfit.absolute and agrees_with_sigma(r @ r, fit.dof),
+        )
+
+
+def evidence(fewer: CountFit, more: CountFit) -> float:
+    """Return twice the log likelihood ratio for `more`, counting only readings that are independent."""
+    if more.plausible:
+        return (fewer.squares - more.squares) / (1 + fewer.mesh_squares / THRESHOLD)
+    alike = more.correlation if fewer.count else 0.0  # Without a source there is no plume to be wrong about.
+    share = max(fewer.evenness, more.evenness) * (1 - alike) / (1 + alike)
+    independent, floor = max(share * more.dof, min(FEWEST, fewer.dof)), fewer.mesh_squares + 1e-300
+    return independent * np.log((fewer.squares + floor) / (more.squares + floor))
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The best fits with 0, 1, 2, ... sources."""
+
+    fits: tuple[CountFit, ...]
+    pairs: Pairs
+
+    @property
+    def chosen(self) -> CountFit:
+        """The smallest count that no larger one beats."""
+        return next(fit for fit in self.fits if self.case_for_more(fit) < 1)
+
+    def case_for_more(self, fit: CountFit) -> float:
+        """Return the strongest case for a larger count, over its threshold. Under 1, this count is enough."""
+        larger = self.fits[fit.count + 1 :]
+        return max((evidence(fit, more) / (THRESHOLD * (more.count - fit.count)) for more in larger), default=0.0)
+
+    def with_fit(self, new: CountFit) -> "Counts":
+        """Return the counts with one more fit, which replaces a worse one of its count."""
+        best = min([new, *self.fits[new.count : new.count + 1]], key=lambda fit: fit.squares)
+        return replace(self, fits=(*self.fits[: new.count], best, *self.fits[new.count + 1 :]))
+
+    def is_complete(self, absolute: bool) -> bool:
+        """Several sources of like size each explain only a share, and convince only when all of them are there."""
+        if self.fits[-1].count < self.chosen.count + PATIENCE:
+            return False
+        before, last = self.fits[-2:]
+        share = FALLING_TO_SIGMA if absolute and not last.plausible else FALLING
+        return last.squares + before.mesh_squares >= share * (before.squares + before.mesh_squares)
+
+
+def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> Iterator[Estimate]:
+    """Fit one count after another. The last estimate has the `counts`, and at least one source to search for.
+
+    The earlier ones serve if the stage is cut short. Their count is a lower limit, so it never undoes a known one.
+    """
+    problem = estimate.problem(models)
+    counts = Counts((), neighbours(problem, stage))
+    previous: SourceFit | None = None
+    for count in range(most + 1):
+        if count > 1 and problem.with_count(count).dof < 2:
+            break
+        known = list(estimate.minima[:1]) if count == estimate.count else []
+        if count > 1 and previous:
+            known.append(np.r_[previous.x, problem.with_count(count - 1).one_more(previous)[0]])
+        trial = replace(estimate, count=count, minima=tuple(known) if count else (np.zeros(0),))
+        trial = searched(models, trial, stage) if count else trial
+        counts, previous = _with(counts, models, trial, stage)
+        if count > 1 and problem.response.free:  # Each fit also gives a start to the one below it.
+            fewer = with_one_fewer(problem.with_count(count - 1), previous.x, stage.descend)
+            if 2 * fewer.value < BETTER * counts.fits[-2].squares:
+                trial = moved(models, replace(estimate, count=count - 1, minima=(fewer.x,)), stage)
+                counts, _ = _with(counts, models, trial, stage)
+        if counts.is_complete(estimate.misfit.absolute):
+            break
+        if counts.chosen.count > estimate.count:
+            yield replace(at_count(estimate, counts.chosen), counts=None)
+    yield replace(at_count(estimate, counts.fits[max(counts.chosen.count, 1)]), counts=counts)
+
+
+def at_count(estimate: Estimate, fit: CountFit) -> Estimate:
+    return replace(estimate, count=fit.count, minima=fit.minima, scouted=True, corrected_at=None)
+
+
+def with_final_fit(counts: Counts, estimate: Estimate, fit: SourceFit) -> Counts:
+    """Return the counts with the fit of the main search, if that is better than the one they have."""
+    return counts.with_fit(CountFit.of(estimate, fit, counts.pairs, counts.fits[estimate.count].mesh_squares))
+
+
+def neighbours(problem: SourceProblem, stage: Minimiser | None = None) -> Pairs:
+    """Pair some readings each with the other one whose responses to sources anywhere are most like its own."""
+    rng, response = np.random.default_rng(0), problem.response
+    if response.catalogue is not None:
+        responses = response.catalogue[1][rng.permutation(len(response.catalogue[1]))[:TEST_SOURCES]]
+    else:
+        sources = np.array(problem.with_count(1).drawn(SOLVED_TEST_SOURCES))
+
+        def respond() -> np.ndarray:
+            return response.respond(sources, derivatives=False)[:, 0].ravel()
+
+        responses = (stage.solve("test sources", np.zeros(0), respond) if stage else respond()).reshape(
+            len(sources), -1
+        )
+    unit = responses / np.maximum(np.linalg.norm(responses, axis=0), 1e-300)
+    some = rng.permutation(unit.shape[1])[: min(SAMPLE, int(5e7 / unit.shape[1]))]  # `likeness` stays under 400 MB.
+    likeness = unit[:, some].T @ unit
+    likeness[np.arange(len(some)), some] = -np.inf
+    return some, likeness.argmax(axis=1)
+
+
+def _with(counts: Counts, models: Models, estimate: Estimate, stage: Minimiser) -> tuple[Counts, SourceFit]:
+    """Return the counts with the estimate's best fit among them, and that fit."""
+    fit = best_fit(models, estimate, stage)
+    where = np.r_[fit.x, fit.strengths, list(estimate.constants.values())]
+    error = stage.solve(f"mesh error, {estimate.label()}", where, lambda: models.mesh_error(estimate, fit))
+    squares = np.sum(estimate.misfit.effect(MESH_MARGIN * error[None], fit.derivative) ** 2) if len(error) else 0.0
+    return counts.with_fit(CountFit.of(estimate, fit, counts.pairs, float(squares))), fit

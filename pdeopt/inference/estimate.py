@@ -1,0 +1,69 @@
+"""What is known of the sources so far, and the models that it refers to.
+
+An `Estimate` holds plain data alone, and defines its problem. So another group of ranks that is sent one can evaluate
+that problem with its own models. Each step of a localisation takes an estimate and returns a better one.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from pdeopt.inference.constants import Ranges
+from pdeopt.inference.misfit import Misfit
+from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.problem import Fitting, LinearResponse
+
+if TYPE_CHECKING:
+    from pdeopt.inference.count import Counts
+
+type Descend = Callable[[Fitting[SourceFit], np.ndarray, float], SourceFit]  # From a start, to a tolerance.
+
+
+class Models(Protocol):
+    """One study's model at several levels of resolution, from 0, the coarsest, to `own_level`, the one it asks for."""
+
+    @property
+    def own_level(self) -> int: ...
+
+    @property
+    def ranges(self) -> Ranges: ...
+
+    @property
+    def descend(self) -> Descend:
+        """The local least-squares solver, for searches within one evaluation."""
+
+    def response(self, level: int, constants: Mapping[str, float]) -> LinearResponse: ...
+
+    def own_readings(self, constants: Mapping[str, float], fit: SourceFit) -> np.ndarray:
+        """Return what the sensors read of the fit's sources at the own level."""
+
+    def mesh_error(self, estimate: "Estimate", fit: SourceFit) -> np.ndarray:
+        """Return the error that the resolution causes at the sensors, or an empty array if that is unknown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    misfit: Misfit
+    count: int
+    constants: dict[str, float]  # The values of those that are fitted.
+    level: int = 0
+    defect: np.ndarray | float = 0.0  # What the own level adds to this one at the sensors; see levels.py.
+    minima: tuple[np.ndarray, ...] = ()  # Points x, best first.
+    scouted: bool = False  # The minima come from a global search at this level.
+    calibrated: bool = False  # The constants come from a global search.
+    adequate: bool = True  # This level has not proved too coarse.
+    corrected_at: SourceFit | None = None  # The fit that the defect belongs to, if it is still the best.
+    counts: "Counts | None" = None
+
+    def label(self, digits: int = 4) -> str:
+        """Return a name for the objective over the sources, under which the journal keeps what it knows of that."""
+        numbers = {"defect": np.linalg.norm(self.defect), **self.constants}
+        if self.misfit.robust:
+            numbers |= {"corner": self.misfit.corner[0], "robust weights": self.misfit.robust_weight.sum()}
+        parts = (f"{name} {number:.{digits}g}" for name, number in numbers.items() if number)
+        return ", ".join([f"count {self.count}", f"level {self.level}", *parts])
+
+    def problem(self, models: Models) -> SourceProblem:
+        return SourceProblem(models.response(self.level, self.constants), self.misfit, self.count, self.defect)

@@ -1,0 +1,101 @@
+"""Source control: place sources so that their field matches a target. Read it from top to bottom."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from pdeopt.driver.stages import Driver, Stage
+from pdeopt.errors import InputError
+from pdeopt.inference.starts import promising_layouts
+from pdeopt.problems.fem.picture import Raster, write_field, write_picture
+from pdeopt.problems.sources.lattice import Lattice
+from pdeopt.problems.transport.control import SourceControl
+from pdeopt.workflows.caveats import bound_warnings
+from pdeopt.workflows.coarse import coarse_levels, coarsened
+from pdeopt.workflows.job import Finding
+from pdeopt.workflows.setup import Setup
+
+MANY = 7  # sources or more cost less by a solve for each point of a lattice than by a global search.
+LATTICE_POINTS = 900  # leave a few points between neighbours, even for twenty sources.
+COARSEST, COARSEST_FOR_MANY = {2: 10_000, 3: 8_000}, {2: 4_500, 3: 8_000}  # unknowns, by dimension
+LARGEST_FOR_MANY = 30_000  # unknowns of a mesh file, for which the lattice's fields take about 200 MB.
+SMALLER = 4  # times fewer unknowns make a coarse search pay for the finish on the own mesh.
+CLOSE, MOST_STARTS = 1.5, 3  # A coarse minimum within this factor of the best might be the best on the own mesh.
+
+
+class Control:
+    """A `Workflow`. Each rank holds the whole of the `coarse` problem, if there is one."""
+
+    bounds = None
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, study, own = setup, setup.study, setup.transport
+        self._many = study.sources.count_or(2) >= MANY and bool(study.mesh.box or own.unknowns <= LARGEST_FOR_MANY)
+        if self._many:
+            levels = [coarsened(study, COARSEST_FOR_MANY[own.dim], 1)]
+        else:
+            levels = coarse_levels(study, COARSEST[own.dim], lambda level: SMALLER * level.mesh.size[0] <= own.unknowns)
+        # With many parameters a Gaussian process costs more than it saves, so the problem then counts as cheap.
+        self.own = setup.control(own, cheap=self._many)
+        self.coarse: SourceControl | None = None
+        for level in levels[:1]:
+            with suppress(InputError):  # The target's region may hold no coarse cell.
+                self.coarse = setup.control(setup.transport_of(level, MPI.COMM_SELF, True), cheap=self._many)
+
+    @property
+    def solves(self) -> int:
+        return self.setup.tally.solves
+
+    def run(self, driver: Driver) -> Finding:
+        starts: list[np.ndarray] = []
+        if self.coarse:
+            starts = driver.stage("coarse search", self._coarse_search, starts)
+        result = driver.main_search(attrgetter("own"), starts=starts, scouted=True)
+        return Finding(result, partial(self._write, result.x))
+
+    def _coarse_search(self, stage: Stage) -> Iterator[list[np.ndarray]]:
+        """Yield the best points so far: those of a lattice, if there are many sources, and then the minima."""
+        starts = []
+        if self._many:
+            starts = list(stage.solve("lattice", np.zeros(0), self._lattice_starts).reshape(-1, len(self.own.bounds)))
+            yield starts
+        minima = stage.search(attrgetter("coarse"), "coarse", starts, scouted=True)
+        yield [x for x, value in minima if value <= CLOSE * minima[0][1]][:MOST_STARTS]
+
+    def _lattice_starts(self) -> np.ndarray:
+        assert self.coarse is not None
+        transport, count = self.coarse.transport, self.coarse.count
+        points = Lattice(transport, self.setup.placement(transport), LATTICE_POINTS).points
+        if len(points) <= count:
+            return np.zeros(0)
+        return promising_layouts(points, *self.coarse.linear_system(points), count, self.own.space.strength).ravel()
+
+    def _write(self, x: np.ndarray, folder: Path) -> dict[str, Any]:
+        """Write the field, and return the entries for result.json."""
+        fit, transport = self.own.fit(x), self.own.transport
+        base, _, unmatched = self.own.without_sources
+        raster = Raster(transport.V, transport.domain.cells, fit.sources[:, -1].mean())
+        write_field(transport.V, folder, base + fit.added)
+        images = {"field": raster.image(base + fit.added), "target": raster.image(self.own.wanted)}
+        write_picture(transport.dofs.comm, folder, raster.frame | images | {"region": self.own.space.box})
+        order = np.lexsort(fit.sources.T[::-1])
+        return {
+            "job": "source control",
+            "sources": [{"position": fit.sources[i], "strength": fit.strengths[i]} for i in order],
+            "relative_mismatch": np.sqrt(max(fit.mismatch, 0) / unmatched) if unmatched else None,
+            "notes": self.setup.notes,
+            "warnings": list(bound_warnings(self.own.space, fit.sources[order], fit.strengths[order])),
+        }
+
+    def problem_to_check(self) -> SourceControl:
+        return self.own
+
+    def close(self) -> None:
+        for problem in filter(None, [self.own, self.coarse]):
+            problem.close()

@@ -1,0 +1,204 @@
+"""A localisation's models at every resolution that it needs. They are made on first use, and kept."""
+
+import hashlib
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+from pdeopt.engine.least_squares import least_squares
+from pdeopt.errors import InputError, SolveFailed
+from pdeopt.inference.constants import Ranges
+from pdeopt.inference.estimate import Estimate
+from pdeopt.inference.sources import SourceFit
+from pdeopt.problems.sources.lattice import Lattice
+from pdeopt.problems.transport.model import Model
+from pdeopt.problems.transport.physics import PointTable
+from pdeopt.problems.transport.responses import Adjoints, Solved, Stored, solve_adjoints
+from pdeopt.problems.transport.store import Store
+from pdeopt.readings import Readings
+from pdeopt.study.schema import Study
+from pdeopt.workflows.coarse import coarse_levels, saves_adjoints
+from pdeopt.workflows.job import digest
+from pdeopt.workflows.setup import Setup
+
+# Unknowns of the coarsest level, by dimension. It has fewer where each evaluation solves all the adjoints anew.
+COARSEST, COARSEST_FOR_CONSTANTS = {2: 4_500, 3: 9_000}, {2: 1_200, 3: 4_000}
+STORE_MEMORY = 2.5e9  # bytes on one rank, which leaves a laptop room for the factors.
+SEARCH = 150  # evaluations for each source are typical of a whole search by the solved route.
+QUICK = 4e8  # unknowns over all adjoint solves take some 20 s. Up to this, storing is worth the refits that it allows.
+LATTICE_POINTS = 4096  # Finer lattices have not given better starts.
+CHEAP_ENTRIES, MOST_ENTRIES = 2e6, 8e6  # of the catalogue. Past the first, points lie no closer than a source is wide.
+SMALL, LARGE = (
+    20_000,
+    500_000,
+)  # unknowns over all conditions: a finer mesh costs nothing; half the cells cost too much.
+LARGEST = 1_500_000  # unknowns of the next degree on a mesh file, past which the comparison would outlast the run.
+
+
+class Reference(NamedTuple):
+    """A model at another resolution. The error of the first is the `factor` times their difference."""
+
+    model: Model
+    factor: float
+    method: str
+
+
+class Hierarchy:
+    """The `Models` of a study. Groups of ranks that are `peers` share the adjoint solves, and `store` keeps them."""
+
+    descend = staticmethod(least_squares)
+
+    def __init__(self, setup: Setup, readings: Readings, peers: MPI.Comm | None, store: Path | None) -> None:
+        self._setup, self.readings, self._peers = setup, readings, peers
+        self.study = study = setup.study
+        fitted = study.fitted.values()
+        bounds = np.array([[constant.low, constant.high] for constant in fitted]).reshape(-1, 2)
+        self.ranges = Ranges(list(study.fitted), bounds, np.array([constant.log for constant in fitted], bool))
+        self._store = None if fitted else store
+        self._placement = setup.placement(setup.transport)
+        self.own = setup.model(setup.transport, study, readings, self._placement.hull)
+        self.space = setup.space(self._placement, self.own.experiment.last_time)
+        coarsest = (COARSEST_FOR_CONSTANTS if fitted else COARSEST)[self.space.dim]
+        saves = partial(saves_adjoints, study, self.own.experiment)
+        self.studies = [*(coarse_levels(study, coarsest, saves) if study.solver.route == "auto" else []), study]
+        self.own_level = len(self.studies) - 1
+        self._models = [self.own]
+        self._responses: dict[int, tuple[str, Solved]] = {}  # by level, with the constants that it was last asked for
+        self._references: dict[int, Reference | None] = {}
+        self._runs: deque[tuple[bytes, int, np.ndarray]] = deque(maxlen=4)  # the own model's last fields
+
+    def enter(self, level: int, constants: Mapping[str, float]) -> int:
+        """Set up this level, or the own one if that cannot be done, and return which. All groups call this at once."""
+        model, previous = self.own, self._responses.popitem()[1][1].model if self._responses else None
+        if previous:
+            previous.experiment.close()
+        with suppress(InputError):  # A formula may be undefined in the middle of a larger cell.
+            if level < self.own_level and self._is_worth_storing(coarse := self._model(self.studies[level], True)):
+                model = coarse
+        level, model = self.own_level if model is self.own else level, model.at(constants)
+        response = Solved(model, self.space)
+        if level < self.own_level or self._is_worth_storing(model):
+            response = Stored(model, self.space, self._lattice(model), self._adjoints(model, level))
+        self._responses[level] = _key(constants), response
+        return level
+
+    def response(self, level: int, constants: Mapping[str, float]) -> Solved:
+        key, response = self._responses[level]
+        if key != _key(constants):
+            self._responses[level] = _key(constants), response.at(constants)
+        return self._responses[level][1]
+
+    def own_readings(self, constants: Mapping[str, float], fit: SourceFit) -> np.ndarray:
+        reading = self._strongest_reading(fit)
+        predicted, field = self.own.at(constants).run(fit.sources, fit.strengths, reading)
+        self._runs.append((np.r_[fit.x, fit.strengths].tobytes(), reading, field))
+        return predicted
+
+    def own_field(self, constants: Mapping[str, float], fit: SourceFit) -> tuple[int, np.ndarray]:
+        """Return a reading from when the sensors saw most, and the own model's whole field then."""
+        for key, reading, field in self._runs:
+            if key == np.r_[fit.x, fit.strengths].tobytes():
+                return reading, field
+        reading = self._strongest_reading(fit)
+        return reading, self.own.at(constants).field(fit.sources, fit.strengths, reading)
+
+    def mesh_error(self, estimate: Estimate, fit: SourceFit) -> np.ndarray:
+        if not fit.strengths.any() and not self.own.transport.driven:
+            return np.zeros(len(fit.residuals))
+        # With its defect, a coarse level has the own one's error.
+        if reference := self.reference(self.own_level if np.any(estimate.defect) else estimate.level):
+            with suppress(InputError, SolveFailed):
+                other = reference.model.at(estimate.constants).predict(fit.sources, fit.strengths)
+                return reference.factor * (other - estimate.problem(self).base - fit.signal)
+        return np.zeros(0)
+
+    def reference(self, level: int) -> Reference | None:
+        """Return the model that a level's error is judged by, if there is one to be had."""
+        if level not in self._references:
+            self._references[level] = None
+            with suppress(InputError):  # A formula may be undefined closer to a wall.
+                self._references[level] = self._reference(self.studies[level], level < self.own_level)
+        return self._references[level]
+
+    def close(self) -> None:
+        for model in self._models:
+            model.experiment.close()
+
+    def _model(self, study: Study, quadrilaterals: bool) -> Model:
+        transport = self._setup.transport_of(study, self.own.transport.dofs.comm, quadrilaterals)
+        self._models.append(self._setup.model(transport, study, self.readings, self._placement.hull))
+        return self._models[-1]
+
+    def _reference(self, study: Study, quadrilaterals: bool) -> Reference | None:
+        """A box gets fewer cells or, if it is small, more, with Richardson's factor. A file gets the next degree."""
+        cells, degree, growth = study.mesh.cells, study.mesh.degree, 2**self.space.dim
+        if not cells:
+            other = study.model_copy(update={"mesh": study.mesh.model_copy(update={"degree": degree + 1})})
+            if growth * self.own.transport.unknowns >= LARGEST:
+                return None
+            return Reference(self._model(other.coarser(1, 0.5), False), -1.0, f"elements of degree {degree + 1}")
+        work = growth * study.mesh.size[0] * self.own.experiment.forward_runs
+        ratio = 0.5 if work < (SMALL if min(cells) > 3 else LARGE) else 4 if work > LARGE and min(cells) >= 64 else 2
+        other, order = study.coarser(ratio, ratio), 2 if study.time else degree + 1
+        method = f"a mesh of {' × '.join(map(str, other.mesh.cells or []))} cells"
+        return Reference(self._model(other, quadrilaterals), 1 / (ratio**order - 1), method)
+
+    def _is_worth_storing(self, model: Model) -> bool:
+        """Choose the stored route as the study says, or else by its cost and its memory."""
+        study, experiment = self.study, model.experiment
+        if study.sources.switching and study.solver.route == "solved":
+            raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
+        size = 8 * experiment.adjoints * max(model.transport.dofs.comm.allgather(model.shape.size))
+        size += 100 * len(self.readings.value) * experiment.steps
+        if study.sources.switching and size > STORE_MEMORY:
+            raise InputError(
+                f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is {STORE_MEMORY / 1e9:g}; "
+                "use fewer time.steps, a smaller sources.region, a coarser mesh, or more ranks per solve"
+            )
+        if study.sources.switching or study.solver.route != "auto":
+            return study.solver.route != "solved"
+        count = study.sources.count_or(study.sources.max_count)
+        is_quick = experiment.adjoint_runs * experiment.steps * model.transport.unknowns <= QUICK
+        is_cheaper = experiment.adjoint_runs <= SEARCH * count * (count + 1) * experiment.forward_runs
+        return size <= STORE_MEMORY and (is_quick or is_cheaper)
+
+    def _lattice(self, model: Model) -> Lattice:
+        """It is as fine as the size of its catalogue allows. Sources that switch are listed with ten spans each."""
+        size = max(model.experiment.adjoints, len(self.readings.value) * (10 if self.space.last_time else 1))
+        distinct = np.prod(1 + np.ptp(self.space.box, axis=0) / self.space.width) if self.space.width else np.inf
+        wanted = np.clip(distinct, CHEAP_ENTRIES / size, MOST_ENTRIES / size)
+        return Lattice(model.transport, self._placement, np.clip(wanted, 16, LATTICE_POINTS))
+
+    def _adjoints(self, model: Model, level: int) -> Adjoints:
+        if self._store is None:
+            return solve_adjoints(model, self._peers)
+        study, velocity = self.studies[level], self._setup.physics.velocity
+        sections = study.mesh, study.physics, study.boundary, study.time, study.solver, study.constant_values
+        sources = study.sources.width, study.sources.switching, self._placement.hull.tolist()
+        data = [digest(file) for file in study.mesh.files]
+        if isinstance(velocity, PointTable):
+            data.append(hashlib.sha256(np.c_[velocity.points, velocity.values].tobytes()).hexdigest())
+        folder = self._store if level == self.own_level else self._store / f"coarse-{level + 1}"
+        store = Store(folder, model, repr((sections, sources, data)))
+        if (adjoints := store.load(self._peers)) is None:
+            adjoints = solve_adjoints(model, self._peers)
+            if self._peers is None or self._peers.rank == 0:
+                store.save(*adjoints)
+        return adjoints
+
+    def _strongest_reading(self, fit: SourceFit) -> int:
+        """Return one from the condition, or the time, at which the sensors saw most."""
+        readings = self.readings
+        _, first, group = np.unique(readings.condition if readings.time is None else readings.time, True, True)
+        return int(first[np.bincount(group, np.abs(fit.signal) * np.sqrt(readings.weight)).argmax()])
+
+
+def _key(constants: Mapping[str, float]) -> str:
+    """The optimiser's coordinates round a start in its last digits, which must not cost new adjoints."""
+    return " ".join(f"{value:.13g}" for value in constants.values())

@@ -1,0 +1,181 @@
+"""Localisation: from sensor readings to their sources, and how sure those are. Read it from top to bottom.
+
+Before this, readings/from_tables.py has made `Readings` of the study's tables. After it, the report draws the
+entries and the files that answer.py writes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+from pdeopt.driver.stages import Driver, Stage
+from pdeopt.engine.result import Result
+from pdeopt.inference import count, levels, minima, resampling, robust
+from pdeopt.inference.estimate import Estimate
+from pdeopt.inference.misfit import Misfit
+from pdeopt.inference.sources import SourceProblem
+from pdeopt.readings import pooled
+from pdeopt.workflows.answer import Answer
+from pdeopt.workflows.hierarchy import Hierarchy
+from pdeopt.workflows.job import Finding
+from pdeopt.workflows.setup import Setup
+from pdeopt.workflows.verified import Verified
+
+RECOUNTS = 2  # A count that still changes after the constants or the defect have been refitted twice is a close call.
+
+
+class Localisation(Hierarchy):
+    """A `Workflow`. Each stage takes an `Estimate`, and returns a better one, or the same if it is cut short."""
+
+    bounds = None
+
+    def __init__(self, setup: Setup, peers: MPI.Comm | None, store: Path | None) -> None:
+        self.setup, study, given = setup, setup.study, setup.case.readings
+        assert study.readings is not None and given is not None
+        section = study.readings
+
+        # Many repeats of a reading are pooled into their mean. `pool` leads from each given reading to its mean.
+        readings, self.pool = given, np.arange(len(given.value))
+        if section.misfit == "squares":
+            readings, self.pool = pooled(given)
+
+        # The misfit compares readings with predictions. The models predict them, from each sensor's adjoint.
+        misfit = replace(Misfit.of(readings, section.misfit, section.floor, section.background), scale=section.scale)
+        super().__init__(setup, readings, peers, store)
+        constants = {name: constant.middle for name, constant in study.fitted.items()}
+        level = self.enter(0, constants)
+        self.start = Estimate(misfit=misfit, count=study.sources.count_or(1), constants=constants, level=level)
+
+    @property
+    def solves(self) -> int:
+        return self.setup.tally.solves
+
+    def run(self, driver: Driver) -> Finding:
+        estimate = self._coarse_to_fine(driver, self._as_last_time(driver))
+        estimate, result = self._main_search(driver, estimate)
+        estimate = self._finish(driver, estimate)
+        if self.study.sources.count == "auto":
+            estimate = self._confirm_count(driver, estimate)
+        return Finding(result, self._judge(driver, estimate).write)
+
+    def _as_last_time(self, driver: Driver) -> Estimate:
+        """If the choice of the count is cut short, the main search keeps the count that it had in the last sitting."""
+        if self.study.sources.count != "auto" or self.study.fitted:
+            return self.start
+        return replace(self.start, count=max(driver.recorded_size() // len(self.space.names), 1))
+
+    def _coarse_to_fine(self, driver: Driver, estimate: Estimate) -> Estimate:
+        """Search the coarsest level that proves close enough to the study's own, which is the last resort."""
+        while True:
+            estimate = self._first_fits(driver, estimate)
+            if estimate.level == self.own_level:
+                return estimate
+            estimate = driver.stage("coarse search", partial(self._coarse_search, estimate), estimate)
+            if estimate.adequate:  # The defect has changed the fit, and perhaps the count and the outliers.
+                return self._first_fits(driver, estimate)
+            estimate = self._next_level(driver, estimate)
+
+    def _first_fits(self, driver: Driver, estimate: Estimate) -> Estimate:
+        """Fit the sources, and for a robust misfit find the outliers and fit the sources again."""
+        estimate = self._sources(driver, estimate)
+        if estimate.misfit.robust:
+            estimate = driver.stage("robust weights", partial(robust.with_robust_weights, self, estimate), estimate)
+            estimate = self._sources(driver, estimate)
+        return estimate
+
+    def _sources(self, driver: Driver, estimate: Estimate) -> Estimate:
+        """Choose the count, or find good starts for the given one."""
+        if self.study.sources.count == "auto":
+            most = self.study.sources.max_count
+            return driver.stage("count", lambda stage: count.counted(self, estimate, stage, most), estimate)
+        if estimate.problem(self).response.free or estimate.constants:
+            return driver.stage("starts", lambda stage: [minima.searched(self, estimate, stage)], estimate)
+        return estimate  # That would be the main search over again.
+
+    def _coarse_search(self, estimate: Estimate, stage: Stage) -> Iterator[Estimate]:
+        """Fit the constants, if there are any, and then compare the level with the own one."""
+        estimate = _with_a_start(estimate, estimate.problem(self))
+        if estimate.constants and not estimate.calibrated:
+            yield (estimate := minima.refitted(self, estimate, stage))
+        yield from levels.checked(self, estimate, stage)
+
+    def _next_level(self, driver: Driver, estimate: Estimate) -> Estimate:
+        level = driver.everywhere(
+            "set-up", partial(Hierarchy.enter, level=estimate.level + 1, constants=estimate.constants)
+        )
+        return replace(estimate, level=level, defect=0.0, adequate=True, scouted=False, corrected_at=None)
+
+    def _main_search(self, driver: Driver, estimate: Estimate) -> tuple[Estimate, Result]:
+        """Search the constants if any are fitted, and else the sources, with the user's method."""
+        label = replace(estimate, constants={}).label(digits=1)  # Rounding must never part a run from its journal.
+        if estimate.constants:
+            start, recipe = list(estimate.constants.values()), partial(minima.calibration, estimate)
+            result = driver.main_search(recipe, label, starts=[start], scouted=estimate.calibrated)
+            with driver.timed("finish"):
+                return minima.with_constants(self, estimate, result.x), result
+        starts = estimate.minima or estimate.problem(self).lattice_starts()
+        result = driver.main_search(estimate.problem, label, starts=starts, scouted=estimate.scouted)
+        found = (result.x, *(minimum.x for minimum in result.minima), *estimate.minima[1:])
+        return replace(estimate, minima=found, corrected_at=None), result
+
+    def _finish(self, driver: Driver, estimate: Estimate, refit: bool = False) -> Estimate:
+        """Make the estimate that of the own level. If a coarse one proves too coarse after all, search a finer one."""
+
+        def steps(stage: Stage) -> Iterator[Estimate]:
+            yield from levels.finished(self, minima.refitted(self, estimate, stage) if refit else estimate, stage)
+
+        finished = driver.stage("finish", steps, estimate)
+        if finished.adequate:
+            return finished
+        return self._finish(driver, self._coarse_to_fine(driver, self._next_level(driver, finished)), refit=True)
+
+    def _confirm_count(self, driver: Driver, estimate: Estimate) -> Estimate:
+        """The count was chosen with other constants or another defect, perhaps, and a search needs one source."""
+        for _ in range(RECOUNTS if estimate.constants or np.any(estimate.defect) else 0):
+            recounted = self._sources(driver, replace(estimate, counts=None))
+            if recounted.count == estimate.count:
+                estimate = replace(estimate, counts=recounted.counts)
+                break
+            estimate = self._finish(driver, recounted, refit=True)
+        if not (counts := estimate.counts):
+            return estimate
+
+        def steps(stage: Stage) -> Iterator[Estimate]:
+            yield replace(
+                estimate, counts=count.with_final_fit(counts, estimate, minima.best_fit(self, estimate, stage))
+            )
+
+        final = driver.stage("count", steps, estimate)
+        assert final.counts is not None
+        if final.counts.chosen.count == final.count:
+            return final
+        return self._finish(driver, count.at_count(final, final.counts.chosen))
+
+    def _judge(self, driver: Driver, estimate: Estimate) -> Answer:
+        """Find the uncertainty of the answer, whose sources are numbered from left to right."""
+        problem = estimate.problem(self)
+        with driver.timed("intervals"):
+            sources, _ = self.space.sources(estimate.minima[0])
+            x = estimate.minima[0].reshape(sources.shape)[np.lexsort(sources.T[::-1])].ravel()
+            fit = problem.linearised(problem.fit(x, problem.response.respond(self.space.sources(x)[0], True)))
+            mesh_error = self.mesh_error(estimate, fit)
+            linear = resampling.source_uncertainty(self, estimate, fit, mesh_error, driver.converged)
+        uncertainty = driver.stage(
+            "intervals", lambda stage: [resampling.with_refits(linear, problem, fit, stage.descend)], linear
+        )
+        reference = self.reference(self.own_level) if len(mesh_error) else None
+        return Answer(self, self.setup, self.pool, estimate, fit, uncertainty, reference)
+
+    def problem_to_check(self) -> SourceProblem:
+        """Return the problem over the sources that a run starts from, for the gradient check."""
+        problem = replace(self.start, count=self.study.sources.count_or(2)).problem(self)
+        return Verified(problem.response, problem.misfit, problem.count) if problem.response.free else problem
+
+
+def _with_a_start(estimate: Estimate, problem: SourceProblem) -> Estimate:
+    """An earlier stage that was cut short may have left the estimate without any point."""
+    return replace(estimate, minima=estimate.minima or tuple(problem.lattice_starts() or problem.drawn(1)))

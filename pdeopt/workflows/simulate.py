@@ -1,0 +1,118 @@
+"""`pdeopt simulate`: the field of given sources, and their readings with noise."""
+
+import json
+import math
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from pdeopt.driver.process import say, world
+from pdeopt.errors import InputError
+from pdeopt.readings import Readings, write_readings
+from pdeopt.readings.case import load_case
+from pdeopt.study.data_sections import TableFormat
+from pdeopt.study.load import load_study, read_document
+from pdeopt.workflows.folder import require_writable
+from pdeopt.workflows.job import digest
+from pdeopt.workflows.study_file import StudyJob
+
+FORMAT = 1
+RECORD, READINGS, STUDY = "simulation.json", "readings.csv", "simulated.toml"
+FILES = (RECORD, READINGS, STUDY, "field.xdmf", "field.h5", "field.png", "site.npz")
+
+
+def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> None:
+    if path.suffix.lower() == ".py":
+        raise InputError(f"{path}: simulate takes a study (.toml), not a model")
+    if not math.isfinite(noise + sigma):
+        raise InputError(f"--noise {noise} and --sigma {sigma} must be finite")
+    job = StudyJob(path, "simulate")
+    comm = world()
+    _refuse_to_overwrite(out, job.inputs)
+    from pdeopt.workflows.simulation import Simulation
+
+    with job.named():
+        simulation = Simulation(*job.load(comm))
+    out.mkdir(parents=True, exist_ok=True)
+    stage = Path(comm.bcast(tempfile.mkdtemp(prefix=".pdeopt-stage-", dir=out) if comm.rank == 0 else None))
+    integral = simulation.write(stage)
+    comm.barrier()
+    if comm.rank > 0:
+        return
+    from pdeopt.report.figures import save_site
+
+    layout = zip(simulation.sources[:, : simulation.transport.dim].tolist(), simulation.strengths.tolist(), strict=True)
+    record = {"format": FORMAT, "title": job.title, "noise": noise, "sigma": sigma, "seed": seed, "integral": integral}
+    record["sources"] = [{"position": position, "strength": strength} for position, strength in layout]
+    save_site(stage, record, stage / "field.png")
+    lines = [f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {integral:.6g}."]
+    if (readings := simulation.readings) is not None:
+        size = np.abs(simulation.predicted)
+        deviation = np.hypot(noise * np.maximum(size, 1e-3 * size.max()), sigma)
+        values = simulation.predicted + deviation * np.random.default_rng(seed).standard_normal(len(size))
+        write_readings(stage / READINGS, readings, values, deviation)
+        (stage / STUDY).write_text(tomli_w.dumps(_study_of(path, readings)), encoding="utf-8")
+        study = f", and a study of them {out / STUDY}"
+        if not _has_history_of(readings, stage / STUDY):
+            (stage / STUDY).unlink()
+            study = ". They come with no study, as the rows that were left out hold part of the conditions' history"
+        lines += [*readings.notes, f"The readings are {out / READINGS}{study}"]
+    _publish(stage, out, record)
+    say("\n".join(lines))
+
+
+def _study_of(path: Path, readings: Readings) -> dict[str, Any]:
+    """The study, for one plain table in its own folder. In time the wind's table stays: it holds between readings."""
+    document = read_document(path)
+    layout = {*TableFormat.model_fields, "file", "sensors", "sensors_sheet", "select", "min_count"}
+    if "time" in document:  # timestamps are written as they were given
+        layout.remove("date_order")
+    keeps_wind = "time" in document and "file" in document.get("wind", {})
+    for name in ({"readings"} if keeps_wind else {"readings", "wind"}) & document.keys():
+        renamed = {key: header for key, header in document[name].get("columns", {}).items() if key != "t"}
+        document[name] = {key: value for key, value in document[name].items() if key not in layout}
+        if kept := {key: header for key, header in renamed.items() if header in readings.carried}:
+            document[name]["columns"] = kept
+    tables = (document["mesh"], document["physics"].get("velocity"), document.get("wind"))
+    for table in (table for table in tables if isinstance(table, dict)):
+        table |= {key: os.path.abspath(path.parent / table[key]) for key in {"file", "profile"} & table.keys()}
+    document["readings"]["file"] = READINGS
+    return document
+
+
+def _has_history_of(readings: Readings, study: Path) -> bool:
+    """Whether the study's conditions change in time as those of the readings do."""
+    if readings.time is None:
+        return True
+    other = load_case(load_study(study), study, readings.start.shape[1], measured=False).readings
+    assert other is not None
+    first, second = ([[time, *r.conditions[i].values()] for time, i in r.schedule] for r in (readings, other))
+    return len(first) == len(second) and np.allclose(first, second, rtol=1e-9, atol=1e-12)
+
+
+def _publish(stage: Path, out: Path, record: dict[str, Any]) -> None:
+    """The record lists each file's hash, by which a later simulation knows what it may replace."""
+    record["files"] = {file.name: digest(file) for file in sorted(stage.iterdir())}
+    (stage / RECORD).write_text(json.dumps(record, indent=2) + "\n")
+    for name in FILES:
+        (out / name).unlink(missing_ok=True)
+    for name in (RECORD, *record["files"]):
+        (stage / name).replace(out / name)
+    stage.rmdir()
+
+
+def _refuse_to_overwrite(out: Path, inputs: list[Path]) -> None:
+    require_writable(out)
+    try:
+        ours = json.loads((out / RECORD).read_bytes())["files"] | {RECORD: digest(out / RECORD)}
+    except (OSError, ValueError, TypeError, KeyError):
+        ours = {}
+    for path in filter(os.path.lexists, (out / name for name in FILES)):
+        if not path.is_file() or ours.get(path.name) != digest(path) or any(map(path.samefile, inputs)):
+            raise InputError(
+                f"{path} is an input, or not as simulate left it, and will not be overwritten; choose another --out"
+            )

@@ -1,0 +1,87 @@
+"""A study file as a job. DOLFINx is imported only to build, so that a mistake in the files is answered at once."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pdeopt.errors import InputError
+from pdeopt.readings.case import Case, load_case
+from pdeopt.study.capacity import require_memory
+from pdeopt.study.load import load_study, read_document
+from pdeopt.workflows.job import default_title, digest
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+    from pdeopt.meshes import Domain
+    from pdeopt.workflows.control import Control
+    from pdeopt.workflows.locate import Localisation
+
+UNKNOWNS_PER_RANK = {2: 400_000, 3: 60_000}  # past this, a split mesh beats ranks that each hold all of it
+NOT_INPUTS = ("budget", "stop_early", "method", "seed")  # the run adds the method and seed that it really uses
+
+
+class StudyJob:
+    """`purpose` is "run", "check" or "simulate"."""
+
+    def __init__(self, path: Path, purpose: str = "run") -> None:
+        self.path, self._purpose = path, purpose
+        self.study = study = load_study(path)
+        self._document = read_document(path)
+        self.digests: list[str] = []
+        self.title, self.inputs = study.title or default_title(path), [path, *study.files]
+        self.options: dict[str, Any] = study.optimizer.model_dump(exclude_none=True)
+        if purpose != "simulate" and not (study.readings or study.target):
+            raise InputError(f"{path}: there is nothing to optimise; add [readings] to locate sources, or a [target]")
+        if purpose != "simulate" and study.sources.count is None:
+            raise InputError(f'{path}: sources.count is missing; give the number of sources, or "auto"')
+        # Tables need the mesh's dimension. A box tells it, so their mistakes need not wait for the mesh.
+        with nullcontext() if study.readings else self.named():
+            self._early_case = self._case(len(study.mesh.box[0])) if study.mesh.box else None
+
+    def fingerprint(self) -> str:
+        settings = {k: v for k, v in self._document.get("optimizer", {}).items() if k not in NOT_INPUTS}
+        document = json.dumps(self._document | {"optimizer": settings}, default=str)
+        return hashlib.sha256(document.encode() + bytes.fromhex("".join(self.digests[1:]))).hexdigest()
+
+    def ranks_per_solve(self, ranks: int) -> int:
+        unknowns, dim = self.study.mesh.size
+        return next((n for n in range(1, ranks) if ranks % n == 0 and unknowns <= n * UNKNOWNS_PER_RANK[dim]), ranks)
+
+    def load(self, comm: MPI.Comm) -> tuple[Domain, Case]:
+        require_memory(self.study.mesh, comm.size)
+        from pdeopt.workflows.setup import make_domain
+
+        domain = make_domain(comm, self.study.mesh)
+        return domain, self._early_case or self._case(domain.cells.dim)
+
+    def prepare(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Control | Localisation:
+        with self.named():
+            domain, case = self.load(comm)
+            self.digests = [digest(file) for file in self.inputs]  # now: a file may be edited during a long set-up
+            from pdeopt.workflows import control, locate, setup
+
+            models = setup.Setup(domain, case)
+            return control.Control(models) if case.readings is None else locate.Localisation(models, peers, store)
+
+    def build(self, comm: MPI.Comm) -> Any:
+        from pdeopt.driver.offers import LastPoint
+
+        workflow = self.prepare(comm, None, None)
+        return LastPoint(workflow.problem_to_check(), lambda: workflow.solves)
+
+    @contextmanager
+    def named(self) -> Iterator[None]:
+        """Put the study's name before messages that have only its keys."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from None
+
+    def _case(self, dim: int) -> Case:
+        return load_case(self.study, self.path, dim, measured=self._purpose != "simulate")

@@ -1,0 +1,106 @@
+"""All the `Misfit`s and `Prior`s of an objective, as one vector of predictions under one likelihood.
+
+The readings come first, table by table, and then the priors.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pdeopt.errors import InputError
+from pdeopt.inference import misfit as likelihood
+from pdeopt.inference.model_fit import Observations
+from pdeopt.problems.pde.misfit import Misfit, Penalty, Prior
+from pdeopt.problems.pde.sensing import Priors, Sensors
+from pdeopt.problems.pde.state import State
+
+
+class FitTerms:
+    """Together they are `factor` times the likelihood's value, so that scaling a whole objective changes no interval."""
+
+    def __init__(self, parts: Sequence[tuple[float, Misfit | Prior]], state: State) -> None:
+        self._state = state
+        misfits = [(factor, part) for factor, part in parts if isinstance(part, Misfit)]
+        priors = [(factor, part) for factor, part in parts if isinstance(part, Prior)]
+        self._misfits = [part for _, part in misfits]
+        self._sensors = [Sensors(part, state) for part in self._misfits]
+        self._priors = Priors([part.field[i] for _, part in priors for i in range(len(part.mean))], state)
+        ends = np.cumsum([0, *(len(sensors.readings.value) for sensors in self._sensors)])
+        self._rows, self.readings = list(map(slice, ends, ends[1:])), int(ends[-1])
+        self.names = numbered([part.file.name if part.file else "readings" for part in self._misfits])
+        self.names += numbered(["penalty" if isinstance(part, Penalty) else "prior" for _, part in priors])
+
+        factors = np.array([factor for factor, _ in misfits + priors])
+        self.factor, self._signs = abs(factors[0]) or 1.0 if parts else 1.0, np.sign(factors)
+        tables = [part.likelihood(sensors.readings) for part, sensors in zip(self._misfits, self._sensors, strict=True)]
+        if not all(table.absolute for table in tables) and not all(isinstance(part, Penalty) for _, part in priors):
+            raise InputError("a Prior is weighed against the readings by their sigma; give every Misfit one")
+        terms = tables + [likelihood.Misfit.of_prior(part.mean, part.sigma) for _, part in priors]
+        terms = [term.times(abs(factor) / self.factor) for term, factor in zip(terms, factors, strict=True)]
+        self.likelihood = likelihood.Misfit.joined(terms) if terms else None
+        if self.likelihood and (factors[: len(tables)] != factors[0]).any():  # The sigmas no longer say how they weigh.
+            self.likelihood = replace(self.likelihood, absolute=False)
+
+    def add_readings(self, n: int, readings: np.ndarray) -> None:
+        """Add this rank's share of what step n gives to the predicted readings."""
+        for sensors, rows in zip(self._sensors, self._rows, strict=True):
+            readings[rows] += sensors.values(n)
+
+    def predictions(self, readings: np.ndarray) -> np.ndarray:
+        return np.r_[self._state.dofs.total(readings), self._priors.values()]
+
+    def compare(
+        self, predictions: np.ndarray, misfit: likelihood.Misfit | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each term's value, and the derivatives of their sum by the predictions."""
+        if not (misfit := misfit or self.likelihood) or not np.isfinite(predictions).all():
+            return np.full(len(self.names), np.nan), predictions
+        fit = misfit.fit(np.zeros(0), predictions)
+        weighted = self.factor * self._signs[misfit.term] * fit.residuals
+        return np.bincount(misfit.term, weighted * fit.residuals / 2), weighted * fit.derivative
+
+    def load(self, n: int, weights: np.ndarray) -> np.ndarray | float:
+        """Return the derivative by u_n of the predictions' sum with these weights."""
+        return sum(sensors.load(n, weights[rows]) for sensors, rows in zip(self._sensors, self._rows, strict=True))
+
+    def partials(self, n: int, weights: np.ndarray) -> np.ndarray | float:
+        """Return this rank's share of step n's derivatives of that sum by the parameters. Step 0 has the priors."""
+        blocks = ((rows, sensors.derivatives(n)) for sensors, rows in zip(self._sensors, self._rows, strict=True))
+        share = sum(weights[rows] @ block for rows, block in blocks if block is not None)
+        return share + weights[self.readings :] @ self._priors.jacobian() if n == 0 == self._state.comm.rank else share
+
+    def jacobian(self, tangents: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
+        """Return the predictions' Jacobian. `tangents` gives each n and du_n/dp while the state holds u_n."""
+        share = np.zeros((self.readings, len(self._state.parameters.names)))
+        for n, of_step in tangents:
+            for sensors, rows in zip(self._sensors, self._rows, strict=True):
+                if (block := sensors.derivatives(n, of_step)) is not None:
+                    share[rows] += block
+        return np.vstack([self._state.dofs.total(share), self._priors.jacobian()])
+
+    def observations(self, are_the_objective: bool) -> Observations | None:
+        """Return what the inference needs, if the terms are a fit to readings."""
+        if not self._sensors or self.likelihood is None or (self._signs <= 0).any():
+            return None
+        names: list[str] = []
+        coordinates, sensor, backgrounds = [], [], []
+        for i, (misfit, sensors) in enumerate(zip(self._misfits, self._sensors, strict=True)):
+            readings, prefix = sensors.readings, f"{self.names[i]}: " if len(self._sensors) > 1 else ""
+            middles = (readings.start + readings.end)[readings.place] / 2
+            times = np.zeros(len(middles)) if readings.time is None else readings.time
+            coordinates.append(np.c_[middles, times, np.full(len(middles), i)])
+            sensor.append(len(names) + readings.sensor)
+            names += (own := [prefix + name for name in readings.names])
+            backgrounds += {"per-sensor": own, "shared": [prefix + "shared"]}.get(str(misfit.background), [])
+        rows = np.concatenate([sensors.readings.rows for sensors in self._sensors])
+        return Observations(
+            self.likelihood, np.vstack(coordinates), np.concatenate(sensor), names, rows, backgrounds, are_the_objective
+        )
+
+
+def numbered(names: list[str]) -> list[str]:
+    """Return the names, with a number after each that occurs more than once."""
+    counts = Counter(names)
+    return [f"{name} {names[: i + 1].count(name)}" if counts[name] > 1 else name for i, name in enumerate(names)]
