@@ -9,6 +9,8 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+type Catalogue = tuple[np.ndarray, np.ndarray]  # Some (n, p) sources, and their (n, m) responses.
+
 
 class Problem(Protocol):
     """The least that the driver needs: (d, 2) bounds and an objective."""
@@ -117,8 +119,8 @@ class LinearResponse(Protocol):
         """The (m,) readings without any source."""
 
     @property
-    def catalogue(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Sources (n, p) on a lattice and their (n, m) responses, if those are free."""
+    def catalogue(self) -> Catalogue | None:
+        """That of a lattice over the region, if responses are free."""
 
     def respond(self, sources: np.ndarray, derivatives: bool) -> np.ndarray:
         """Return (k, 1, m) responses, or (k, 1 + p, m) with their derivatives, which may also come unasked."""

@@ -12,6 +12,7 @@ import pytest
 from helpers import CHECKOUT, python
 from study_runs import build
 
+import pdeopt
 from pdeopt.cli.examples import examples
 
 DOCS = CHECKOUT / "docs"
@@ -84,21 +85,56 @@ def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"docs/{page.name}" in (CHECKOUT / "README.md").read_text()
 
 
-def imports(folder):
-    for file in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())) if "examples" not in file.parts else ():
-            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
-                parts = module.split(".")
-                if parts[0] not in sys.stdlib_module_names and module != "pdeopt":
-                    yield file, parts[1] if parts[0] == "pdeopt" else parts[0]
+def imports(source):
+    """The libraries that it imports, and the parts of pdeopt. A public name counts as the module that defines it."""
+    for node in ast.walk(ast.parse(source)):
+        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
+        if isinstance(node, ast.ImportFrom):
+            modules = [f"{'.' * node.level}{node.module or ''}.{name}" for name in modules]
+        for top, *rest in (module.split(".") for module in modules):
+            if top == "pdeopt":
+                yield pdeopt._HOMES.get(rest[0], rest[0]).partition(".")[0] if rest else "pdeopt"
+            elif top not in sys.stdlib_module_names:
+                yield top
 
 
-LAYERS = re.findall(r"^\| `([\w/]+)/` \|[^|]*\| (`.*) \|$", (DOCS / "architecture.md").read_text(), flags=re.MULTILINE)
+LAYERS = dict(
+    re.findall(r"^\| `([\w/]+)/` \|[^|]*\| (.*) \|$", (DOCS / "architecture.md").read_text(), flags=re.MULTILINE)
+)
+EVERYWHERE = {"errors", "problem", "space", "formula", "__version__", "numpy", "scipy"}
 
 
-@pytest.mark.parametrize(("folder", "allowed"), LAYERS)
-def test_each_layer_imports_only_what_the_architecture_allows(folder, allowed):
-    assert len(LAYERS) == 9
-    names = {*re.findall(r"`(\w+)`", allowed), folder.rpartition("/")[2], "errors", "space", "numpy", "scipy"}
-    assert [(file.name, name) for file, name in imports(CHECKOUT / folder) if name not in names] == []
+def forbidden(folder, source):
+    allowed = {*re.findall(r"`(\w+)`", LAYERS[folder]), folder.rpartition("/")[2], *EVERYWHERE}
+    return sorted(set(imports(source)) - allowed)
+
+
+@pytest.mark.parametrize("package", sorted(init.parent.name for init in CHECKOUT.glob("pdeopt/*/__init__.py")))
+def test_each_layer_imports_only_what_the_architecture_allows(package):
+    folder = package if package in ("problems", "meshes") else f"pdeopt/{package}"
+    files = [file for file in (CHECKOUT / folder).rglob("*.py") if "examples" not in file.parts]
+    faults = {file.name: names for file in files if (names := forbidden(folder, file.read_text()))}
+    assert faults == {}
+
+
+@pytest.mark.parametrize(
+    ("folder", "line"),
+    [
+        ("problems", "from pdeopt import minimize"),
+        ("problems", "import pdeopt"),
+        ("problems", "from pdeopt import engine"),
+        ("problems", "from ..engine import lago"),
+        ("problems", "from pdeopt.study.schema import Study"),
+        ("pdeopt/inference", "from mpi4py import MPI"),
+        ("pdeopt/inference", "import dolfinx.fem"),
+    ],
+)
+def test_the_rule_catches_an_import_from_above(folder, line):
+    assert forbidden(folder, line)
+
+
+def test_problems_search_nothing_themselves():
+    """Of the inference they use only the likelihoods, and of SciPy no optimiser."""
+    text = "".join(file.read_text() for file in (CHECKOUT / "problems").rglob("*.py"))
+    assert set(re.findall(r"pdeopt\.inference(?:\.| import )(\w+)", text)) == {"misfit", "model_fit", "strengths"}
+    assert "optimize" not in text

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-import pdeopt
+from pdeopt import __version__
 from pdeopt.cli import examples
 from pdeopt.cli.guard import guarded
 from pdeopt.driver.process import is_root
@@ -43,7 +43,7 @@ def command(action: Callable[..., int | None]) -> Callable[..., None]:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"pdeopt {pdeopt.__version__}")
+        print(f"pdeopt {__version__}")
         raise typer.Exit
 
 

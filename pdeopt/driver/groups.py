@@ -72,7 +72,7 @@ class Groups:
         return result
 
     def lead[T](self, action: Callable[[], T], context: Any) -> T | None:
-        """The first group does `action`. Meanwhile the others call the tasks that it announces, with their `context`."""
+        """The first group does `action`. The others call the tasks that it announces, with their `context`."""
         if self.index == 0:
             with self._dismissing(first=self.size, tag=TO_GROUP) if self._all.rank == 0 else nullcontext():
                 return action()

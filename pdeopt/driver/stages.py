@@ -168,6 +168,7 @@ class Stage:
         self.seconds = 0.0
         self.cut_short: str | None = None  # the reason
         self._labels = Counter[str]()
+        self._solved: dict[tuple[str, bytes], np.ndarray] = {}
 
     def descend[F: Fit](self, problem: Fitting[F], x: np.ndarray, tolerance: float) -> F:
         self._go_on(costs_solves=False)
@@ -188,23 +189,9 @@ class Stage:
         return [(result.x, result.fun), *result.minima]
 
     def solve(self, label: str, x: np.ndarray, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        driver = self._driver
-        section = driver.journal and driver.journal.section(self.name, label, size=-1)
-        earlier = (record.outcome for record in section.records) if section else ()
-        outcome = driver.groups.from_leader(next((o for o in earlier if _is_at(o.evaluation, x)), None))
-        if outcome:
-            self.solves += outcome.solves
-        else:
-            self._go_on(costs_solves=True)
-            start, solves = time.perf_counter(), driver.models.solves
-            evaluation = Evaluation(x, 0.0, residuals=compute(), kind="solve")
-            outcome = Outcome(evaluation, time.perf_counter() - start, driver.models.solves - solves)
-            if section:
-                section.append(0, outcome)
-            self._recorded(outcome, self.evaluations + 1)
-        self.evaluations += 1
-        assert outcome.evaluation.residuals is not None
-        return outcome.evaluation.residuals
+        if (key := (label, x.tobytes())) not in self._solved:
+            self._solved[key] = self._recall_or_solve(label, x, compute)
+        return self._solved[key]
 
     def optimise(self, recipe: Recipe, label: str, hints: dict[str, Any]) -> Result:
         """Run one journalled search on all the groups, with what is left of the stage's budget."""
@@ -227,6 +214,25 @@ class Stage:
         costs = {name: getattr(self, name) for name in ("evaluations", "free_evaluations", "solves")}
         ending = {"seconds": round(self.seconds, 3), "cut_short": self.cut_short}
         return {"name": self.name, "methods": self.methods, **costs, **ending}
+
+    def _recall_or_solve(self, label: str, x: np.ndarray, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        driver = self._driver
+        section = driver.journal and driver.journal.section(self.name, label, size=-1)
+        earlier = (record.outcome for record in section.records) if section else ()
+        outcome = driver.groups.from_leader(next((o for o in earlier if _is_at(o.evaluation, x)), None))
+        if outcome:
+            self.solves += outcome.solves
+        else:
+            self._go_on(costs_solves=True)
+            start, solves = time.perf_counter(), driver.models.solves
+            evaluation = Evaluation(x, 0.0, residuals=compute(), kind="solve")
+            outcome = Outcome(evaluation, time.perf_counter() - start, driver.models.solves - solves)
+            if section:
+                section.append(0, outcome)
+            self._recorded(outcome, self.evaluations + 1)
+        self.evaluations += 1
+        assert outcome.evaluation.residuals is not None
+        return outcome.evaluation.residuals
 
     def _loop(self, options: Options, label: str, problem: Problem, workers: Workers) -> Result:
         driver, arguments, first = self._driver, engine_arguments(problem), self.evaluations

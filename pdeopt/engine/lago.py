@@ -65,7 +65,7 @@ class Lago:
     @property
     def converged(self) -> str | None:
         if self._finished_starts:
-            return "the descents from the minima of the earlier search have ended"
+            return "the descents from the best points of an earlier search have ended"
         return self._progress.verdict(self.pool.refines_best, len(self.pool.ended))
 
     def propose(self, n: int) -> Iterator[Request]:

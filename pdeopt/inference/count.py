@@ -13,14 +13,14 @@ from pdeopt.inference.estimate import Estimate, Models
 from pdeopt.inference.minima import BETTER, best_fit, moved, searched, with_one_fewer
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.verdict import MESH_MARGIN, Pairs, agrees_with_sigma, correlation
-from pdeopt.problem import Minimiser
+from pdeopt.problem import Catalogue, Minimiser
 
 THRESHOLD = 22.0  # of the evidence, for each source added. It is calibrated on synthetic studies with wrong models.
 FEWEST = 20  # readings count as independent, however alike they are. So a misfit cut to a third always convinces.
 PATIENCE = 2  # counts are tried past the best, at least, since two missing sources may each gain little alone.
 FALLING, FALLING_TO_SIGMA = 0.75, 0.9  # A misfit cut to this share is worth one more count; or while sigma is not met.
-# A thousand readings give a correlation to about 0.03, and a few hundred sources (two dozen, by solves) tell them apart.
-SAMPLE, TEST_SOURCES, SOLVED_TEST_SOURCES = 1000, 500, 24
+SAMPLE, TEST_SOURCES = 1000, 500  # So many readings give a correlation to 0.03, and so many sources tell them apart.
+SOLVED_SOURCES, SOLVED_STARTS = 48, 4  # Where each costs solves, these cost about a third of one search.
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,16 @@ def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> 
     The earlier ones serve if the stage is cut short. Their count is a lower limit, so it never undoes a known one.
     """
     problem = estimate.problem(models)
-    counts = Counts((), neighbours(problem, stage))
+    catalogue = catalogue_of(problem, stage)
+    counts = Counts((), neighbours(catalogue))
     previous: SourceFit | None = None
     for count in range(most + 1):
         if count > 1 and problem.with_count(count).dof < 2:
             break
         known = list(estimate.minima[:1]) if count == estimate.count else []
-        if count > 1 and previous:
+        if not problem.response.free:
+            known += problem.with_count(count).lattice_starts(catalogue)[:SOLVED_STARTS]
+        elif count > 1 and previous:
             known.append(np.r_[previous.x, problem.with_count(count - 1).one_more(previous)[0]])
         trial = replace(estimate, count=count, minima=tuple(known) if count else (np.zeros(0),))
         trial = searched(models, trial, stage) if count else trial
@@ -131,20 +134,23 @@ def with_final_fit(counts: Counts, estimate: Estimate, fit: SourceFit) -> Counts
     return counts.with_fit(CountFit.of(estimate, fit, counts.pairs, counts.fits[estimate.count].mesh_squares))
 
 
-def neighbours(problem: SourceProblem, stage: Minimiser | None = None) -> Pairs:
+def catalogue_of(problem: SourceProblem, stage: Minimiser | None = None) -> Catalogue:
+    """Return the response's own catalogue, or else a small one of random sources, which costs a solve for each."""
+    if problem.response.catalogue is not None:
+        return problem.response.catalogue
+    sources = np.array(problem.with_count(1).drawn(SOLVED_SOURCES))
+
+    def respond() -> np.ndarray:
+        return problem.response.respond(sources, derivatives=False)[:, 0].ravel()
+
+    responses = stage.solve("catalogue", np.zeros(0), respond) if stage else respond()
+    return sources, responses.reshape(len(sources), -1)
+
+
+def neighbours(catalogue: Catalogue) -> Pairs:
     """Pair some readings each with the other one whose responses to sources anywhere are most like its own."""
-    rng, response = np.random.default_rng(0), problem.response
-    if response.catalogue is not None:
-        responses = response.catalogue[1][rng.permutation(len(response.catalogue[1]))[:TEST_SOURCES]]
-    else:
-        sources = np.array(problem.with_count(1).drawn(SOLVED_TEST_SOURCES))
-
-        def respond() -> np.ndarray:
-            return response.respond(sources, derivatives=False)[:, 0].ravel()
-
-        responses = (stage.solve("test sources", np.zeros(0), respond) if stage else respond()).reshape(
-            len(sources), -1
-        )
+    rng = np.random.default_rng(0)
+    responses = catalogue[1][rng.permutation(len(catalogue[1]))[:TEST_SOURCES]]
     unit = responses / np.maximum(np.linalg.norm(responses, axis=0), 1e-300)
     some = rng.permutation(unit.shape[1])[: min(SAMPLE, int(5e7 / unit.shape[1]))]  # `likeness` stays under 400 MB.
     likeness = unit[:, some].T @ unit

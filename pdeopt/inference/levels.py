@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdeopt.inference.estimate import Estimate, Models
-from pdeopt.inference.minima import PRECISE, distinct, exchanged, refitted
+from pdeopt.inference.minima import PRECISE, descents, distinct, exchanged, refitted
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.problem import Minimiser
 
@@ -35,8 +35,8 @@ def finished(models: Models, estimate: Estimate, stage: Minimiser) -> Iterator[E
     """Leave a false minimum, and make the estimate that of the own level. Its level may yet prove too coarse."""
     problem = estimate.problem(models)
     if problem.response.free and not estimate.constants:
-        best, *others = distinct(problem, map(problem.fit, estimate.minima))
-        best = stage.descend(problem, best.x, PRECISE)
+        # The main search sets aside a start that cannot win, but one that loses narrowly is an alternative.
+        best, *others = descents(problem, estimate.minima, stage.descend)
         minima = distinct(problem, [exchanged(problem, best, stage.descend), best, *others])
         estimate = replace(estimate, minima=tuple(fit.x for fit in minima))
     yield estimate

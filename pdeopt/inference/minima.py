@@ -35,9 +35,9 @@ def distinct(problem: SourceProblem, fits: Iterable[SourceFit]) -> list[SourceFi
     return kept
 
 
-def descents(problem: SourceProblem, known: Sequence[np.ndarray], descend: Descend) -> list[SourceFit]:
-    """Return the minima that descents reach from the known points and from the lattice's best."""
-    starts = [*known, *problem.lattice_starts()] or problem.drawn(RANDOM_STARTS)
+def descents(problem: SourceProblem, starts: Sequence[np.ndarray], descend: Descend) -> list[SourceFit]:
+    """Return the minima that descents reach from the starts, or from random points if there are none."""
+    starts = starts or problem.drawn(RANDOM_STARTS)
     best, *others = distinct(problem, (descend(problem, x, ROUGH) for x in starts))
     return distinct(problem, [descend(problem, best.x, PRECISE), *others])
 
@@ -46,7 +46,7 @@ def searched(models: Models, estimate: Estimate, stage: Minimiser) -> Estimate:
     """Return the estimate with the minima of a global search over the sources, at its constants."""
     problem = estimate.problem(models)
     if problem.response.free:
-        minima = [fit.x for fit in descents(problem, estimate.minima, stage.descend)]
+        minima = [fit.x for fit in descents(problem, [*estimate.minima, *problem.lattice_starts()], stage.descend)]
     else:
         minima = [x for x, _ in stage.search(estimate.problem, estimate.label(), estimate.minima, scouted=False)]
     return replace(estimate, minima=tuple(minima), scouted=True, corrected_at=None)
@@ -79,14 +79,16 @@ def calibration(estimate: Estimate, models: Models) -> Calibration:
     return Calibration(
         models.ranges,
         lambda constants: replace(estimate, constants=constants).problem(models),
-        lambda problem: descents(problem, known, models.descend),
+        lambda problem: descents(problem, [*known, *problem.lattice_starts()], models.descend),
     )
 
 
 def with_constants(models: Models, estimate: Estimate, x: np.ndarray) -> Estimate:
     """Return the estimate at these constants, with the minima over the sources there."""
     minima = tuple(fit.x for fit in calibration(estimate, models).fit(x).minima)
-    return replace(estimate, constants=models.ranges.named(x), minima=minima, calibrated=True, corrected_at=None)
+    return replace(
+        estimate, constants=models.ranges.named(x), minima=minima, scouted=True, calibrated=True, corrected_at=None
+    )
 
 
 def refitted(models: Models, estimate: Estimate, stage: Minimiser) -> Estimate:

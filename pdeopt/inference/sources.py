@@ -13,7 +13,7 @@ import numpy as np
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.projection import left_over, squares_left_over
 from pdeopt.inference.starts import promising_layouts
-from pdeopt.problem import Fit, Hints, LinearResponse
+from pdeopt.problem import Catalogue, Fit, Hints, LinearResponse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,19 +99,18 @@ class SourceProblem:
         low, high = self.bounds.T
         return list(np.random.default_rng(0).uniform(low, high, (count, len(low))))
 
-    def lattice_starts(self) -> list[np.ndarray]:
-        """Return promising points from the catalogue, if there is one."""
-        catalogue = self.response.catalogue
+    def lattice_starts(self, catalogue: Catalogue | None = None) -> list[np.ndarray]:
+        """Return promising points from a catalogue, which by default is the response's own, if it has one."""
+        catalogue = catalogue or self.response.catalogue
         if catalogue is None or not 0 < self.count < len(catalogue[0]):
             return []
         sources, responses = catalogue
         D, b = self.misfit.linear_system(responses, self.base)
-        layouts = promising_layouts(sources, D, b, self.count, self.response.space.strength)
-        return list(layouts)
+        return list(promising_layouts(sources, D, b, self.count, self.response.space.strength))
 
     def one_more(self, fit: SourceFit) -> tuple[np.ndarray, float]:
         """Return the source that best explains what the fit leaves, and about how much of |r|² it would take."""
-        if self.response.catalogue is None:
+        if self.response.catalogue is None:  # A region can be too thin for any point of a lattice.
             return self.response.space.bounds(1).mean(axis=1), 0.0
         sources, responses = self.response.catalogue
         effects, jacobian = self.misfit.effect(responses, fit.derivative), self.linearised(fit).jacobian

@@ -1,6 +1,6 @@
 """Promising starts, from the misfit of one more source at every point of a lattice at once.
 
-With the responses D (n, m) of all n candidates known, a set of sources is improved by taking out one source and putting it
+With the responses D (n, m) of all n candidates known, a set of sources is improved by taking out one and putting it
 back at the best candidate, with all strengths fitted anew, until no such move helps.
 """
 

@@ -41,7 +41,8 @@ def sentence(results: Results) -> str:
     if result["verdict"] == "undetermined":
         return f"The readings leave {_listed(result['undetermined']) or 'the answer'} undetermined."
     values = [f"{name} = {_plus_minus(x, result['parameter_std'][name])}" for name, x in result["parameters"].items()]
-    return f"The model explains the readings, with {_listed(values) if len(values) <= MOST_LISTED else 'the values below'}."
+    listed = _listed(values) if len(values) <= MOST_LISTED else "the values below"
+    return f"The model explains the readings, with {listed}."
 
 
 def _on_sources(result: dict[str, Any]) -> str:
@@ -131,10 +132,11 @@ def facts(results: Results) -> Iterator[str]:
             yield f"In half of the region, one more source of strength {smallest:.2g} would have been seen."
         if sensor := result["next_sensor"]:
             cut = 1 - sensor["deviation_ratio"]
-            gain = f"it would cut the positions' standard deviations by {f'about {cut:.0%}' if cut >= 0.01 else 'under 1%'}"
+            share = f"about {cut:.0%}" if cut >= 0.01 else "under 1%"
+            gain = f"it would cut the positions' standard deviations by {share}"
             yield f"One more sensor would help most at {_position(sensor)}: {gain}."
     count = result["evaluations"]
-    cost = f"{count} evaluation{'s' * (count != 1)} of the main search, and {result['solves']} linear solves in all"
+    cost = f"{count} evaluation{'s' * (count != 1)} and {result['solves']} linear solves"
     yield f"Objective {result['objective']:.6g}, after {cost}. Stopped: {result['stop']}."
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pdeopt.inference.count import neighbours
+from pdeopt.inference.count import catalogue_of, neighbours
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.resampling import matched
 from pdeopt.inference.sources import SourceFit
@@ -58,7 +58,7 @@ class Answer:
         coarse = {"cells": study.mesh.cells, "steps": study.time and study.time.steps}
         entries: dict[str, Any] = fit_entries(uncertainty, residuals) | {
             "job": "localisation",
-            "verdict": uncertainty.verdict(TOLERATED, lambda: neighbours(problem), matters),
+            "verdict": uncertainty.verdict(TOLERATED, lambda: neighbours(catalogue_of(problem)), matters),
             "objective": fit.value + scatter,
             "sources": sources,
             "total": _entry("strength", uncertainty.of_sum(self._index[:, -1])),

@@ -158,8 +158,9 @@ class Hierarchy:
         size += 100 * len(self.readings.value) * experiment.steps
         if study.sources.switching and size > STORE_MEMORY:
             raise InputError(
-                f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is {STORE_MEMORY / 1e9:g}; "
-                "use fewer time.steps, a smaller sources.region, a coarser mesh, or more ranks per solve"
+                f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is "
+                f"{STORE_MEMORY / 1e9:g}; use fewer time.steps, a smaller sources.region, a coarser mesh, or more "
+                "ranks per solve"
             )
         if study.sources.switching or study.solver.route != "auto":
             return study.solver.route != "solved"

@@ -69,38 +69,36 @@ class Localisation(Hierarchy):
         return replace(self.start, count=max(driver.recorded_size() // len(self.space.names), 1))
 
     def _coarse_to_fine(self, driver: Driver, estimate: Estimate) -> Estimate:
-        """Search the coarsest level that proves close enough to the study's own, which is the last resort."""
-        while True:
-            estimate = self._first_fits(driver, estimate)
-            if estimate.level == self.own_level:
-                return estimate
+        """Find the coarsest level that proves close enough to the study's own, which is the last resort."""
+        while estimate.level < self.own_level:
+            estimate = self._count_and_outliers(driver, estimate)
             estimate = driver.stage("coarse search", partial(self._coarse_search, estimate), estimate)
-            if estimate.adequate:  # The defect has changed the fit, and perhaps the count and the outliers.
-                return self._first_fits(driver, estimate)
+            if estimate.adequate:
+                break
             estimate = self._next_level(driver, estimate)
+        return self._count_and_outliers(driver, estimate)  # On a coarse level, the defect may have changed both.
 
-    def _first_fits(self, driver: Driver, estimate: Estimate) -> Estimate:
-        """Fit the sources, and for a robust misfit find the outliers and fit the sources again."""
-        estimate = self._sources(driver, estimate)
+    def _count_and_outliers(self, driver: Driver, estimate: Estimate) -> Estimate:
+        """Outliers are told by a fit with about the right count, and the count is told without the outliers."""
+        estimate = self._count(driver, estimate)
         if estimate.misfit.robust:
             estimate = driver.stage("robust weights", partial(robust.with_robust_weights, self, estimate), estimate)
-            estimate = self._sources(driver, estimate)
+            estimate = self._count(driver, estimate)
         return estimate
 
-    def _sources(self, driver: Driver, estimate: Estimate) -> Estimate:
-        """Choose the count, or find good starts for the given one."""
-        if self.study.sources.count == "auto":
-            most = self.study.sources.max_count
-            return driver.stage("count", lambda stage: count.counted(self, estimate, stage, most), estimate)
-        if estimate.problem(self).response.free or estimate.constants:
-            return driver.stage("starts", lambda stage: [minima.searched(self, estimate, stage)], estimate)
-        return estimate  # That would be the main search over again.
+    def _count(self, driver: Driver, estimate: Estimate) -> Estimate:
+        if self.study.sources.count != "auto":
+            return estimate
+        most = self.study.sources.max_count
+        return driver.stage("count", lambda stage: count.counted(self, estimate, stage, most), estimate)
 
     def _coarse_search(self, estimate: Estimate, stage: Stage) -> Iterator[Estimate]:
-        """Fit the constants, if there are any, and then compare the level with the own one."""
-        estimate = _with_a_start(estimate, estimate.problem(self))
+        """Fit the sources and any constants on this level, and then compare it with the own one."""
         if estimate.constants and not estimate.calibrated:
-            yield (estimate := minima.refitted(self, estimate, stage))
+            estimate = minima.refitted(self, estimate, stage)
+        elif not estimate.scouted:
+            estimate = minima.searched(self, estimate, stage)
+        yield estimate
         yield from levels.checked(self, estimate, stage)
 
     def _next_level(self, driver: Driver, estimate: Estimate) -> Estimate:
@@ -112,14 +110,18 @@ class Localisation(Hierarchy):
     def _main_search(self, driver: Driver, estimate: Estimate) -> tuple[Estimate, Result]:
         """Search the constants if any are fitted, and else the sources, with the user's method."""
         label = replace(estimate, constants={}).label(digits=1)  # Rounding must never part a run from its journal.
+        problem = estimate.problem(self)
         if estimate.constants:
+            if not (problem.response.free or estimate.scouted):  # Each evaluation then needs sources to start from.
+                estimate = driver.stage("starts", lambda stage: [minima.searched(self, estimate, stage)], estimate)
             start, recipe = list(estimate.constants.values()), partial(minima.calibration, estimate)
             result = driver.main_search(recipe, label, starts=[start], scouted=estimate.calibrated)
             with driver.timed("finish"):
                 return minima.with_constants(self, estimate, result.x), result
-        starts = estimate.minima or estimate.problem(self).lattice_starts()
-        result = driver.main_search(estimate.problem, label, starts=starts, scouted=estimate.scouted)
-        found = (result.x, *(minimum.x for minimum in result.minima), *estimate.minima[1:])
+        lattice = [] if estimate.scouted else problem.lattice_starts()  # A lattice is a global search in itself.
+        starts, scouted = [*estimate.minima, *lattice], estimate.scouted or bool(lattice)
+        result = driver.main_search(estimate.problem, label, starts=starts, scouted=scouted)
+        found = (result.x, *(minimum.x for minimum in result.minima), *starts)
         return replace(estimate, minima=found, corrected_at=None), result
 
     def _finish(self, driver: Driver, estimate: Estimate, refit: bool = False) -> Estimate:
@@ -136,7 +138,7 @@ class Localisation(Hierarchy):
     def _confirm_count(self, driver: Driver, estimate: Estimate) -> Estimate:
         """The count was chosen with other constants or another defect, perhaps, and a search needs one source."""
         for _ in range(RECOUNTS if estimate.constants or np.any(estimate.defect) else 0):
-            recounted = self._sources(driver, replace(estimate, counts=None))
+            recounted = self._count(driver, replace(estimate, counts=None))
             if recounted.count == estimate.count:
                 estimate = replace(estimate, counts=recounted.counts)
                 break
@@ -174,8 +176,3 @@ class Localisation(Hierarchy):
         """Return the problem over the sources that a run starts from, for the gradient check."""
         problem = replace(self.start, count=self.study.sources.count_or(2)).problem(self)
         return Verified(problem.response, problem.misfit, problem.count) if problem.response.free else problem
-
-
-def _with_a_start(estimate: Estimate, problem: SourceProblem) -> Estimate:
-    """An earlier stage that was cut short may have left the estimate without any point."""
-    return replace(estimate, minima=estimate.minima or tuple(problem.lattice_starts() or problem.drawn(1)))

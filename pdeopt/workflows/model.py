@@ -1,4 +1,4 @@
-"""A model of the user's own: search it, and if it fits readings, say how sure the fit is. Read it from top to bottom."""
+"""A user's own model: search it, and if it fits readings, say how sure the fit is. Read it from top to bottom."""
 
 from collections.abc import Iterator
 from functools import partial

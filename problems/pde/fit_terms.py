@@ -18,7 +18,7 @@ from pdeopt.problems.pde.state import State
 
 
 class FitTerms:
-    """Together they are `factor` times the likelihood's value, so that scaling a whole objective changes no interval."""
+    """Their sum is `factor` times the likelihood's value, so that scaling a whole objective changes no interval."""
 
     def __init__(self, parts: Sequence[tuple[float, Misfit | Prior]], state: State) -> None:
         self._state = state

@@ -54,9 +54,9 @@ class _Solution:
 class PdeProblem:
     """Minimise `objective` over the `parameters`, where the Function `u` solves F = 0 under the conditions `bcs`.
 
-    `F` is a residual, or `a == L`. `objective` is a form, a `Misfit`, a `Prior`, an `OverTime`, or a sum of these; in a
-    transient problem a plain form is taken at the last step. Without `parameters`, all that occur are used, in the order
-    in which they were made. Every rank of the mesh makes each call. docs/pde-problem.md is the reference.
+    `F` is a residual, or `a == L`. `objective` is a form, a `Misfit`, a `Prior`, an `OverTime`, or a sum of these; in
+    a transient problem a plain form is taken at the last step. Without `parameters`, all that occur are used, in the
+    order in which they were made. Every rank of the mesh makes each call. docs/pde-problem.md is the reference.
     """
 
     derived_gradient = True

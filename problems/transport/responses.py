@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from mpi4py import MPI
 
-from pdeopt.problem import SourceSpace
+from pdeopt.problem import Catalogue, SourceSpace
 from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.transport.model import Model
 
@@ -29,7 +29,7 @@ class Solved:
         return self.model.experiment.driven()
 
     @cached_property
-    def catalogue(self) -> tuple[np.ndarray, np.ndarray] | None:
+    def catalogue(self) -> Catalogue | None:
         return None
 
     def respond(self, sources: np.ndarray, derivatives: bool) -> np.ndarray:
@@ -73,7 +73,7 @@ class Stored(Solved):
         return self._adjoints[1]
 
     @cached_property
-    def catalogue(self) -> tuple[np.ndarray, np.ndarray] | None:
+    def catalogue(self) -> Catalogue | None:
         """Sources that switch come with every span between five evenly spaced times."""
         points, last_time = self.lattice.points, self.space.last_time
         if not len(points):

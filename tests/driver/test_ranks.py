@@ -1,7 +1,6 @@
 """`pdeopt run` under mpirun."""
 
 import ast
-import json
 import os
 import signal
 import subprocess
@@ -99,18 +98,28 @@ def test_the_slurm_template_runs_as_a_plain_script(model):
 
 
 def test_waiting_ranks_do_not_spin():
+    """The rank that evaluates goes on only once each other rank has napped a hundred times, and said so."""
     script = """if True:
-        import json, time
+        import time
         import pdeopt
         from mpi4py import MPI
 
-        pdeopt.minimize(sum, [(0, 1)], budget=1, comm=MPI.COMM_WORLD)
-        start = time.process_time()
-        pdeopt.minimize(lambda x: time.sleep(2) or x[0], [(0, 1)], budget=1, comm=MPI.COMM_WORLD)
-        used = MPI.COMM_WORLD.gather(time.process_time() - start)
-        print(json.dumps(used) if used else "", end="")
+        notes, naps, sleep = MPI.COMM_WORLD.Dup(), [], time.sleep
+
+        def nap(seconds):
+            naps.append(seconds)
+            if len(naps) == 100:
+                notes.send(None, 0)
+            sleep(seconds)
+
+        def fun(x):
+            return len([notes.recv() for _ in range(2)])
+
+        if notes.rank:
+            time.sleep = nap
+        assert pdeopt.minimize(fun, [(0, 1)], budget=1, cheap=True, comm=MPI.COMM_WORLD).fun == 2
     """
-    assert max(json.loads(python("-c", script, ranks=3).stdout)) < 0.1 * 2
+    python("-c", script, ranks=3)
 
 
 def test_the_first_group_rests_if_its_solves_hold_up_the_others():

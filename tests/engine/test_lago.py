@@ -148,7 +148,7 @@ def test_a_log_scale_finds_a_small_parameter():
 def test_scouted_starts_are_only_finished(batch):
     optimizer = Optimizer([(-5, 5)] * 2, x0=[[2.7, -2.9], [-2.8, -3.0]], scouted=True)
     result = drive(optimizer, tang, batch=batch)
-    assert result.fun < 1e-9 and "cheaper model" in result.message
+    assert result.fun < 1e-9 and "earlier search" in result.message
     assert batch > 1 or all(evaluation.kind != "global" for evaluation in optimizer.evaluations)
 
 

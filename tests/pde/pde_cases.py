@@ -8,7 +8,7 @@ import ufl
 from dolfinx import fem, mesh
 from mpi4py import MPI
 
-from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, TimeSteps
+from pdeopt.problems import Dirichlet, Misfit, OverTime, Parameter, PdeProblem, Prior, TimeSteps
 
 POINTS = [(0.3, 0.4), (0.5, 0.5), (1.0, 0.75)]
 
@@ -86,7 +86,26 @@ def crowded(comm):
     return PdeProblem(F, u, [], Misfit(u, points=points, values=points[:, 0]))
 
 
-CASES = {build.__name__: build for build in (contract, unsymmetric, heat, reaction, crowded)}
+def sensed(comm, timed=True):
+    """Every kind of comparison, of fields that are not linear in the state and hold parameters, and a prior."""
+    msh, u, v, x = square(comm)
+    before, older, t = fem.Function(u.function_space), fem.Function(u.function_space), fem.Constant(msh, 0.0)
+    k, wall, bump = (Parameter(msh, name, 0.5, 2) for name in ("k", "wall", "bump"))
+    F = (k * (1 + u**2) * ufl.dot(ufl.grad(u), ufl.grad(v)) + (u.dx(0) - bump) * v) * ufl.dx
+    if timed:
+        F += (1 + x[0] * t) * (3 * u - 4 * before + older) * 5 * v * ufl.dx
+    points = np.tile([(0.31, 0.43), (0.72, 0.19), (0.55, 0.83)], (2, 1))
+    where = {"points": points, "times": [0, 0.13, 0.2, 0.27, 0.3, 0.1] if timed else None, "sigma": 0.2}
+    objective = [
+        Misfit(k * u.dx(0) * u + wall, values=np.arange(6) / 3, misfit="robust", background="per-sensor", **where),
+        Misfit(u**2 + 1 + t, values=np.arange(1, 7), misfit="log", background="shared", **where),
+        Prior(ufl.ln(k) * wall, 0.1, 0.5),
+    ]
+    steps = TimeSteps([before, older], 0.1, 3, t=t, initial=bump * x[1]) if timed else None
+    return PdeProblem(F, u, [Dirichlet(wall * x[1] * (1 + t), left)], objective, time=steps)
+
+
+CASES = {build.__name__: build for build in (contract, unsymmetric, heat, reaction, sensed, crowded)}
 
 
 def somewhere(problem):

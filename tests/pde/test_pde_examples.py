@@ -106,7 +106,7 @@ def test_the_installation_by_pip(tmp_path):
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", tmp_path / "site"]
     python("-m", *command, *offline, cwd=source)
     script = """
-import sys, pdeopt.problems.posing
+import sys, pdeopt.workflows.locate
 assert "site" in pdeopt.__file__.split("/") and not {"pdeopt.problems.pde", "checkpoint_schedules"} & set(sys.modules)
 from pdeopt.problems import *
 assert PdeProblem.__name__ in dir(pdeopt.problems) and not hasattr(pdeopt.problems, "Absent")

@@ -72,7 +72,7 @@ REFUSED = {
     "test or trial": lambda s: {"objective": s.v * ufl.dx},
     "is steady": lambda s: {"objective": OverTime(s.u * ufl.dx)},
     "point 2 is outside": lambda s: {"objective": Misfit(s.u, points=[(0, 0), (2, 0)], values=[1, 1])},
-    "one component": lambda s: {"objective": Misfit(s.u**2, points=[(0, 0)], values=[1])},
+    "one component": lambda s: {"objective": Misfit(ufl.grad(s.u), points=[(0, 0)], values=[1])},
     "time 2 is outside": lambda s: transient(s) | {"objective": Misfit(s.u, points=[(0, 0)], values=1, times=2)},
     "no times": lambda s: transient(s) | {"objective": Misfit(s.u, points=[(0, 0)], values=1)},
     "previous holds NaN": lambda s: source(s, (old := copied(s)) - s.u) | {"time": TimeSteps(old, 0.1, 10)},

@@ -68,7 +68,7 @@ def on_ranks(folder: Path, ranks: int) -> None:
 
 def simulated(path: Path, count: int, each: int) -> None:
     with closing(Journal(path, "simulation")) as journal:
-        search = Search(lambda workers: Optimizer(Sleeper.bounds, workers=workers), count, journal)
+        search = Search(lambda workers: Optimizer(Sleeper.bounds, workers=workers), count, journal.section())
         optimise(search, workers := Simulated(count), Plan(budget=each * count))
     report(f"{count} simulated workers", workers.spans, count, first=0.0)
 

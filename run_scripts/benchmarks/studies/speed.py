@@ -49,9 +49,7 @@ def cpu(action: Callable[[], object], repeats: int) -> float:
 
 
 def evaluation(folder: Path, cells: int, count: int) -> None:
-    problem = StudyJob(write_study(folder, SERIES.study(cells, count), layout(0, count)[1])).build(
-        MPI.COMM_SELF, None, None
-    )
+    problem = StudyJob(write_study(folder, SERIES.study(cells, count), layout(0, count)[1])).build(MPI.COMM_SELF)
     rng = np.random.default_rng(0)
     ours = cpu(lambda: (problem.value(x := rng.uniform(*problem.bounds.T)), problem.gradient(x)), 300)
 
