@@ -185,7 +185,12 @@ class Minimiser(Protocol):
         """Return the local minimum from x, for a problem that needs no solves."""
 
     def search(
-        self, recipe: Callable[[Any], Any], label: str, starts: Sequence[np.ndarray], scouted: bool
+        self,
+        recipe: Callable[[Any], Any],
+        label: str,
+        starts: Sequence[np.ndarray],
+        scouted: bool,
+        most: int | None = None,
     ) -> list[tuple[np.ndarray, float]]:
         """Return the minima and their values, best first, of the problem that `recipe` makes of the run's models."""
 

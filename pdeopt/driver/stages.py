@@ -176,14 +176,14 @@ class Stage:
         return least_squares(problem, x, tolerance, self._count_free)
 
     def search(
-        self, recipe: Recipe, label: str, starts: Sequence[np.ndarray], scouted: bool
+        self, recipe: Recipe, label: str, starts: Sequence[np.ndarray], scouted: bool, most: int | None = None
     ) -> list[tuple[np.ndarray, float]]:
         self._labels[label] += 1
         label += f", search {self._labels[label]}"
         journal = self._driver.journal
         if not self._driver.groups.from_leader(bool(journal and journal.section(self.name, label).records)):
             self._go_on(costs_solves=True)
-        result = self.optimise(recipe, label, {"starts": list(starts), "scouted": scouted})
+        result = self.optimise(recipe, label, {"starts": list(starts), "scouted": scouted}, most)
         if not result.success:
             raise CutShort
         return [(result.x, result.fun), *result.minima]
@@ -193,19 +193,21 @@ class Stage:
             self._solved[key] = self._recall_or_solve(label, x, compute)
         return self._solved[key]
 
-    def optimise(self, recipe: Recipe, label: str, hints: dict[str, Any]) -> Result:
-        """Run one journalled search on all the groups, with what is left of the stage's budget."""
+    def optimise(self, recipe: Recipe, label: str, hints: dict[str, Any], most: int | None = None) -> Result:
+        """Run one journalled search on all the groups, with what is left of the stage's budget, or the `most` it needs."""
         driver, options = self._driver, self._driver.options
+        left = options.plan.budget and max(options.plan.budget - self.evaluations, 0)
+        is_capped = most is not None and (left is None or most <= left)
         if self.name != MAIN:
-            budget = options.plan.budget and max(options.plan.budget - self.evaluations, 0)
-            options = Options("lago", options.seed, {}, options.plan._replace(budget=budget, stop_early=True))
+            plan = options.plan._replace(budget=most if is_capped else left, stop_early=True)
+            options = Options("lago", options.seed, {}, plan)
         self._note(options.method)
         before, evaluations = driver.models.solves, self.evaluations
         driver.groups.announce(methodcaller("do_search", recipe, hints))
         result: Result = driver.do_search(recipe, hints, partial(self._loop, options, label))
         self.evaluations = evaluations + result.nfev
         self.solves += (result.solves or 0) - (driver.models.solves - before)  # `timed` adds this group's own again
-        if not result.converged and result.stop in (BUDGET_SPENT, TIME_IS_UP, INTERRUPTED):
+        if not result.converged and result.stop in (TIME_IS_UP, INTERRUPTED, None if is_capped else BUDGET_SPENT):
             self.cut_short = result.stop
         return result
 

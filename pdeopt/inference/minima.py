@@ -17,6 +17,7 @@ from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.problem import Minimiser
 
 ROUGH, PRECISE = 1e-4, 1e-11  # tolerances of a descent: enough to rank minima, and as close as rounding allows.
+EVALUATIONS = 15  # for each constant find its basin. Each solves all the adjoints, so it is not worth waiting longer.
 RANDOM_STARTS = 8  # stand in for a lattice where there is none.
 SAME = 0.005  # of each parameter's range. Rough descents into one minimum end closer together than this.
 WORTH_TRYING = 0.1  # of the misfit. One more source takes less than this by fitting noise.
@@ -96,7 +97,8 @@ def refitted(models: Models, estimate: Estimate, stage: Minimiser) -> Estimate:
     if not estimate.constants or not estimate.count:
         return moved(models, estimate, stage)
     start = np.array(list(estimate.constants.values()))
-    (best, _), *_ = stage.search(partial(calibration, estimate), estimate.label(), [start], estimate.calibrated)
+    recipe, most = partial(calibration, estimate), EVALUATIONS * len(start)
+    (best, _), *_ = stage.search(recipe, estimate.label(), [start], estimate.calibrated, most)
     return with_constants(models, estimate, best)
 
 
