@@ -4,8 +4,12 @@ import zipfile
 from datetime import datetime
 from xml.sax.saxutils import escape
 
+import tomli_w
+
 from pdeopt.readings import load_readings
+from pdeopt.readings.case import load_case
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
+from pdeopt.study.load import load_study
 
 WIND = ("speed", "wind_x", "wind_y")
 
@@ -23,6 +27,42 @@ def load(folder, content, *, dim=2, variables=(), wind=None, site=None, timed=Fa
         start=start,
         values=values,
     )
+
+
+def write_study(folder, files, **tables):
+    """Write a small study with these files, whose tables gain the given keys. A table that is None is left out."""
+    study = {
+        "mesh": {"box": [[-50, -50], [50, 50]], "cells": [4, 4]},
+        "physics": {"diffusivity": 5},
+        "boundary": {"default": "open"},
+        "sources": {"count": 1, "width": 3},
+        "readings": {"file": "r.csv"},
+    }
+    study |= {name: keys and study.get(name, {}) | keys for name, keys in tables.items()}
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    (path := folder / "study.toml").write_text(
+        tomli_w.dumps({name: keys for name, keys in study.items() if keys}), "utf-8"
+    )
+    return path
+
+
+def case_at(path, measured=True):
+    study = load_study(path)
+    return load_case(study, path, len(study.mesh.box[0]), measured)
+
+
+def case_of(folder, readings=None, wind=None, **tables):
+    """Load a study from the text of its readings and of its wind table, each alone or paired with further keys."""
+    files = tables.pop("files", {})
+    for name, file, given in (("readings", "r.csv", readings), ("wind", "w.csv", wind)):
+        text, keys = given if isinstance(given, tuple) else (given, {})
+        files = files | ({file: text} if text else {})
+        tables[name] = (
+            given and ({"convention": "from"} if name == "wind" else {}) | ({"file": file} if text else {}) | keys
+        )
+    return case_at(write_study(folder, files, **tables))
 
 
 def listed(readings):

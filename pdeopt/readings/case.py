@@ -1,44 +1,146 @@
-"""A study together with what its tables hold."""
+"""A study together with what its tables hold. This is the border: behind it, all numbers are plain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.formula import KNOWN_NUMBERS
-from pdeopt.readings.from_tables import load_readings
+from pdeopt.readings.field_tables import FieldTable, open_field
+from pdeopt.readings.frame import Frame, choose_frame
+from pdeopt.readings.from_tables import ReadingsTables, open_readings
+from pdeopt.readings.kinds import kinds_by_use
+from pdeopt.readings.maps import distortion
 from pdeopt.readings.readings import Readings
-from pdeopt.readings.wind import wind_constants
+from pdeopt.readings.rescaling import Scaling, rescaled, scaling_of
+from pdeopt.readings.wind import open_profile, profile_columns, wind_constants
+from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.load import table_variables
 from pdeopt.study.schema import Study
+from pdeopt.tables.units import Unit
+
+TRUE_TO_SCALE = 1.1e-3  # a UTM zone is true to within this, and nobody's wind or diffusivity is known as well
 
 
 @dataclass(frozen=True)
 class Case:
-    study: Study  # with the velocity that [wind] stands for
+    study: Study  # for the numerics: with the velocity that [wind] stands for, and in the mesh's coordinates
     readings: Readings | None
     values: dict[str, float]  # of the names in formulas, as far as no reading sets them
+    units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value in results, where known
+    # What makes the numbers differ from those written in the files, and so from those of a run that converted nothing.
+    interpretation: str = ""
+    field_scale: float = 1.0  # times the computed field gives the field in the study's units
+    notes: list[str] = field(default_factory=list)  # on the map and the wind's profile, unless `readings` has them
+    frame: Frame = field(default_factory=Frame)
 
 
 def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
     """`dim` is the mesh's. Unless the readings are `measured`, their table needs no values."""
-    study = study.with_wind(dim)
+    study, notes = study.with_wind(dim), list[str]()
     variables = table_variables(study, path)
-    if study.readings is None:
-        values = (wind_constants(study.wind) if study.wind else {}) | study.constant_values
+    tables = _open_readings(study, dim, variables, notes)
+    profile = tables.profile if tables else open_profile(study.wind, notes)
+    fields = _open_fields(study, dim)
+    columns = [*(tables.columns(study.site) if tables else profile_columns(profile))]
+    columns += [column for table in fields.values() for column in table.columns(study.site)]
+    frame = choose_frame(study.units, columns, study.site, study.readings.unit if study.readings else None)
+    frame, stretch, changes = _on_the_map(study, frame, dim, [*filter(None, [tables]), *fields.values()])
+    notes += changes
+
+    scaling = scaling_of(frame, stretch)
+    numerical = _with_fields(rescaled(study, frame, scaling), fields, frame, scaling)
+    frame = _with_implied_strength(frame, study, dim)
+    readings = tables.read(frame, study.time.start if study.time else None, measured) if tables else None
+    values = study.constant_values
+    if readings is None:
+        values = (wind_constants(study.wind, frame, profile) if study.wind else {}) | values
         for name, place in variables.items():
             if name not in values:
                 raise InputError(f"{place}: {name!r} is not known; {suggest(name, [*'xyz'[:dim], 'pi', *values])}")
-        return Case(study, None, values)
+
+    changes += readings.changes if readings else sorted(profile.changes if profile else ())
+    changes += [change for each in fields.values() for change in sorted(each.table.changes)]
+    if scaling.rate != 1 or (
+        study.readings and numerical.readings and numerical.readings.scale != study.readings.scale
+    ):
+        changes.append(f"the field is scaled by {scaling.field:.6g}")
+    numerical = numerical.model_copy(update={"site": frame.site})
+    return Case(
+        numerical, readings, values, frame.labels, "; ".join(changes), scaling.field, [] if tables else notes, frame
+    )
+
+
+def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: list[str]) -> ReadingsTables | None:
+    if study.readings is None:
+        return None
     formulas = [*(formula for _, formula in study.formulas()), *filter(None, [study.readings.select])]
-    readings = load_readings(
+    return open_readings(
         study.readings,
         dim=dim,
         variables=variables,
         wind=study.wind,
-        site=study.site,
         timed=study.time is not None,
-        start=study.time.start if study.time else None,
-        values=measured,
         reserved=sorted({name for formula in formulas for name in formula.names if name in KNOWN_NUMBERS}),
+        kinds=kinds_by_use(study.physics),
+        notes=notes,
     )
-    return Case(study, readings, study.constant_values)
+
+
+def _open_fields(study: Study, dim: int) -> dict[str, FieldTable]:
+    fields = {}
+    if isinstance(velocity := study.physics.velocity, VelocityTable):
+        fields["velocity"] = open_field(velocity.file, dim, ["vx", "vy", "vz"][:dim], velocity)
+    if study.target and study.target.file:
+        fields["target"] = open_field(study.target.file, dim, ["value"], study.target)
+    return fields
+
+
+def _with_fields(study: Study, fields: dict[str, FieldTable], frame: Frame, scaling: Scaling) -> Study:
+    """The study, whose tables of a velocity and a target bring their converted values along."""
+    if isinstance(velocity := study.physics.velocity, VelocityTable):
+        read = fields["velocity"].read(frame)
+        velocity = velocity.with_content(replace(read, values=read.values @ scaling.stretch))
+        study = study.model_copy(update={"physics": study.physics.model_copy(update={"velocity": velocity})})
+    if study.target and study.target.file:
+        read = fields["target"].read(replace(frame, value=scaling.field_unit))
+        target = study.target.with_content(replace(read, values=read.values / scaling.field))
+        study = study.model_copy(update={"target": target})
+    return study
+
+
+def _with_implied_strength(frame: Frame, study: Study, dim: int) -> Frame:
+    """Readings in mg/m³ that are the field itself, in 3D, come from sources in mg/s."""
+    amount = frame.value * frame.length**dim
+    if frame.strength or not study.readings or study.readings.scale != 1 or len(frame.value.powers) != 2:
+        return frame
+    return replace(frame, strength=amount * frame.time**-1 if len(amount.powers) == 1 else Unit())
+
+
+def _on_the_map(
+    study: Study, frame: Frame, dim: int, tables: list[ReadingsTables | FieldTable]
+) -> tuple[Frame, np.ndarray, list[str]]:
+    """The frame with its north, the (d, d) stretch from the study's lengths to the mesh's, and what they change."""
+    stretch, site = np.eye(dim), frame.site
+    if site is None or site.crs is None:
+        return frame, stretch, [f"the mesh is in {frame.mesh} around the origin"] if site and site.metres != 1 else []
+    turn, of_map = distortion(site, _middle(study, frame, tables))
+    stretch *= frame.metres / site.metres
+    stretch[:2, :2] = of_map * frame.metres
+    bearings = study.wind is not None and study.wind.convention != "anticlockwise-from-x"
+    if not bearings and abs(stretch - np.eye(dim)).max() < TRUE_TO_SCALE:
+        return frame, np.eye(dim), []
+    changes = [f"1 {frame.length or 'm'} on the ground is {np.linalg.det(stretch[:2, :2]) ** 0.5:.5f} units of the map"]
+    if bearings:
+        changes.append(f"true north is {np.degrees(np.arctan2(*turn[:, 1])):z.2f}° from the map's +y, towards its +x")
+    return replace(frame, turn=turn), stretch, changes
+
+
+def _middle(study: Study, frame: Frame, tables: list[ReadingsTables | FieldTable]) -> np.ndarray:
+    """A place in the mesh. A mesh file has not been read yet, so the study's other positions stand in for it."""
+    region = study.sources.region if isinstance(study.sources.region, tuple) else None
+    points = study.mesh.box or region or (tables[0].points(frame) if tables else study.sources.given)
+    if points is None or not len(points) or len(points[0]) < 2:
+        raise InputError("[site] needs to know where on its map the mesh lies; give sources.region as two corners")
+    return np.median([point[:2] for point in points] if isinstance(points, list) else np.array(points)[:, :2], axis=0)

@@ -1,15 +1,17 @@
 """The conditions under which readings were taken: the values of the columns that formulas use."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pdeopt.errors import InputError
+from pdeopt.readings.frame import Frame
 from pdeopt.readings.records import Records
-from pdeopt.readings.wind import Columns, bin_means, bins, fixed_wind, read_wind, velocity
+from pdeopt.readings.wind import KINDS, Columns, bin_means, bins, read_wind, says_calm, velocity
 from pdeopt.study.data_sections import WindSection
 from pdeopt.tables.cells import TextCells
+from pdeopt.tables.column_units import Kind
 from pdeopt.tables.groups import distinct, renumbered
 from pdeopt.tables.table import Table
 
@@ -24,10 +26,7 @@ class Quantity:
     column: int
     values: np.ndarray  # for each row of the table
     row: np.ndarray  # each record's row of the table
-
-    @property
-    def header(self) -> str:
-        return self.table.headers[self.column].text
+    header: str  # with the unit that the values now have
 
     def by_record(self) -> np.ndarray:
         return self.values[self.row]
@@ -39,7 +38,7 @@ class Quantity:
         values = self.values[rows]
         if (differs := values != values[first][group]).any():
             other = self.table.rows[rows[first[group[differs.argmax()]]]]
-            problem = f"but row {other} has another value for the same time; keep one value a time"
+            problem = f"but row {other} has another value for the same time; keep one value a time, as with `select`"
             raise self.table.wrong(rows[differs.argmax()], self.column, problem)
         return rows[first]
 
@@ -55,58 +54,83 @@ class Conditions:
     schedule: list[tuple[float, int]] = field(default_factory=list)
 
 
-def find_quantities(records: Records, variables: Mapping[str, str], wind: WindSection | None) -> dict[str, Quantity]:
-    found = {}
-    for key, name in wind.measured.items() if wind else ():
-        table, row = records.holder(name)
-        column = table.column(name, f"[wind] {key}")
-        found[key] = Quantity(table, column, read_wind(table, column, key), row)
+@dataclass(frozen=True)
+class Wind:
+    """The study's wind, as far as no table of times gives it."""
+
+    keys: WindSection
+    frame: Frame
+    fixed: dict[str, float]  # what is the same for every reading
+
+    def fixed_columns(self, count: int) -> Columns:
+        return {name: np.full(count, value) for name, value in self.fixed.items()}
+
+    def completed(self, measured: Columns, counts: np.ndarray) -> Columns:
+        """The columns, binned if that is asked for, and with all that the wind gives to formulas."""
+        fixed = self.fixed_columns(len(counts))
+        if self.keys.bin_degrees:
+            measured = bin_means(self.keys, measured | fixed, counts)
+        columns = measured | fixed
+        return columns | velocity(self.keys, self.frame, columns["speed"], columns["direction"])
+
+
+def find_quantities(
+    records: Records, variables: Mapping[str, str], kinds: Mapping[str, Kind], wind: WindSection | None, frame: Frame
+) -> dict[str, Quantity]:
+    """The wind's columns, and those of the other variables. Those that have `kinds` are converted."""
+    found = _wind_quantities(records, wind, frame) if wind else {}
     for name in sorted(variables.keys() - found.keys() - set(wind.names if wind else ())):
         table, row = records.holder(name)
         column = table.column(name, variables[name])
-        if name in ("X", "Y", "Z", "T") and not table.headers[column].text.startswith(name):
+        values, header = table.measurements(column), table.headers[column].text
+        if name in ("X", "Y", "Z", "T") and not header.startswith(name):
             raise InputError(f"{variables[name]}: {table.label} has no column {name!r}; did you mean {name.lower()}?")
-        found[name] = Quantity(table, column, table.measurements(column), row)
+        if kind := kinds.get(name):
+            values, header = frame.converted(values, table, column, kind), frame.header_of(table, column, kind)
+        found[name] = Quantity(table, column, values, row, header)
+    return found
+
+
+def _wind_quantities(records: Records, wind: WindSection, frame: Frame) -> dict[str, Quantity]:
+    """The word "calm" in either column settles both."""
+    found = {}
+    for key, name in wind.measured.items():
+        table, row = records.holder(name)
+        column = table.column(name, f"[wind] {key}")
+        values = read_wind(table, column, key, wind, frame)
+        found[key] = Quantity(table, column, values, row, frame.header_of(table, column, KINDS[key]))
+    for said in list(found.values()):
+        if (calm := says_calm(said.table, said.column, said.values)).any():
+            beside = {key: each for key, each in found.items() if each.table is said.table}
+            found |= {key: replace(each, values=np.where(calm, 0, each.values)) for key, each in beside.items()}
     return found
 
 
 def steady_conditions(
-    records: Records, quantities: dict[str, Quantity], names: list[str], wind: WindSection | None, sensor: np.ndarray
+    records: Records, quantities: dict[str, Quantity], names: list[str], wind: Wind | None, sensor: np.ndarray
 ) -> Conditions:
     """Each record has the values of its own row. Leaves out those with a blank, and those that fit no wind bin."""
     for quantity in quantities.values():
         if records.wind and quantity.table is records.wind.table:
             quantity.one_row_per_time()
-        records.drop(np.isnan(quantity.values)[quantity.row], f"{quantity.header} is blank")
+        records.drop(
+            np.isnan(quantity.values)[quantity.row], f"{quantity.table.headers[quantity.column].text} is blank"
+        )
 
     # Many records share a state, which is one set of the quantities' values. The work is done on those.
     first, state = distinct((quantity.by_record() for quantity in quantities.values()), len(records))
     states = {name: quantity.values[quantity.row[first]] for name, quantity in quantities.items()}
-    fixed = fixed_columns(wind, len(first), records.table.notes)
-    if wind and wind.bin_degrees:
-        _drop_unbinnable(records, wind, states | fixed, state, sensor)
+    if wind and wind.keys.bin_degrees:
+        _drop_unbinnable(records, wind.keys, states | wind.fixed_columns(len(first)), state, sensor)
     used, state = renumbered(records.kept(state))
-    states = with_wind_columns(_rows(states, used), _rows(fixed, used), wind, np.bincount(state))
+    states = {name: values[used] for name, values in states.items()}
+    if wind:
+        states = wind.completed(states, np.bincount(state))
 
     conditions, index = distinct_conditions(records.table.label, states, names, len(used))
-    carried: dict[str, np.ndarray | TextCells] = {"t": records.kept_times()} if records.wind else {}
+    carried: dict[str, np.ndarray | TextCells] = records.kept_times() if records.wind else {}
     carried |= {quantity.header: states[name][state] for name, quantity in quantities.items()}
     return Conditions(conditions, index[state], carried)
-
-
-def fixed_columns(wind: WindSection | None, count: int, notes: list[str]) -> Columns:
-    """What is the same in all of the wind, so many times over."""
-    return {name: np.full(count, value) for name, value in fixed_wind(wind, notes).items()} if wind else {}
-
-
-def with_wind_columns(measured: Columns, fixed: Columns, wind: WindSection | None, counts: np.ndarray) -> Columns:
-    """The columns, binned if that is asked for, and with all that the wind gives to formulas."""
-    if wind is None:
-        return measured
-    if wind.bin_degrees:
-        measured = bin_means(wind, measured | fixed, counts)
-    columns = measured | fixed
-    return columns | velocity(wind, columns["speed"], columns["direction"])
 
 
 def distinct_conditions(
@@ -120,10 +144,6 @@ def distinct_conditions(
             "round them, or group the wind with [wind] bin_degrees = 10"
         )
     return [{name: float(columns[name][row]) + 0.0 for name in names} for row in first], index  # + 0.0: no -0.0
-
-
-def _rows(columns: Columns, chosen: np.ndarray) -> Columns:
-    return {name: values[chosen] for name, values in columns.items()}
 
 
 def _drop_unbinnable(

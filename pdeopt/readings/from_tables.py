@@ -2,33 +2,43 @@
 
 One reading passes through these modules:
 
-    text_files, workbooks   the file becomes cells of text
+    text_files, workbooks,
+    parquet                 the file becomes cells of text
     table_finder            its header is found, and the rows that are no data are skipped
     table                   a column, found by its name, becomes numbers, timestamps or names
-    records                 each row, or each cell of a wide table, is joined to its sensor and its wind
+    records, wind_table     each row, or each cell of a wide table, is joined to its sensor and its wind
+    frame                   its numbers are converted to the study's units, which all headers together decide
     positions, values       it gets its place, its value and its weight
     conditions, schedule    and its condition, in a steady study or in time
     pooling                 readings in one wind bin become their mean
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from pdeopt.errors import InputError
-from pdeopt.formula import KNOWN_NUMBERS, ON_ARRAYS, Formula
-from pdeopt.readings.conditions import Conditions, Quantity, find_quantities, steady_conditions
+from pdeopt.formula import KNOWN_NUMBERS
+from pdeopt.readings.conditions import Conditions, Wind, find_quantities, steady_conditions
+from pdeopt.readings.frame import Column, Frame, choose_frame
+from pdeopt.readings.kinds import kind_of
 from pdeopt.readings.pooling import averaged_by_bin
-from pdeopt.readings.positions import read_positions
+from pdeopt.readings.positions import position_columns, read_positions
 from pdeopt.readings.readings import Readings
-from pdeopt.readings.records import Joined, Records, join_wind, read_records
+from pdeopt.readings.records import Joined, Records, read_records
 from pdeopt.readings.schedule import Start, timed_conditions
+from pdeopt.readings.selecting import selected
 from pdeopt.readings.values import Measured, read_measured
-from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
+from pdeopt.readings.wind import KINDS, fixed_wind, open_profile, profile_columns
+from pdeopt.readings.wind_table import join_wind, of_one_station, refuse_several_stations, stamp_of
+from pdeopt.study.data_sections import ReadingsSection, SiteSection, UnitsSection, WindSection
+from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.groups import distinct, first_rows, renumbered
+from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
+from pdeopt.tables.times import NUMBERS
 
 
 @dataclass(frozen=True)
@@ -41,9 +51,89 @@ class Places:
     index: np.ndarray  # (m,)
 
 
+@dataclass(frozen=True)
+class ReadingsTables:
+    """Tables that have been found, but whose numbers wait until the study's units are known."""
+
+    section: ReadingsSection
+    dim: int
+    variables: Mapping[str, str]
+    kinds: Mapping[str, Kind]  # of the variables that are converted
+    wind: WindSection | None
+    timed: bool
+    records: Records  # its wind is not paired yet
+    profile: Table | None
+
+    def columns(self, site: SiteSection | None) -> list[Column]:
+        """Those that may state units."""
+        records, table = self.records, self.records.table
+        columns = position_columns(self._placed.table, self.dim, site) + profile_columns(self.profile)
+        columns += [Column(table, column, Kind.VALUE) for column in records.wide or table.matches("value")[:1]]
+        of_wind = {name: KINDS[key] for key, name in self.wind.measured.items()} if self.wind else {}
+        for name, kind in {**self.kinds, **of_wind}.items():
+            holder = records.holder(name).table
+            columns += [Column(holder, column, kind) for column in holder.matches(name)[:1]]
+        clocks = [table, records.wind.table] if records.wind else [table] * self.timed
+        return columns + [Column(each, each.times.column, Kind.TIME) for each in clocks if each.times.kind == NUMBERS]
+
+    def points(self, frame: Frame) -> np.ndarray:
+        """The sensors' positions."""
+        start, _ = read_positions(self._placed.table, self.dim, frame, may_lack=True)
+        return start[~np.isnan(start[:, 0])]
+
+    def read(self, frame: Frame, start: Start = None, values: bool = True) -> Readings:
+        """Join, select and group the readings. In time, timestamps count from `start`.
+
+        Without `values`, only the places and conditions are read.
+        """
+        records, section, keys, names = replace(self.records), self.section, self.wind, sorted(self.variables)
+        if keys and records.wind:
+            refuse_several_stations(records.wind.table, keys)
+            join_wind(records, records.wind.table, frame, self.timed)
+        places = _read_places(records, self._placed, self.dim, frame)
+        quantities = find_quantities(records, self.variables, self.kinds, keys, frame)
+        if select := section.select:
+            known = {name: quantities[name].by_record() for name in select.names & quantities.keys()}
+            records.drop(
+                ~selected(records, select, frame, known, "[readings] select"), f"select = {select} does not hold"
+            )
+        records.refuse_unlisted()
+        measured = read_measured(records, frame, section.detection_limit, values)
+        wind = Wind(keys, frame, fixed_wind(keys, frame, self.profile)) if keys else None
+        if self.timed:
+            conditions = timed_conditions(records, quantities, names, wind, start, frame)
+        else:
+            sensor = places.index if records.sensor is None else records.sensor
+            conditions = steady_conditions(records, quantities, names, wind, sensor)
+        _account_for_columns(records, (keys.columns if keys and not keys.profile else {}) | section.columns, values)
+        tables = [*(table for table, _ in records.tables()), *filter(None, [self.profile])]
+        _account_for_units(tables, {*section.units, *(keys.units if keys else ())} - (set() if values else {"value"}))
+        readings = replace(
+            _kept_readings(section.file, records, places, measured, conditions),
+            headers={name: quantity.header for name, quantity in quantities.items()},
+            stamp=stamp_of(records.table) if self.timed else None,
+            units=frame.labels,
+            changes=sorted({change for table in tables for change in table.changes}),
+        )
+        return averaged_by_bin(readings) if keys and keys.bin_degrees and not self.timed else readings
+
+    @property
+    def _placed(self) -> Joined:
+        return self.records.sensors or Joined(self.records.table, self.records.row)
+
+
 def read_readings(path: str | Path, dim: int, timed: bool = False) -> Readings:
-    """The readings of a table with positions in `dim` dimensions and, if `timed`, a column `t` of numbers."""
-    return load_readings(ReadingsSection.model_construct(file=Path(path)), dim=dim, variables={}, timed=timed)
+    """The readings of a table with positions in `dim` dimensions and, if `timed`, a column `t` of numbers.
+
+    Nothing tells the units of the caller's model, so positions, times and values stay in those of the table.
+    """
+    tables = open_readings(ReadingsSection.model_construct(file=Path(path)), dim=dim, variables={}, timed=timed)
+    columns = tables.columns(None)
+    lengths = {str(stated_unit(*column)) for column in columns if column.kind is Kind.POSITION} - {""}
+    if len(lengths) > 1:
+        raise InputError(f"{path}: has coordinates in {' and '.join(sorted(lengths))}; give all in the mesh's unit")
+    frame = choose_frame(UnitsSection(), columns)
+    return tables.read(Frame(value=frame.value))
 
 
 def load_readings(
@@ -56,49 +146,53 @@ def load_readings(
     timed: bool = False,
     start: Start = None,
     values: bool = True,
-    reserved: Iterable[str] = (),
 ) -> Readings:
-    """Read, join, select and group the readings.
+    """Readings without a study around them: in the units that their own headers decide, and with north along +y."""
+    tables = open_readings(section, dim=dim, variables=variables, wind=wind, timed=timed)
+    return tables.read(choose_frame(UnitsSection(), tables.columns(site), site, section.unit), start, values)
 
-    `variables` maps each name that formulas need to where it is used. With `timed`, timestamps count from `start`.
-    Without `values`, only the places and conditions are read. No column may have a `reserved` name, such as e,
-    that a formula uses for a known number.
+
+def open_readings(
+    section: ReadingsSection,
+    *,
+    dim: int,
+    variables: Mapping[str, str],
+    wind: WindSection | None = None,
+    timed: bool = False,
+    reserved: Iterable[str] = (),
+    kinds: Mapping[str, Kind] | None = None,
+    notes: list[str] | None = None,
+) -> ReadingsTables:
+    """Find the tables of the readings, their sensors and their wind.
+
+    `variables` maps each name that formulas need to where it is used, and `kinds` has what that use says of some. No
+    column may have a `reserved` name, such as e, that a formula uses for a known number.
     """
-    records = _read_tables(section, variables, wind, timed)
+    notes = [] if notes is None else notes
+    if wind:  # under `units`, "speed" and "direction" stand for whichever columns hold those
+        wind = wind.model_copy(update={"units": {wind.measured.get(name, name): u for name, u in wind.units.items()}})
+    wanted = [*(wind.measured.values() if wind else ()), *variables]
+    records = read_records(_with_format_of(wind, section) if wind and not wind.file else section, wanted, notes)
+    if wind and wind.file:
+        table = of_one_station(read_table(wind.file, ["t", *wanted, "date"], wind, notes), wind)
+        records.wind = Joined(table, np.zeros(0, int))
     _refuse_columns_named(records, reserved)
-    places = _read_places(records, dim, site)
-    quantities = find_quantities(records, variables, wind)
-    if section.select:
-        _select(records, section.select, quantities)
-    measured = read_measured(records, section.detection_limit, values)
-    if timed:
-        conditions = timed_conditions(records, quantities, sorted(variables), wind, start)
-    else:
-        sensor = places.index if records.sensor is None else records.sensor
-        conditions = steady_conditions(records, quantities, sorted(variables), wind, sensor)
-    _account_for_columns(records, (wind.columns if wind and not wind.profile else {}) | section.columns, values)
-    readings = _kept_readings(section.file, records, places, measured, conditions)
-    return averaged_by_bin(readings) if wind and wind.bin_degrees and not timed else readings
-
-
-def _read_tables(
-    section: ReadingsSection, variables: Mapping[str, str], wind: WindSection | None, timed: bool
-) -> Records:
-    notes: list[str] = []
-    if wind is None:
-        return read_records(section, list(variables), notes)
-    wanted = [*wind.measured.values(), *variables]
-    if wind.file is None:
-        return read_records(_with_format_of(wind, section), wanted, notes)
-    records = read_records(section, wanted, notes)
-    join_wind(records, read_table(wind.file, ["t", *wanted, "date"], wind, notes), timed)
-    return records
+    converted = {}
+    for name in sorted(variables.keys() - set(wind.names if wind else ())):
+        holder = records.holder(name).table
+        speeds = [column for column in holder.matches(name) if kind_of(holder, column) is Kind.SPEED]
+        if kind := (kinds or {}).get(name, Kind.SPEED if speeds else None):
+            converted[name] = kind
+    return ReadingsTables(section, dim, variables, converted, wind, timed, records, open_profile(wind, notes))
 
 
 def _with_format_of(wind: WindSection, section: ReadingsSection) -> ReadingsSection:
     """Where the wind's columns are among the readings, its keys describe that table too."""
     keys = {
         "columns": wind.columns | section.columns,
+        "units": wind.units | section.units,
+        "timezone": wind.timezone or section.timezone,
+        "stamp": wind.stamp or section.stamp,
         "decimal": wind.decimal or section.decimal,
         "date_order": wind.date_order or section.date_order,
         "missing": section.missing if wind.missing is None else (section.missing or []) + wind.missing,
@@ -113,21 +207,19 @@ def _refuse_columns_named(records: Records, reserved: Iterable[str]) -> None:
             raise InputError(f"{records.table.label}: {meaning}; rename the column")
 
 
-def _read_places(records: Records, dim: int, site: SiteSection | None) -> Places:
-    source = records.sensors or Joined(records.table, records.row)
-    start, end = read_positions(source.table, dim, site)
+def _read_places(records: Records, source: Joined, dim: int, frame: Frame) -> Places:
+    """Leaves out the records of a moving sensor that have no position."""
+    start, end = read_positions(source.table, dim, frame, may_lack=records.sensors is None)
+    records.drop(np.isnan(start[:, 0])[source.row], "there is no position")
     first, place = distinct(start.T if end is start else [*start.T, *end.T], len(start))
     return Places(source, start[first] + 0.0, end[first] + 0.0, place[source.row])  # + 0.0: no -0.0
 
 
-def _select(records: Records, formula: Formula, quantities: dict[str, Quantity]) -> None:
-    columns = {
-        name: quantities[name].by_record() if name in quantities else records.numbers(name, "[readings] select")
-        for name in sorted(formula.names - KNOWN_NUMBERS.keys())
-    }
-    with np.errstate(all="ignore"):
-        chosen = np.broadcast_to(formula.expression(columns, ON_ARRAYS, np.float64), len(records))
-    records.drop((chosen == 0) | np.isnan(chosen), f"select = {formula} does not hold")
+def _account_for_units(tables: list[Table], names: set[str]) -> None:
+    """A unit for a misspelt column must not pass unseen."""
+    for name in sorted(names):
+        if not any(table.has(name) for table in tables):
+            raise tables[0].lacks(name, f"units.{name}")
 
 
 def _account_for_columns(records: Records, renamed: dict[str, str], values: bool) -> None:

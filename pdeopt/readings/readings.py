@@ -26,7 +26,11 @@ class Readings:
     weight: np.ndarray  # (m,) positive: 1/sigma², or the `weight` column, or 1
     absolute: bool  # the weights come from `sigma`, so they need no unknown factor
     below: np.ndarray  # (m,) true for a reading under the detection limit, which `value` then holds
-    time: np.ndarray | None  # (m,) seconds from the start, in a study with [time]
+    time: np.ndarray | None  # (m,) since the start, in the study's unit, in a study with [time]
     schedule: list[tuple[float, int]]  # with [time]: each condition holds from its time until the next one's
     notes: list[str]  # for the summary: every row that was left out or merged, and why
     carried: dict[str, np.ndarray | TextCells] = field(default_factory=dict)  # (m,) the user's own columns
+    headers: dict[str, str] = field(default_factory=dict)  # in `carried`, of the columns that formulas and wind use
+    stamp: str | None = None  # with [time]: which end of its period a reading's time marks, if that is known
+    units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value, where they are known
+    changes: list[str] = field(default_factory=list)  # how the numbers came to differ from those in the files

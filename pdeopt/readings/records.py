@@ -8,13 +8,16 @@ import numpy as np
 from pdeopt.errors import InputError, suggest
 from pdeopt.readings import positions
 from pdeopt.study.data_sections import ReadingsSection
+from pdeopt.tables.arrow import pa
 from pdeopt.tables.cells import TextCells
+from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.groups import first_rows
+from pdeopt.tables.numbers import read_numbers
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
+from pdeopt.tables.times import NUMBERS
 
 QUALITY = ["sigma", "weight", "detected", "detection_limit"]  # never taken from a wind table, which has its own
-MAX_WIND_AGE = 1.5  # how long a row of a wind table serves steady readings, in usual intervals between its rows
 
 
 class Joined(NamedTuple):
@@ -36,6 +39,7 @@ class Records:
     wide: list[int] = field(default_factory=list)  # the table's column for each sensor, if it has one each
     sensors: Joined | None = None
     wind: Joined | None = None
+    unlisted: np.ndarray | None = None  # (m,) true where the sensor is not in `sensors`. Those must be left out
 
     def __len__(self) -> int:
         return len(self.row)
@@ -43,9 +47,11 @@ class Records:
     def kept(self, values: np.ndarray) -> np.ndarray:
         return values if self.keep.all() else values[self.keep]
 
-    def kept_times(self) -> TextCells:
-        """As the user wrote them."""
-        return self.table.times.cells[self.kept(self.row)]
+    def kept_times(self) -> dict[str, np.ndarray | TextCells]:
+        """The times as the user wrote them, under a header that has their zone or their unit."""
+        times = self.table.times
+        clock = str(stated_unit(self.table, times.column, Kind.TIME)) if times.kind == NUMBERS else times.clock
+        return {f"t ({clock})" if clock else "t": times.cells[self.kept(self.row)]}
 
     def tables(self, name: str = "") -> list[Joined]:
         """Where to look for a column, in order."""
@@ -67,6 +73,13 @@ class Records:
         if (bad := bad & self.keep).any():
             table, row = self.holder(name)
             raise table.wrong(row[bad.argmax()], table.column(name), problem)
+
+    def refuse_unlisted(self) -> None:
+        if self.unlisted is not None and self.sensors and (bad := self.unlisted & self.keep).any():
+            column = self.table.column("sensor")
+            hint = suggest(self.table.cells.text(column, int(bad.argmax())), self.names[:200])
+            fix = f"{hint} To leave such rows out, use `select`" if hint.endswith("?") else f"{hint}, or use `select`"
+            self.table.refuse(bad, column, f"which is not in {self.sensors.table.label}; {fix}")
 
     def drop(self, bad: np.ndarray, why: str) -> None:
         bad = bad & self.keep
@@ -109,26 +122,6 @@ def read_records(section: ReadingsSection, variables: list[str], notes: list[str
     return _wide(table, listed)
 
 
-def join_wind(records: Records, table: Table, timed: bool) -> None:
-    """Give each record the latest row of the wind table that is not after it."""
-    own, wind = records.table.times, table.times
-    if own.kind != wind.kind:
-        raise InputError(f"{table.label}: has {wind.kind}, but {records.table.label} has {own.kind}; write both alike")
-    order = np.argsort(wind.values, kind="stable")
-    latest = np.searchsorted(wind.values[order], own.values, side="right") - 1
-    row = order[latest.clip(0)]
-    records.wind = Joined(table, row[records.row])
-    steps = np.diff(np.unique(wind.values))
-    if not len(steps):
-        return
-    unserved, stale = latest < 0, own.values - wind.values[row] > MAX_WIND_AGE * np.median(steps)
-    if timed:
-        records.table.note(np.flatnonzero(stale), f"{table.label} has no recent row, so an older one holds")
-    else:
-        unserved |= stale
-    records.drop(unserved[records.row], f"{table.label} has no wind for that time")
-
-
 def _sensor_list(table: Table) -> SensorList:
     """The names may be in the first column, under any header."""
     unnamed = not table.has("sensor") and not any(0 in table.matches(name) for name in positions.NAMES)
@@ -148,21 +141,25 @@ def _long(table: Table) -> Records:
 
 
 def _long_with_list(table: Table, listed: SensorList) -> Records:
-    """Names are looked up in any letter case, if that is clear."""
+    """Names are looked up in any letter case, and numbers by their value, if that is clear."""
     column = table.column("sensor")
     names, index = table.names(column)
     exact = {name: i for i, name in enumerate(listed.names)}
-    loose = {name.casefold(): i for name, i in exact.items()}
+    loose = {name: i for i, name in enumerate(_loosely(listed.names))}
     if len(loose) < len(exact):
         loose = {}
-    found = np.array([exact.get(name, loose.get(name.casefold(), -1)) for name in names])
-    if found.min() < 0:
-        unknown = int(found.argmin())
-        hint = suggest(names[unknown], listed.names[:200])
-        table.refuse(index == unknown, column, f"which is not in {listed.table.label}; {hint}")
-    sensor, count = found[index], len(index)
-    sensors = Joined(listed.table, listed.row[sensor])
-    return Records(table, np.arange(count), np.ones(count, bool), listed.names, sensor, sensors=sensors)
+    found = np.array([exact.get(name, loose.get(like, -1)) for name, like in zip(names, _loosely(names), strict=True)])
+    sensor, count = found.clip(0)[index], len(index)
+    sensors, unlisted = Joined(listed.table, listed.row[sensor]), (found < 0)[index] if found.min() < 0 else None
+    rows, keep = np.arange(count), np.ones(count, bool)
+    return Records(table, rows, keep, listed.names, sensor, sensors=sensors, unlisted=unlisted)
+
+
+def _loosely(names: list[str]) -> list[str | float]:
+    """A valve's position 1.000E+00 is the sensor 1."""
+    numbers = read_numbers(pa.array(names, pa.string()))
+    values = np.where(numbers.fits["."], numbers.value["."], numbers.value[","]).tolist()
+    return [value if np.isfinite(value) else name.casefold() for name, value in zip(names, values, strict=True)]
 
 
 def _wide(table: Table, listed: SensorList) -> Records:
@@ -180,8 +177,6 @@ def _wide(table: Table, listed: SensorList) -> Records:
         if owners.setdefault(column, name) != name:
             rivals = f"{owners[column]!r} and {name!r}"
             raise InputError(f"{table.label}: one column fits the sensors {rivals}; give each a column of its name")
-    if len(units := {table.headers[column].unit for column in columns} - {""}) > 1:
-        table.notes.append(f"{table.label}: the sensors' units differ ({', '.join(sorted(units))}); none is converted")
     row, sensor = np.divmod(np.arange(len(table.rows) * len(names)), len(names))
     sensors = Joined(listed.table, listed.row[present][sensor])
     return Records(table, row, np.ones(len(row), bool), names, sensor, columns, sensors)

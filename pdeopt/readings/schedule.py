@@ -4,62 +4,65 @@ from datetime import date
 
 import numpy as np
 
-from pdeopt.errors import InputError
-from pdeopt.readings.conditions import Conditions, Quantity, distinct_conditions, fixed_columns, with_wind_columns
+from pdeopt.readings.conditions import Conditions, Quantity, Wind, distinct_conditions
+from pdeopt.readings.frame import Frame
 from pdeopt.readings.records import Records
 from pdeopt.readings.wind import Columns
-from pdeopt.study.data_sections import WindSection
+from pdeopt.readings.wind_table import period_starts, stamp_of, times_in
 from pdeopt.tables.cells import TextCells
 from pdeopt.tables.table import Table
-from pdeopt.tables.timestamps import read_moments
+from pdeopt.tables.times import NUMBERS, moment_on_clock_of
 
 type Start = date | str | None
 
 
 def timed_conditions(
-    records: Records, quantities: dict[str, Quantity], names: list[str], wind: WindSection | None, start: Start
+    records: Records, quantities: dict[str, Quantity], names: list[str], wind: Wind | None, start: Start, frame: Frame
 ) -> Conditions:
     """Each record has the condition that holds at its time. Leaves out those from before the start."""
-    table = records.table
-    time = _elapsed(table, start)[records.row]
+    table, origin = records.table, _origin(records.table, start)
+    time = _elapsed(table, origin, frame)[records.row]
     records.drop(time < 0, "the time is before the start")
     time = records.kept(time)
 
-    changes, states = _history(quantities, start, time.max())
-    states = with_wind_columns(states, fixed_columns(wind, len(changes), table.notes), wind, np.ones(len(changes)))
+    series = {name: _series(each, _elapsed(each.table, origin, frame)) for name, each in quantities.items()}
+    # A reading at the end of a period was taken in it, and not in the next.
+    at_end = (stamp_of(table) or (records.wind and stamp_of(records.wind.table))) == "end"
+    changes, states = _history(series, time.max())
+    if wind:
+        states = wind.completed(states, np.ones(len(changes)))
     conditions, index = distinct_conditions(table.label, states, names, len(changes))
     schedule = [(float(changes[i]), int(index[i])) for i in np.flatnonzero(np.diff(index, prepend=-1))]
 
-    state = np.searchsorted(changes, time, side="right") - 1
-    carried: dict[str, np.ndarray | TextCells] = {"t": time if start is None else records.kept_times()}
+    state = (np.searchsorted(changes, time, side="left" if at_end else "right") - 1).clip(0)
+    carried: dict[str, np.ndarray | TextCells] = {"t": time} if start is None else records.kept_times()
     carried |= {quantity.header: states[name][state] for name, quantity in quantities.items()}
     return Conditions(conditions, index[state], carried, time, schedule)
 
 
-def _elapsed(table: Table, start: Start) -> np.ndarray:
-    """Each row's time since the start."""
-    times = table.times
-    if start is None:
-        if times.kind != "numbers":
-            fix = "say when the study begins, as [time] start = 2024-05-31 14:30:00"
-            raise table.wrong(0, times.column, f"a timestamp; {fix}")
-        return times.values
-    by_order = read_moments(TextCells.of([str(start).strip()]), table.format.date_order)
-    readings = {moments.seconds[0]: moments.kind for moments in by_order.values() if moments.readable}
-    if len(readings) != 1:
-        raise InputError(f"[time] start: {str(start)!r} is not one clear moment; write it like 2024-05-31 14:30:00")
-    seconds, kind = readings.popitem()
-    if times.kind != kind:
-        fix = "give the zone in both or in neither"
-        if times.kind == "numbers":
-            fix = "write timestamps, or remove `start`"
-        raise table.wrong(0, times.column, f"but [time] start is {start}; {fix}")
-    return (times.values - seconds).round(6)
+def _origin(table: Table, start: Start) -> float | None:
+    """The start, as a time of the readings' table."""
+    if start is not None:
+        return moment_on_clock_of(table, str(start), "[time] start")
+    if table.times.kind != NUMBERS:
+        fix = "say when the study begins, as [time] start = 2024-05-31 14:30:00"
+        if table.times.written is not table.times.values and table.cells.text(table.times.column, 0).isdigit():
+            fix += ', or else that it is a plain number, as units = { t = "s" }'
+        raise table.wrong(0, table.times.column, f"a timestamp; {fix}")
+    return None
 
 
-def _history(quantities: dict[str, Quantity], start: Start, end: float) -> tuple[np.ndarray, Columns]:
+def _elapsed(table: Table, origin: float | None, frame: Frame) -> np.ndarray:
+    """Each row's time since the start, in the study's unit."""
+    if origin is None:
+        return times_in(table, frame)
+    if frame.seconds != 1:
+        table.changes.add(f"timestamps count in {frame.time}")
+    return (table.times.values - origin).round(6) / frame.seconds
+
+
+def _history(series: dict[str, tuple[np.ndarray, np.ndarray]], end: float) -> tuple[np.ndarray, Columns]:
     """The times from 0 to `end` at which a quantity may change, and each one's values from then on."""
-    series = {name: _series(quantity, start) for name, quantity in quantities.items()}
     changes = np.unique(np.concatenate([[0.0], *(times for times, _ in series.values())]).clip(0, None))
     changes = changes[changes <= end]
     return changes, {
@@ -68,14 +71,18 @@ def _history(quantities: dict[str, Quantity], start: Start, end: float) -> tuple
     }
 
 
-def _series(quantity: Quantity, start: Start) -> tuple[np.ndarray, np.ndarray]:
-    """The times at which the quantity is known, in order, and its values then."""
+def _series(quantity: Quantity, elapsed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times from which the quantity's values hold, in order, and those values."""
     table, blank = quantity.table, np.isnan(quantity.values)
     if blank.all():
         raise table.wrong(0, quantity.column, "as on every row; fill it in")
     table.note(np.flatnonzero(blank), f"{quantity.header} is blank, so its last value holds")
     rows = quantity.one_row_per_time()
-    times = _elapsed(table, start)[rows]
+    times = elapsed[rows]
+    if stamp_of(table) == "end":
+        ends = np.unique(elapsed)
+        times = period_starts(ends)[np.searchsorted(ends, times)]
+        table.changes.add(f"{quantity.header} holds up to its time")
     if times[0] > 0:
         table.note(rows[:1], f"the first {quantity.header} also holds from the start until then")
     return times, quantity.values[rows]

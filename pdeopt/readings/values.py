@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pdeopt.errors import InputError
+from pdeopt.readings.frame import Frame
 from pdeopt.readings.records import Records
+from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.numbers import BLANKS
+from pdeopt.tables.sentinels import HIGH_CODES
 
 _FLAGS = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "–", *BLANKS], True),
@@ -23,24 +26,40 @@ class Measured(NamedTuple):
     absolute: bool
 
 
-def read_measured(records: Records, detection_limit: float | None, values: bool) -> Measured:
+def read_measured(records: Records, frame: Frame, detection_limit: float | None, values: bool) -> Measured:
     """Without `values`, only the weights are read."""
     if values:
-        value, below = _values(records, detection_limit)
+        value, below = _values(records, frame, detection_limit)
     else:
         value, below = np.full(len(records), np.nan), np.zeros(len(records), bool)
-    return Measured(value, below, *_weights(records))
+    return Measured(value, below, *_weights(records, frame))
 
 
-def _values(records: Records, detection_limit: float | None) -> tuple[np.ndarray, np.ndarray]:
+def _in_unit(records: Records, frame: Frame, name: str, kind: Kind) -> np.ndarray:
+    """A column that qualifies the readings. If it states no unit, it has that of the reading beside it."""
+    table, row = records.holder(name)
+    column = table.column(name)
+    numbers = table.measurements(column)
+    if stated_unit(table, column, kind) or not (records.wide or records.table.has("value")):
+        return frame.converted(numbers, table, column, kind)[row]
+    columns = records.wide or [records.table.column("value")]
+    conversions = [frame.conversion_of(records.table, each, Kind.VALUE) for each in columns]
+    if set(conversions) == {(1, 0)}:
+        return numbers[row]
+    factor, offset = np.transpose(conversions)
+    return (numbers[row].reshape(-1, len(columns)) * factor + offset * (kind is Kind.VALUE)).ravel()
+
+
+def _values(records: Records, frame: Frame, detection_limit: float | None) -> tuple[np.ndarray, np.ndarray]:
     """The (m,) values, and which of them are only a limit that the reading was below. Leaves out the blanks."""
     table = records.table
     columns = records.wide or [table.column("value", "the readings")]
-    value = np.column_stack([table.measurements(column, limits=True) for column in columns]).ravel()
+    written = ((table.measurements(column, limits=True, codes=HIGH_CODES), column) for column in columns)
+    value = np.column_stack([frame.converted(each, table, column, Kind.VALUE) for each, column in written]).ravel()
     below = np.column_stack([table.below_detection(column) for column in columns]).ravel()
     limit: np.ndarray | float = detection_limit or np.nan
     if records.has("detection_limit"):
-        own = records.numbers("detection_limit")
+        own = _in_unit(records, frame, "detection_limit", Kind.VALUE)
         limit = np.where(np.isnan(own), limit, own)
     stated = below & ~np.isnan(value)
     below |= (value < limit) | ~_detected(records)
@@ -64,12 +83,12 @@ def _detected(records: Records) -> np.ndarray:
     return flags[row] == 1
 
 
-def _weights(records: Records) -> tuple[np.ndarray, bool]:
+def _weights(records: Records, frame: Frame) -> tuple[np.ndarray, bool]:
     """The (m,) weights, and whether they come from `sigma`."""
     if records.has("sigma") and records.has("weight"):
         raise InputError(f"{records.table.label}: there are columns for both sigma and weight; remove one of them")
     if records.has("sigma"):
-        sigma = records.numbers("sigma")
+        sigma = _in_unit(records, frame, "sigma", Kind.DEVIATION)
         records.refuse(~(sigma > 1e-100), "sigma", "but a deviation must be a positive number; correct it")
         return np.where(records.keep, sigma, 1) ** -2.0, True
     if records.has("weight"):

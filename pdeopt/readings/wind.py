@@ -7,37 +7,65 @@ is proportional to 1/speed, and so the mean of the fields is the field at that m
 import numpy as np
 
 from pdeopt.errors import InputError
+from pdeopt.readings.frame import Column, Frame
 from pdeopt.study.data_sections import KARMAN, WindSection
+from pdeopt.tables.column_units import Kind
 from pdeopt.tables.groups import distinct, mean
+from pdeopt.tables.headers import key as key_of
+from pdeopt.tables.sentinels import WIND_CODES
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
 
 Columns = dict[str, np.ndarray]
 
+KINDS = {"speed": Kind.SPEED, "direction": Kind.ANGLE}
+CALM = ["calm", "clm", "c"]
+VARIABLE = ["vrb", "var", "vbl", "variable"]
+_POINTS = ["n", "nne", "ne", "ene", "e", "ese", "se", "sse", "s", "ssw", "sw", "wsw", "w", "wnw", "nw", "nnw"]
+_SPELT = {"n": "north", "e": "east", "s": "south", "w": "west"}
+# By their keys, such as nne, north_north_east, north_northeast and northnortheast.
+COMPASS = {
+    spelling: 22.5 * i
+    for i, point in enumerate(_POINTS)
+    for words in [[_SPELT[letter] for letter in point]]
+    for spelling in (point, "_".join(words), "".join(words), f"{words[0]}_{''.join(words[1:])}")
+}
 
-def wind_constants(wind: WindSection) -> dict[str, float]:
+
+def wind_constants(wind: WindSection, frame: Frame | None = None, profile: Table | None = None) -> dict[str, float]:
     """The value of each of `wind.names`, for a wind that does not change."""
     if wind.measured:
         key, column = next(iter(wind.measured.items()))
         raise InputError(f"[wind] {key}: there are no readings to take the column {column!r} from; give a number")
-    fixed = fixed_wind(wind, [])
-    values = fixed | velocity(wind, np.array(fixed["speed"]), np.array(fixed["direction"]))
+    frame = frame or Frame()
+    fixed = fixed_wind(wind, frame, profile or open_profile(wind, []))
+    values = fixed | velocity(wind, frame, np.array(fixed["speed"]), np.array(fixed["direction"]))
     return {name: float(values[name]) for name in wind.names}
 
 
-def fixed_wind(wind: WindSection, notes: list[str]) -> dict[str, float]:
+def open_profile(wind: WindSection | None, notes: list[str]) -> Table | None:
+    return read_table(wind.profile, ["z", "speed"], wind, notes) if wind and wind.profile else None
+
+
+def profile_columns(table: Table | None) -> list[Column]:
+    """The heights and the speeds."""
+    if table is None:
+        return []
+    heights = table.column("z", "the heights of the profile")
+    return [Column(table, heights, Kind.HEIGHT), Column(table, table.column("speed"), Kind.SPEED)]
+
+
+def fixed_wind(wind: WindSection, frame: Frame, profile: Table | None) -> dict[str, float]:
     """Those of speed, direction, u_star and z0 that are the same for every reading."""
     fixed = {key: value for key in ("speed", "direction") if isinstance(value := getattr(wind, key), float)}
-    if wind.profile:
-        fixed |= _fit_profile(read_table(wind.profile, ["z", "speed"], wind, notes))
-    return fixed
+    return fixed | (_fit_profile(profile, frame) if profile else {})
 
 
-def _fit_profile(table: Table) -> dict[str, float]:
+def _fit_profile(table: Table, frame: Frame) -> dict[str, float]:
     """Least squares for speed = u_star / KARMAN * log(z / z0). `speed` is the mean over the heights."""
-    heights = table.column("z", "the heights of the profile")
-    z, speed = table.filled(heights), table.filled(table.column("speed"))
-    table.refuse(z <= 0, heights, "but heights must be above the ground; remove the row")
+    columns = profile_columns(table)
+    z, speed = (frame.converted(table.filled(column.index), *column) for column in columns)
+    table.refuse(z <= 0, columns[0].index, "but heights must be above the ground; remove the row")
     level = np.log(z) - np.log(z).mean()
     with np.errstate(all="ignore"):
         slope = level @ speed / (level @ level)
@@ -48,23 +76,40 @@ def _fit_profile(table: Table) -> dict[str, float]:
     return {"speed": float(speed.mean()), "u_star": float(KARMAN * slope), "z0": float(z0)}
 
 
-def read_wind(table: Table, column: int, key: str) -> np.ndarray:
-    """A column of "speed" or "direction"."""
-    values = table.measurements(column)
+def read_wind(table: Table, column: int, key: str, wind: WindSection, frame: Frame) -> np.ndarray:
+    """A column of "speed" or "direction". A calm has the speed 0, and a variable wind has no direction."""
+    words = dict.fromkeys(CALM, 0.0) | dict.fromkeys(VARIABLE, np.nan)
     if key == "speed":
+        values = table.measurements(column, words=words, codes=[*WIND_CODES, 99])
         table.refuse(values < 0, column, "but a speed cannot be negative; correct it, or list it in `missing`")
-        return values
-    if (header := table.headers[column]).unit.startswith("rad"):
-        raise InputError(f"{table.label}: {header.text!r} is in radians; units are never converted, so give degrees")
+        return frame.converted(values, table, column, Kind.SPEED)
+    codes = [code for code in WIND_CODES if abs(code) > 360]
+    values = table.measurements(column, words=words | dict.fromkeys(COMPASS, np.nan), codes=codes)
+    values = frame.converted(values, table, column, Kind.ANGLE)
+    if (blank := np.isnan(values)).any():
+        values[blank] = table.cells[column, blank].apply(lambda text: COMPASS.get(key_of(text), np.nan), float)
+        if wind.convention == "anticlockwise-from-x":
+            table.refuse(blank & ~np.isnan(values), column, 'a point of the compass; set convention = "from"')
     table.refuse(abs(values) > 720, column, "which is no direction in degrees; correct it, or list it in `missing`")
     return values % 360
 
 
-def velocity(wind: WindSection, speed: np.ndarray, direction: np.ndarray) -> Columns:
+def says_calm(table: Table, column: int, values: np.ndarray) -> np.ndarray:
+    """The rows whose 0 is written as a word."""
+    calm = values == 0
+    calm[calm] = table.cells[column, calm].apply(lambda text: text[0].isalpha() and key_of(text) in CALM, bool)
+    return calm
+
+
+def velocity(wind: WindSection, frame: Frame, speed: np.ndarray, direction: np.ndarray) -> Columns:
+    """The components along the mesh's axes."""
     degrees = {"from": 270 - direction, "towards": 90 - direction, "anticlockwise-from-x": direction}[wind.convention]
     angle = np.radians(degrees % 360)
+    along = np.array([np.cos(angle), np.sin(angle)])
+    if frame.turn is not None and wind.convention != "anticlockwise-from-x":
+        along = frame.turn @ along
     # Rounded, so that a wind along an axis has no component across it.
-    return {"wind_x": speed * np.cos(angle).round(15) + 0.0, "wind_y": speed * np.sin(angle).round(15) + 0.0}
+    return {"wind_x": speed * along[0].round(15) + 0.0, "wind_y": speed * along[1].round(15) + 0.0}
 
 
 def bins(wind: WindSection, columns: Columns) -> np.ndarray:

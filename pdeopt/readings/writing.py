@@ -1,7 +1,7 @@
 """Writing tables that spreadsheets and pdeopt both read as they were meant."""
 
 import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,17 @@ def describing_columns(readings: Readings) -> dict[str, Column]:
     return columns | readings.carried
 
 
+def with_units(columns: Mapping[str, Column], units: Mapping[str, str], values: Iterable[str]) -> dict[str, Column]:
+    """Put units into the headers of positions, of a time in numbers, and of the columns named in `values`."""
+    measures = dict.fromkeys(["x", "y", "z", "x2", "y2", "z2"], "length") | dict.fromkeys(values, "value")
+    if isinstance(columns.get("t"), np.ndarray):
+        measures["t"] = "time"
+    return {
+        f"{name} ({unit})" if (unit := units.get(measures.get(name, ""))) else name: column
+        for name, column in columns.items()
+    }
+
+
 def write_readings(path: str | Path, readings: Readings, values: np.ndarray, sigma: np.ndarray | float = 0) -> None:
     """Write (m,) other values for these readings, one row each, with their times and condition columns.
 
@@ -79,4 +90,4 @@ def write_readings(path: str | Path, readings: Readings, values: np.ndarray, sig
         columns["sigma"] = readings.weight**-0.5
     elif np.any(readings.weight != 1):
         columns["weight"] = readings.weight
-    write_table(path, columns | {"value": values})
+    write_table(path, with_units(columns | {"value": values}, readings.units, ["sigma", "value"]))

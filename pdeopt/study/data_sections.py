@@ -1,5 +1,6 @@
-"""The sections of a study that describe its tables: [readings], [wind] and [site]."""
+"""The sections of a study that describe its tables: [units], [readings], [wind] and [site]."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from pdeopt.study.key_types import AnyCase, Count, Expression, File, Number, Positive, Section, fold, is_finite
+from pdeopt.study.key_types import AnyCase, Count, File, Number, Positive, Section, Select, fold, is_finite
 
 KARMAN = 0.4  # von Kármán's constant, in the logarithmic wind profile
 
@@ -28,15 +29,47 @@ def _number_or_column(value: Any) -> str | float:
     raise ValueError("give a number, or a column's header in quotes")
 
 
+def _number_or_word(value: Any) -> str | float:
+    if is_finite(value):
+        return float(value)
+    if isinstance(value, str):
+        return value
+    raise ValueError("give a number, or a word in quotes")
+
+
+class UnitsSection(Section):
+    """The units of the study's own numbers, and of the results. Tables are [converted](units.md) to them."""
+
+    length: str | None = None
+    """Such as `"m"` or `"ft"`. Default: the one that all headers agree on, or else metres."""
+    time: str | None = None
+    """Such as `"s"` or `"h"`. Default: the one that all headers agree on, or else seconds."""
+    strength: str | None = None
+    """Of a source, such as `"kg/h"`. The field is then in that amount, here kg, for each unit of area or volume."""
+
+
 class TableLayout(Section):
     """What a table cannot always show by itself."""
 
     columns: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     """The header of each column that goes by another name, such as `{ value = "CH4 (ppm)" }`."""
+    units: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    """The unit of each column whose header has none, or one that is not known, such as `{ speed = "knots" }`."""
     sheet: str | None = None
     """The sheet of a workbook. By default, the one whose header fits best."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file in which a number such as 1,234 could be read in two ways."""
+    _content: Any = None
+
+    @property
+    def content(self) -> Any:
+        """What the table holds, if it has been read and converted."""
+        return self._content
+
+    def with_content(self, content: Any) -> Self:
+        copy = self.model_copy()
+        copy._content = content
+        return copy
 
 
 class VelocityTable(TableLayout):
@@ -48,17 +81,30 @@ class TableFormat(TableLayout):
 
     date_order: Annotated[Literal["day-first", "month-first", "year-first"], AnyCase] | None = None
     """The order within dates, for a file in which a date such as 01/02/2024 could be read in two ways."""
-    missing: list[Number] | None = None
-    """Numbers that the logger writes for no reading, such as `[-9999]`."""
+    timezone: str | None = None
+    """The zone of timestamps that have none, such as `"Europe/Berlin"` or `"-08:00"`. Default: the header's."""
+    stamp: Annotated[Literal["start", "end"], AnyCase] | None = None
+    """Which end of its period a row's time marks. Default: the start, unless the header has the word "end"."""
+    missing: list[Annotated[float | str, PlainValidator(_number_or_word)]] | None = None
+    """Numbers and words that the logger writes for no value, beside the usual ones, such as `[-1, "off"]`. With `[]`,
+    every number counts as measured."""
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """A number counts also if it is given in quotes."""
+        entries = [str(entry).strip() for entry in self.missing or ()]
+        return [float(entry) for entry in entries if re.fullmatch(r"[+-]?\d*\.?\d+(e[+-]?\d+)?", entry, re.I)]
 
 
 class ReadingsSection(TableFormat):
     """Measurements to explain: minimise 1/2 sum weight (scale u + background - value)²."""
 
     file: File
-    """A CSV file or workbook with one row a reading or, given `sensors`, with one column a sensor."""
+    """A CSV file, workbook or Parquet file with one row a reading or, given `sensors`, with one column a sensor."""
+    unit: str | None = None
+    """Of the readings where the header does not say, and of this table's numbers. Other units are converted to it."""
     scale: Number = 1.0
-    """The reading that a field of 1 gives."""
+    """The reading that a field of 1 gives. Default: 1, or what follows from the units of strength and readings."""
     background: Annotated[Literal["per-sensor", "shared"] | float, PlainValidator(_background)] = 0.0
     """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared"."""
     misfit: Annotated[Literal["squares", "log", "robust"], AnyCase] = "squares"
@@ -71,8 +117,8 @@ class ReadingsSection(TableFormat):
     """The sheet of `sensors`. By default, the one whose header fits best."""
     detection_limit: Positive | None = None
     """Readings under this value, or marked as not detected, say only that the value was below it."""
-    select: Expression | None = None
-    """A formula of the columns, such as `"speed > 1"`. Readings for which it is 0 are left out."""
+    select: Select | None = None
+    """A formula of the columns, such as `'speed > 1 and flag == "ok"'`. Readings for which it is 0 are left out."""
 
     @field_validator("scale")
     @classmethod
@@ -90,14 +136,16 @@ class WindSection(TableFormat):
     """Wind as speed and direction. Gives formulas `wind_x`, `wind_y` and `speed`."""
 
     convention: Annotated[Literal["from", "towards", "anticlockwise-from-x"], AnyCase]
-    """What a direction means: the compass bearing that the wind blows "from" or "towards", with north along +y, or
-    the angle of its velocity, "anticlockwise-from-x"."""
+    """What a direction means: the compass bearing that the wind blows "from" or "towards", or the angle of its
+    velocity, "anticlockwise-from-x". North is true north with `[site]`, and otherwise +y."""
     speed: Annotated[float | str, PlainValidator(_number_or_column)] = "speed"
     """A number, or the column that holds the speed."""
     direction: Annotated[float | str, PlainValidator(_number_or_column)] = "direction"
     """A number, or the column that holds the direction, in degrees."""
     file: File | None = None
     """A table of the wind by time. Without it, the columns are those of the readings."""
+    select: Select | None = None
+    """A formula that chooses the rows of `file`, such as `'station == "EDDM"'`."""
     bin_degrees: Annotated[Positive, Field(ge=0.01, le=360)] | None = None
     """Groups the wind into sectors of this width, each with one operator."""
     bin_speeds: list[Positive] = []  # noqa: RUF012 (pydantic copies it)
@@ -125,6 +173,8 @@ class WindSection(TableFormat):
             raise ValueError("the profile gives the speed; remove `speed` or `profile`")
         if self.bin_degrees is None and (self.bin_speeds or self.min_count > 1):
             raise ValueError("bin_speeds and min_count need sectors; add, for example, bin_degrees = 10")
+        if self.select and not self.file:
+            raise ValueError("`select` chooses rows of the wind's `file`; add that, or move the key to [readings]")
         if self.file and not self.measured:
             raise ValueError("speed and direction are both fixed, so `file` is not used; remove it, or name a column")
         return self
@@ -165,13 +215,14 @@ class SiteSection(Section):
     crs: str | None = None
     """The projected system of the mesh's coordinates, such as "EPSG:32630"."""
     origin: Origin | None = None
-    """Or the place of the mesh's (0, 0), for coordinates in metres with x east and y north."""
+    """Or the place of the mesh's (0, 0), for coordinates with x east and y north, by default in metres."""
+    _metres: float = 1.0  # in one unit of the mesh around an origin
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if (self.crs is None) == (self.origin is None):
             raise ValueError('give either crs = "EPSG:..." or origin = { latitude = ..., longitude = ... }')
-        if not self._projection.target_crs.is_projected:
+        if self.crs is not None and not self._projection.target_crs.is_projected:
             raise ValueError(f"crs = {self.crs!r} is not a map projection; give the mesh's, such as its UTM zone")
         return self
 
@@ -191,13 +242,24 @@ class SiteSection(Section):
     def files(self) -> list[Path]:
         return []
 
+    @property
+    def metres(self) -> float:
+        """How many metres one unit of the mesh is, in name. A map's scale is not quite true to that."""
+        return self._projection.target_crs.axis_info[0].unit_conversion_factor if self.crs else self._metres
+
+    def with_unit(self, metres: float) -> Self:
+        """The same origin, for a mesh whose unit is so many metres."""
+        copy = self.model_copy()
+        copy._metres = metres
+        return copy
+
     def to_degrees(self, positions: np.ndarray) -> np.ndarray:
         """(n, 2) longitude and latitude of (n, 2 or 3) positions in the mesh."""
-        return self._transform(positions, "INVERSE")
+        return self._transform(np.multiply(positions, self._metres), "INVERSE")
 
     def to_mesh(self, degrees: np.ndarray) -> np.ndarray:
         """(n, 2) positions in the mesh of (n, 2) longitude and latitude."""
-        return self._transform(degrees, "FORWARD")
+        return self._transform(degrees, "FORWARD") / self._metres
 
     def _transform(self, points: np.ndarray, direction: str) -> np.ndarray:
         first, second = np.asarray(points, float).T[:2].tolist()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
-from pdeopt.formula import Formula
+from pdeopt.formula import Formula, Selection
 
 
 class Section(BaseModel):
@@ -27,6 +27,12 @@ def as_formula(value: Any) -> Formula:
     if isinstance(value, str) or is_finite(value):
         return Formula(value)
     raise ValueError("give a finite number, or a formula in quotes")
+
+
+def _as_selection(value: Any) -> Selection:
+    if isinstance(value, str) or is_finite(value):
+        return Selection(value)
+    raise ValueError("give a formula in quotes")
 
 
 def _existing(value: Any, info: ValidationInfo) -> Path:
@@ -68,4 +74,5 @@ Range = Annotated[
 Box = Annotated[tuple[list[Number], list[Number]], AfterValidator(_corners)]
 File = Annotated[Path, PlainValidator(_existing)]
 Expression = Annotated[Formula, PlainValidator(as_formula)]
+Select = Annotated[Selection, PlainValidator(_as_selection)]
 AnyCase = BeforeValidator(fold)

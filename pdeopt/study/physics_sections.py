@@ -101,7 +101,7 @@ class PhysicsSection(Section):
     """K: a number or a formula, one for each axis, or a table of those by region. Positive."""
     velocity: Annotated[ByRegion | VelocityTable | None, PlainValidator(_velocity)] = None
     """v: one entry for each axis, a table of those by region, or `{ file = "v.csv" }`, which may have `columns`,
-    `sheet` and `decimal` too. Default: `[wind]`, or none."""
+    `units`, `sheet` and `decimal` too. Default: `[wind]`, or none."""
     decay: Annotated[ByRegion | None, PlainValidator(_by_region)] = None
     """k: a number, a formula, or a table by region. Default: none."""
 
@@ -165,7 +165,7 @@ class TimeSection(Section):
     steps: Annotated[Count, Field(ge=2, le=MAX_STEPS)]
     """Equal steps, from a clean domain at t = 0 to the last reading."""
     start: Annotated[datetime | str | None, PlainValidator(_start)] = None
-    """The moment that is t = 0, if the readings have timestamps."""
+    """The moment that is t = 0, if the readings have timestamps. Without a zone, it is in that of their table."""
 
 
 BoundaryCondition = Annotated[Boundary, PlainValidator(_boundary)]

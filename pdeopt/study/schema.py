@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
 from pdeopt.formula import Formula
-from pdeopt.study.data_sections import ReadingsSection, SiteSection, TableLayout, WindSection
+from pdeopt.study.data_sections import ReadingsSection, SiteSection, TableLayout, UnitsSection, WindSection
 from pdeopt.study.key_types import AnyCase, Box, Count, Expression, File, Number, Range, Section, fold, is_number
 from pdeopt.study.physics_sections import (
     BoundaryCondition,
@@ -123,6 +123,7 @@ class SolverSection(Section):
 class Study(Section):
     title: str | None = None
     """For the summary and the report. Default: the file's name, or its folder's for `study.toml`."""
+    units: UnitsSection = Field(default_factory=UnitsSection)
     mesh: MeshSection
     constants: dict[str, Constant] = Field(default_factory=dict)
     """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources. They hide columns

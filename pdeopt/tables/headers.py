@@ -27,11 +27,11 @@ SYNONYMS = {
 # A unit that is not in brackets is told from the rest of a name, as in speed_m_s, by being made of these.
 _UNIT = (
     r"(?:[kcmμun]?(?:m|g|l|mol)[123]?|ft|feet|met(?:er|re)s?|s1?|sec|seconds|min|h"
-    r"|deg|degrees|rad|pp[mbt]v?|mps|kmh|mph|knots|utc)"
+    r"|ms|minutes|hours|days|deg|degrees|rad|pp[mbt]v?|mps|kmh|kph|mph|knots|kts?|kn|utc|gmt)"
 )
 _SUFFIX = re.compile(rf"(.+?)_(?:in_)?({_UNIT}(?:_(?:per_)?{_UNIT}){{0,2}})")
 _BRACKETS = re.compile(r"(.+?)[(\[](.*)[)\]]")
-_SAME_UNIT = dict.fromkeys(["meter", "meters", "metre", "metres"], "m") | {"foot": "ft", "feet": "ft"}
+_REMARK = re.compile(r"[A-Za-z]: ")  # brackets with such a label, as in (S/N: 1234), hold no unit
 MAX_HEADER = 200  # characters that count
 SUMMARY = r"(?i:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average):?$"  # the label of a row that is not data
 NEEDS_APOSTROPHE = rf"[=+\-@']|{SUMMARY}"  # the start of text that is written behind one, to stay text
@@ -42,16 +42,29 @@ class Header:
     text: str  # "Wind Speed (m/s)"
     key: str  # "wind_speed_m_s"
     stem: str  # "wind_speed"
-    unit: str  # "m_s"
+    name: str  # "Wind Speed": all but the brackets
+    unit: str  # "m/s", from the brackets or else from a row of units
 
     @classmethod
     def of(cls, cell: str, unit: str = "") -> "Header":
         text = cell.strip()[:MAX_HEADER]
         plain = key(text)
-        match = _BRACKETS.fullmatch(text) or _SUFFIX.fullmatch(plain)
-        stem, unit = match.groups() if match else (text, unit)
-        unit = key(unit)
-        return cls(text, plain, key(stem), _SAME_UNIT.get(unit, unit))
+        if match := _BRACKETS.fullmatch(text):
+            name, bracketed = match[1].strip(), re.split(r"[)\]]\s*[(\[]", match[2])[0].strip()
+            return cls(text, plain, key(name), name, unit if _REMARK.search(bracketed) else bracketed)
+        suffixed = _SUFFIX.fullmatch(plain)
+        return cls(text, plain, suffixed[1] if suffixed else plain, text, unit.strip("[]() ")[:MAX_HEADER])
+
+    @property
+    def plain_name(self) -> str:
+        """The name without its unit."""
+        name = self.name.partition(",")[0].strip()
+        return suffixed[1] if (suffixed := _SUFFIX.fullmatch(key(name))) else name
+
+    @property
+    def lead(self) -> str:
+        """The key of what comes before a comma: "Wind Speed, mph" gives "wind_speed"."""
+        return key(self.name.partition(",")[0])
 
 
 def key(text: str) -> str:

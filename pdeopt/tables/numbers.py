@@ -8,6 +8,8 @@ import numpy as np
 from pdeopt.tables.arrow import as_numpy, pa, pc
 
 BLANKS = ["", "-", "--", "—", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none"]
+BLANKS += ["m", "mm", "missing", "no data", "nodata", "no value", "no fix", "nil", "invalid", "err", "error", "#na"]
+_FILLER = r"^[-*/?_.]+$"  # such as --- or ***
 NOT_DETECTED = ["nd", "n.d.", "n.d", "bdl", "bld", "lod", "dl", "mdl", "loq"]  # each also behind "<"
 OTHER_MARK = {".": ",", ",": "."}
 
@@ -67,6 +69,7 @@ def read_numbers(texts: pa.StringArray) -> Numbers:
     words = pc.ascii_lower(texts.filter(rest))
     not_detected = as_numpy(pc.is_in(words, pa.array(NOT_DETECTED)))
     blank = not_detected | as_numpy(pc.is_in(words, pa.array(BLANKS)))
+    blank |= as_numpy(pc.match_substring_regex(words, _FILLER))
     below[rest] |= not_detected
     for values in value.values():
         values[rest] = np.where(blank, np.nan, np.inf)

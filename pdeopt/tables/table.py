@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
@@ -14,17 +15,11 @@ from pdeopt.study.data_sections import TableFormat
 from pdeopt.tables.cells import TextCells
 from pdeopt.tables.headers import NEEDS_APOSTROPHE, SYNONYMS, Header, key
 from pdeopt.tables.numbers import OTHER_MARK, Numbers, read_numbers
-from pdeopt.tables.timestamps import read_moments
+from pdeopt.tables.sentinels import ALWAYS_SUSPECT, CODES, isolated_codes
+from pdeopt.tables.times import Times, read_times
 
-LOGGER_CODES = [-999, -999.9, -999.99, -9999, -9999.9, -99999]
+BY_LEAD = ("t", "speed", "direction", "value")  # never optional, so a loose match cannot change what is read
 LARGEST = 1e100  # squares and sums of numbers up to this stay finite
-
-
-class Times(NamedTuple):
-    values: np.ndarray  # numbers as written, or timestamps as seconds since 1970
-    kind: str  # "numbers", or the kind of the timestamps
-    column: int
-    cells: TextCells  # as written, behind those of a separate `date` column
 
 
 @dataclass
@@ -39,12 +34,16 @@ class Table:
     format: TableFormat
     notes: list[str]
     used: set[int] = field(default_factory=set)
+    changes: set[str] = field(default_factory=set)  # how its numbers came to differ from those that are written
+
+    def only(self, rows: np.ndarray) -> Self:
+        return replace(self, cells=self.cells[:, rows], rows=self.rows[rows])
 
     @cached_property
     def _index(self) -> dict[tuple[str, str], list[int]]:
         index = defaultdict(list)
         for column, header in enumerate(self.headers):
-            for way in ("text", "key", "stem") if header.text else ():
+            for way in ("text", "key", "stem", "lead") if header.text else ():
                 index[way, getattr(header, way)].append(column)
         return index
 
@@ -56,8 +55,9 @@ class Table:
         """Letter for letter, or else in any case and unit, or else by another name."""
         own = [(way, key(name)) for way in ("key", "stem") if key(name)]
         others = [(way, other) for other in SYNONYMS.get(name, ()) for way in ("key", "stem")]
+        leads = [("lead", other) for other in (key(name), *SYNONYMS.get(name, ())) if other]
         # Beside a column called time, T is more likely a temperature.
-        for tier in [("text", name)], own + (others if name == "t" else []), others:
+        for tier in [("text", name)], own + (others if name == "t" else []), others, leads if name in BY_LEAD else []:
             if found := {column for entry in tier for column in self._index.get(entry, ())}:
                 return sorted(found)
         return []
@@ -84,6 +84,10 @@ class Table:
         hint = f" ({suggest(header, free)})" if free else ""
         return InputError(f"{self.label}: there is no column {header!r}{need}{hint}; add the column, or {fix}")
 
+    def unit_by_key(self, column: int) -> str | None:
+        """The unit that the key `units` gives to a column, under its header or the name that it is read as."""
+        return next((unit for name, unit in self.format.units.items() if column in self.matches(name)), None)
+
     def wrong(self, row: int, column: int, problem: str) -> InputError:
         cell = self.cells.text(column, row)
         shown = repr(cell[:60]) if cell else "blank"
@@ -106,22 +110,40 @@ class Table:
         """Which cells are such as "<0.02" or "ND"."""
         return self._numbers.below[self.cells.index[column]]
 
-    def numbers(self, column: int, limits: bool = False) -> np.ndarray:
-        """The column's values, with NaN for a blank. With `limits`, "<0.02" counts as 0.02 and "ND" as a blank."""
+    def numbers(self, column: int, limits: bool = False, words: Mapping[str, float] | None = None) -> np.ndarray:
+        """The column's values, with NaN for a blank. With `limits`, "<0.02" counts as 0.02 and "ND" as a blank.
+
+        `words` gives the numbers that some texts stand for, by their keys.
+        """
         mark = self.format.decimal or self._decimal_mark(column)
         values = self._numbers.value[mark][self.cells.index[column]]
         unusable = (values > LARGEST) | (values < -LARGEST)
         if not limits:
             unusable |= self.below_detection(column)
-        self.refuse(unusable, column, f"which is not a usable number; write one like 1234{mark}5")
+        if unusable.any():
+            missing = {word.strip().casefold() for word in self.format.missing or () if isinstance(word, str)}
+            values[unusable] = self.cells[column, unusable].apply(
+                lambda text: np.nan if text.casefold() in missing else (words or {}).get(key(text), np.inf), float
+            )
+            fix = f'write one like 1234{mark}5, or list it as missing = ["..."] if it marks no value'
+            self.refuse(np.isinf(values), column, f"which is not a usable number; {fix}")
         return values
 
-    def measurements(self, column: int, limits: bool = False) -> np.ndarray:
-        """Like `numbers`, for a column that a logger may have filled with a code."""
-        values = self.numbers(column, limits)
-        if self.format.missing is not None:
-            return np.where(np.isin(values, self.format.missing), np.nan, values)
-        if (coded := np.isin(values, LOGGER_CODES)).any():
+    def measurements(
+        self, column: int, limits: bool = False, words: Mapping[str, float] | None = None, codes: Sequence[float] = ()
+    ) -> np.ndarray:
+        """Like `numbers`, with NaN also for a logger's code: one of `missing`, a usual one, or one of `codes`."""
+        values, missing = self.numbers(column, limits, words), self.format.missing
+        if missing == []:
+            return values
+        if missing:
+            values[np.isin(values, self.format.missing_numbers)] = np.nan
+        for code in isolated_codes(values, [*CODES, *codes]):
+            coded, header = values == code, self.headers[column].text
+            values[coded] = np.nan
+            self.note(np.flatnonzero(coded), f"{header} is {code:g}, taken for no value; missing = [] would keep it")
+            self.changes.add(f"{header}: {code:g} is no value")
+        if missing is None and np.fmin.reduce(values) < -990 and (coded := np.isin(values, ALWAYS_SUSPECT)).any():
             fix = f"set missing = [{values[coded][0]:g}], or missing = [] if it was measured"
             self.refuse(coded, column, f"which loggers write for no reading; {fix}")
         return values
@@ -158,27 +180,7 @@ class Table:
 
     @cached_property
     def times(self) -> Times:
-        column = self.column("date" if self.has("date") and not self.has("t") else "t", "the time")
-        cells = self.cells[column].compact()
-        self.refuse(cells.equal(""), column, "but a time is needed; fill it in or remove the row")
-        if self.has("date") and re.match(r"\d{1,2}:", cells.text(0)):
-            cells = self.cells[self.column("date")].joined(cells, " ")
-        elif any(read_numbers(cells[:1].to_arrow()).fits.values()):
-            return Times(self.filled(column), "numbers", column, cells)
-        return self._timestamps(column, cells)
-
-    def _timestamps(self, column: int, cells: TextCells) -> Times:
-        by_order = read_moments(cells, self.format.date_order)
-        best = max(by_order.values(), key=lambda moments: moments.readable)
-        if best.readable < len(self.rows):
-            fix = "write every time as a number, or every one with its date, like 2024-05-31 14:30:00"
-            raise self.wrong(best.readable, column, f"which is not a time like the others; {fix}")
-        fitting = [order for order, moments in by_order.items() if moments.readable == len(self.rows)]
-        differs = np.any([by_order[order].seconds != best.seconds for order in fitting], axis=0)
-        fix = " or ".join(f'"{order}"' for order in fitting)
-        self.refuse(differs, column, f"whose day and month can be read in two ways; set date_order = {fix}")
-        self.refuse(best.zoned != best.zoned[0], column, f"among {best.kind}; give the zone on every row or on none")
-        return Times(best.seconds, best.kind, column, cells)
+        return read_times(self)
 
 
 def spans(rows: np.ndarray | list[int], most: int = 20) -> str:

@@ -12,6 +12,7 @@ from pdeopt.errors import InputError
 from pdeopt.study.data_sections import TableFormat
 from pdeopt.tables import limits
 from pdeopt.tables.headers import SUMMARY, Header, spellings
+from pdeopt.tables.parquet import PARQUET, ParquetSheet, parquet_sheet
 from pdeopt.tables.table import Table, spans
 from pdeopt.tables.text_files import TextSheet, text_sheets
 from pdeopt.tables.workbooks import OLE, ZIP, WorkbookSheet, workbook_sheets
@@ -19,7 +20,20 @@ from pdeopt.tables.workbooks import OLE, ZIP, WorkbookSheet, workbook_sheets
 SEARCHED = 50_000  # cells in which the header is looked for
 _NUMERIC = re.compile(r"[-+−<\s.,]*\d(?!/[a-z])")  # the start of a number or a date, but not of the unit 1/s
 
-type Sheet = TextSheet | WorkbookSheet
+# Formats that are not read, by how their files begin. In each, a header can change what the numbers mean.
+_REFUSED = {
+    rb"CDF[\x01\x02\x05]|\x89HDF": (
+        "a NetCDF or HDF5 file; convert it to CSV or Parquet, "
+        "as with xarray.open_dataset(...).to_dataframe().to_csv(...)"
+    ),
+    rb"GRIB[\s\S]{3}[\x01\x02]": "a GRIB file; write the site's values as CSV or Parquet",
+    rb"(?:\xef\xbb\xbf)? *\d+[,;\t ]+(?:1001|10[12]0|[234]010|21[16]0|2310)(?:[,;\t ]+V\w+)?[,;\t ]*[\r\n]": (
+        "an ICARTT or NASA Ames file, whose header gives scale factors, units and flags for missing values and "
+        "detection limits; apply those with a reader of that format, and save the result as CSV"
+    ),
+}
+
+type Sheet = TextSheet | WorkbookSheet | ParquetSheet
 
 
 class Candidate(NamedTuple):
@@ -60,6 +74,11 @@ def _sheets(path: Path, format: TableFormat) -> Sequence[Sheet]:
         raise InputError(f"{path}: cannot be read: {error.strerror}; check its name and permissions") from None
     if content.startswith((ZIP, OLE)):
         return workbook_sheets(path, content, format.sheet, format.decimal or ".")
+    if content.startswith(PARQUET):
+        return [parquet_sheet(path, content, format.decimal or ".")]
+    for start, what in _REFUSED.items():
+        if re.match(start, content):
+            raise InputError(f"{path}: is {what}")
     return text_sheets(path, content)
 
 
@@ -92,7 +111,7 @@ def _candidates(sheet: Sheet, wanted: set[str]) -> Iterator[Candidate]:
     budget, numbered = SEARCHED, any(name[0].isdigit() for name in wanted)
     for number, row in enumerate(islice(sheet.rows(), limits.MAX_PREAMBLE + 1), 1):
         headers = [Header.of(text) for text in row[:budget] if text and (numbered or not _NUMERIC.match(text))]
-        named = {header.key for header in headers if header.key in wanted or header.stem in wanted}
+        named = {header.key for header in headers if wanted & {header.key, header.stem}}
         yield Candidate(sheet, number, len(named))
         budget -= len(row)
         if budget <= 0:
@@ -126,10 +145,13 @@ def _keep_data(table: Table) -> None:
 
 
 def _remarks(table: Table, filled: np.ndarray) -> np.ndarray:
-    """The rows that have one cell only, which is no number."""
-    rows = np.flatnonzero((filled.sum(axis=0, dtype=np.int16) == 1) & (len(table.headers) > 1))
+    """The rows that have one cell only, which is no number, and all that follow such a row below the data."""
+    counts = filled.sum(axis=0, dtype=np.int16)
+    rows = np.flatnonzero((counts == 1) & (len(table.headers) > 1))
     lone = table.cells[filled[:, rows].argmax(axis=0), rows]
-    return rows[lone.apply(lambda text: not _NUMERIC.match(text), bool)]
+    remark = lone.apply(lambda text: not _NUMERIC.match(text), bool)
+    below_data = rows >= len(counts) - (counts > 1)[::-1].argmax() if len(rows) else remark
+    return rows[remark | np.logical_or.accumulate(remark & below_data)]
 
 
 def _repeated_headers(table: Table, rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ Python reads, and the minutes and seconds past that.
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 
 import numpy as np
@@ -15,7 +15,9 @@ import numpy as np
 from pdeopt.tables.arrow import as_numpy, pa, pc
 from pdeopt.tables.cells import TextCells
 from pdeopt.tables.groups import first_rows
+from pdeopt.tables.zones import zone_named
 
+ZONED, UNZONED = "timestamps with a time zone", "timestamps without a time zone"
 _MONTHS, _YEARS = ("%m", "%b", "%B"), ("%Y", "%y")
 _DATES = {
     order: [layout.format(m=month, y=year) for month in _MONTHS for year in _YEARS]
@@ -23,8 +25,9 @@ _DATES = {
 }
 _CLOCKS = ["%H:%M", "%I:%M%p", "%H:%M%z"]
 _CLOCK = re.compile(r"(?<!\d)\d{1,2}:\d\d")
+_NAMED_ZONE = re.compile(r"([\d:]+(?:[AP]M)?)([A-Z]{3,4}(?:[+-][\d:]+)?)")  # 14:00CEST, or 2:00PMGMT-8
 _NO_MINUTES = re.compile(r"\d[\dW-]+[T ][\d.,]+ ?[+-]\d\d:")  # the first colon is the zone's: 20240531T1430+05:30
-_PAST_THE_HOUR = r"^(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]?\d(?:[.,]\d+)?))?(?P<suffix>[^\d:.,].*)?$"
+_PAST_THE_HOUR = r"^(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]?\d(?:[.,]\d+|:\d{3})?))?(?P<suffix>[^\d:.,].*)?$"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Moments:
     @property
     def kind(self) -> str:
         """Times can be compared only with others of their kind."""
-        return "timestamps with a time zone" if self.zoned[0] else "timestamps without a time zone"
+        return ZONED if self.zoned[0] else UNZONED
 
 
 def read_moments(cells: TextCells, order: str | None) -> dict[str, Moments]:
@@ -89,7 +92,9 @@ def _full_hours(texts: pa.StringArray) -> tuple[TextCells, np.ndarray]:
 
 
 def _number(texts: pa.StringArray) -> np.ndarray:
-    return as_numpy(pc.replace_substring(pc.utf8_lpad(texts, 1, "0"), ",", ".").cast(pa.float64()))
+    """Some loggers put a colon before the milliseconds."""
+    pointed = pc.replace_substring(pc.replace_substring(texts, ",", "."), ":", ".")
+    return as_numpy(pc.utf8_lpad(pointed, 1, "0").cast(pa.float64()))
 
 
 def _moment(text: str, order: str) -> datetime | None:
@@ -98,8 +103,11 @@ def _moment(text: str, order: str) -> datetime | None:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     split = match.start() if (match := _CLOCK.search(text)) else len(text)
-    day, clock = _day(text[:split], order), _clock(text[split:])
-    return None if day is None or clock is None else datetime.combine(day, clock)
+    ends_day = text.startswith("24:", split)
+    day, clock = _day(text[:split], order), _clock("00" + text[split + 2 :] if ends_day else text[split:])
+    if day is None or clock is None or (ends_day and day == date.max):
+        return None
+    return datetime.combine(day + timedelta(days=ends_day), clock)
 
 
 @lru_cache(4096)
@@ -111,7 +119,10 @@ def _day(text: str, order: str) -> date | None:
 
 @lru_cache(4096)
 def _clock(text: str) -> time | None:
-    text = "".join(text.upper().split()).replace("UTC", "Z")
+    text = "".join(text.upper().split())
+    if (named := _NAMED_ZONE.fullmatch(text)) and (zone := zone_named(named[2])):
+        clock = _clock(named[1])
+        return clock and clock.replace(tzinfo=zone)
     with suppress(ValueError):
         return time.fromisoformat(text or "00:00")
     parsed = _parse(text, _CLOCKS)

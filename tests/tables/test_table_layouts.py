@@ -84,8 +84,8 @@ def test_wind_conventions(convention, expected):
 def test_wind_is_never_guessed(tmp_path):
     with pytest.raises(ValidationError, match="say what a direction means"):
         WindSection(speed=2, direction=30)
-    with pytest.raises(InputError, match="radians"):
-        load(tmp_path, "x,y,value,speed,direction (rad)\n1,2,3,4,1", wind={"convention": "from"})
+    with pytest.raises(InputError, match="'deg magnetic', which is not a known unit"):
+        load(tmp_path, "x,y,value,speed,direction (deg magnetic)\n1,2,3,4,1", wind={"convention": "from"})
     with pytest.raises(InputError, match="no readings to take the column 'direction'"):
         wind_constants(WindSection(convention="from", speed=2))
 

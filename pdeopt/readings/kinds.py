@@ -1,0 +1,41 @@
+"""What the columns that formulas name measure. A column of no known kind is used as it is written."""
+
+from collections.abc import Sequence
+
+from pdeopt.study.physics_sections import PhysicsSection
+from pdeopt.tables.column_units import Kind
+from pdeopt.tables.table import Table
+
+_BY_NAME = {
+    **dict.fromkeys(["x", "y", "z"], Kind.POSITION),
+    **dict.fromkeys(["speed", "vx", "vy", "vz", "wind_x", "wind_y", "wind_z", "u_star", "ustar"], Kind.SPEED),
+    "t": Kind.TIME,
+    "direction": Kind.ANGLE,
+    "value": Kind.VALUE,
+    "sigma": Kind.DEVIATION,
+}
+_BY_KEY = {"velocity": Kind.SPEED, "diffusivity": Kind.DIFFUSIVITY, "decay": Kind.RATE}
+# A column T, U or W may as well be a temperature, a voltage or a width.
+_UNCLEAR = ("T", "U", "V", "W", "u", "v", "w")
+
+
+def kind_of(table: Table, column: int, sensors: Sequence[int] = ()) -> Kind | None:
+    """Tell a column's kind by its name. `sensors` are the columns of a wide table."""
+    if column in sensors:
+        return Kind.VALUE
+    header = table.headers[column]
+    if header.plain_name in _UNCLEAR and "/" not in header.unit and header.unit.lower() not in ("knots", "kt", "mph"):
+        return None
+    return next((kind for name, kind in _BY_NAME.items() if column in table.matches(name)), None)
+
+
+def kinds_by_use(physics: PhysicsSection) -> dict[str, Kind]:
+    """A column that is a coefficient all by itself, as in `diffusivity = "K"`, measures what that does."""
+    return {
+        formula.text.lstrip("+- "): kind
+        for key, kind in _BY_KEY.items()
+        if isinstance(by_region := getattr(physics, key), dict)
+        for formulas in by_region.values()
+        for formula in formulas
+        if formula.names == {formula.text.lstrip("+- ")}
+    }

@@ -1,0 +1,205 @@
+"""A table's times, from one column or several, in the zone that its header or the key `timezone` gives."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from datetime import tzinfo
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pdeopt.errors import InputError
+from pdeopt.tables.arrow import pa
+from pdeopt.tables.cells import TextCells
+from pdeopt.tables.groups import distinct
+from pdeopt.tables.headers import key
+from pdeopt.tables.numbers import read_numbers
+from pdeopt.tables.numeric_times import DAY, from_calendar, from_clock, from_compact, from_unix
+from pdeopt.tables.timestamps import UNZONED, ZONED, read_moments
+from pdeopt.tables.units import SECOND, Unit, conversion
+from pdeopt.tables.zones import in_utc, zone_in_header, zone_named
+
+if TYPE_CHECKING:
+    from pdeopt.tables.table import Table
+
+NUMBERS = "numbers"
+# Names of the time that count only in a table with neither a time nor a date, since loggers write them beside those.
+LESSER_NAMES = ["time_stamp", "timestamp_start", "timestamp_end", "epoch_time", "epoch", "unix_time", "utc", "valid"]
+PARTS = {
+    "year": ["year", "yyyy", "yy", "yr"],
+    "month": ["month", "mon", "mo", "MM"],
+    "day": ["day", "dd", "dy"],
+    "day of the year": ["doy", "day_of_year", "jday", "julian_day"],
+    "hour": ["hour", "hh", "hr"],
+    "minute": ["minute", "min", "mn", "mm"],
+    "second": ["second", "sec", "ss"],
+    "hhmm": ["hhmm", "hour_minute", "hrmn"],
+}
+_SINCE = re.compile(r"(\w+) since (\d{4}.*)")
+
+
+@dataclass(frozen=True)
+class Times:
+    """The times of n rows."""
+
+    values: np.ndarray  # numbers as written, or timestamps as seconds since 1970
+    kind: str  # NUMBERS, ZONED or UNZONED
+    column: int
+    cells: TextCells  # one text for each row, which is read as the same time again
+    written: np.ndarray  # the values before a zone, a calendar or an epoch was applied
+    clock: str = ""  # what the header adds to the cells: a zone, or "hours since 2024-05-31"
+    zone: tzinfo | None = None  # of the header or the key, if the cells have none
+
+
+def read_times(table: Table) -> Times:
+    column = _time_column(table)
+    times = _in_parts(table, column)
+    if times is None:
+        times = _in_one_column(table, table.column("t", "the time") if column is None else column)
+    return times if times.kind == NUMBERS else _in_zone(table, times)
+
+
+def moment_on_clock_of(table: Table, text: str, purpose: str) -> float:
+    """A moment of the study, comparable with the table's times. One without a zone is in the table's."""
+    times = table.times
+    by_order = read_moments(TextCells.of([text.strip()]), table.format.date_order)
+    found = {moments.seconds[0]: moments.kind for moments in by_order.values() if moments.readable}
+    seconds, kind = found.popitem() if len(found) == 1 else (np.nan, "")
+    if kind == UNZONED and times.zone:
+        seconds, kind = in_utc(np.array([seconds]), times.zone)[0], ZONED
+    if np.isnan(seconds):
+        raise InputError(f"{purpose}: {text!r} is not one clear moment; write it like 2024-05-31 14:30:00")
+    if times.kind != kind:
+        fix = 'give the zone in both or in neither, or set the table\'s timezone = "..."'
+        if times.kind == NUMBERS:
+            fix = f"write timestamps, or remove `{purpose.split()[-1]}`"
+        raise table.wrong(0, times.column, f"but {purpose} has {text}; {fix}")
+    return float(seconds)
+
+
+def _time_column(table: Table) -> int | None:
+    names = ["t", "date", *([] if "t" in table.format.columns else LESSER_NAMES)]
+    return next((table.column(name) for name in names if table.has(name)), None)
+
+
+def _in_one_column(table: Table, column: int) -> Times:
+    cells = table.cells[column].compact()
+    table.refuse(cells.equal(""), column, "but a time is needed; fill it in or remove the row")
+    if table.has("date") and _is_clock(cells):
+        cells = table.cells[table.column("date")].joined(cells, " ")
+    elif any(read_numbers(cells[:1].to_arrow()).fits.values()):
+        return _from_numbers(table, column, cells)
+    return _timestamps(table, column, cells)
+
+
+def _is_clock(cells: TextCells) -> bool:
+    return bool(re.match(r"\d{1,2}:", cells.text(0)))
+
+
+def _from_numbers(table: Table, column: int, cells: TextCells) -> Times:
+    """A unit under the key `units` says that the numbers are plain ones, whatever they look like."""
+    numbers, by_key = table.filled(column), table.unit_by_key(column)
+    plain = Times(numbers, NUMBERS, column, cells, numbers)
+    if since := _SINCE.fullmatch(by_key or table.headers[column].unit):
+        step, epoch = conversion(Unit.of(since[1]), SECOND), read_moments(TextCells.of([since[2]]), None)["year-first"]
+        if step and epoch.readable:
+            seconds = (epoch.seconds[0] + step.factor * numbers).round(6)
+            return replace(
+                plain, values=seconds, kind=ZONED if epoch.zoned[0] or not epoch.seconds[0] else UNZONED, clock=since[0]
+            )
+    if by_key is not None:
+        return plain
+    if (compact := from_compact(numbers)) is not None:
+        return replace(plain, values=compact, kind=UNZONED)
+    if (unix := from_unix(numbers)) is not None:
+        return replace(plain, values=unix, kind=ZONED)
+    return plain
+
+
+def _timestamps(table: Table, column: int, cells: TextCells) -> Times:
+    by_order, count = read_moments(cells, table.format.date_order), len(table.rows)
+    best = max(by_order.values(), key=lambda moments: moments.readable)
+    if best.readable < count:
+        fix = "write every time as a number, or every one with its date, like 2024-05-31 14:30:00"
+        raise table.wrong(best.readable, column, f"which is not a time like the others; {fix}")
+    fitting = [order for order, moments in by_order.items() if moments.readable == count]
+    differs = np.any([by_order[order].seconds != best.seconds for order in fitting], axis=0)
+    fix = " or ".join(f'"{order}"' for order in fitting)
+    table.refuse(differs, column, f"whose day and month can be read in two ways; set date_order = {fix}")
+    table.refuse(best.zoned != best.zoned[0], column, f"among {best.kind}; give the zone on every row or on none")
+    return Times(best.seconds, best.kind, column, cells, best.seconds)
+
+
+def _in_parts(table: Table, column: int | None) -> Times | None:
+    """Times whose date or clock is spread over columns such as year, month, day and hour, if that is so."""
+    parts = _part_columns(table)
+    dated = column is not None and table.matches("date") == [column] and not table.has("t")
+    clocked = column is not None and not table.has("date") and _is_clock(table.cells[column])
+    if column is not None and key(table.headers[column].unit) == "hhmm" and not _is_clock(table.cells[column]):
+        parts["hhmm"], dated = column, table.has("date")
+        column = table.column("date") if dated else None
+
+    def numbers(part: str) -> np.ndarray | float:
+        table.used.update([parts[part]] if part in parts else [])
+        return table.filled(parts[part]) if part in parts else 0
+
+    if column is not None and dated and parts.keys() & {"hour", "hhmm"}:
+        dates = _in_one_column(table, column)
+        if dates.kind != UNZONED or (dates.values % DAY).any():
+            return None
+        day = dates.values
+    elif (column is None or clocked) and "year" in parts and parts.keys() & {"day", "day of the year"}:
+        year = np.asarray(numbers("year"))
+        year = np.where(year < 100, (year - 69) % 100 + 1969, year)  # as in strptime, 68 is 2068 and 69 is 1969
+        if {"month", "day"} <= parts.keys():
+            day = from_calendar(year, numbers("month"), numbers("day"))
+        else:
+            count = np.floor(numbers("day of the year" if "day of the year" in parts else "day"))
+            day = np.where((count >= 1) & (count <= 366), from_calendar(year, 1, 1) + (count - 1) * DAY, np.nan)
+        table.refuse(np.isnan(day), parts["year"], "in a row whose parts are no date; correct the row")
+        if column is not None:
+            return _timestamps(table, column, _as_text(day, "D").joined(table.cells[column], " "))
+    else:
+        return None
+    hour, minute = np.divmod(numbers("hhmm"), 100) if "hhmm" in parts else (numbers("hour"), numbers("minute"))
+    seconds = day + from_clock(hour, minute, numbers("second"))
+    named = parts.get("hhmm", parts.get("hour", parts.get("year", 0)))
+    table.refuse(np.isnan(seconds), named, "in a row whose parts are no time of day; correct the row")
+    return Times(seconds, UNZONED, named, _as_text(seconds, "ms" if (seconds % 1).any() else "s"), day)
+
+
+def _part_columns(table: Table) -> dict[str, int]:
+    """Only letter case tells the month MM from the minute mm."""
+    found = {}
+    for column, header in enumerate(table.headers):
+        name = header.name.strip("# ") if header.stem == "mm" else header.stem
+        for part, names in PARTS.items():
+            if name in names or table.format.columns.get(part) == header.text:
+                found[part] = column
+    return found
+
+
+def _as_text(seconds: np.ndarray, precision: str) -> TextCells:
+    first, index = distinct([seconds], len(seconds))
+    moments = (seconds[first] * 1000).round().astype(int).astype("datetime64[ms]").astype(f"datetime64[{precision}]")
+    return TextCells(pa.array(moments).cast(pa.string()), index)
+
+
+def _in_zone(table: Table, times: Times) -> Times:
+    """A zone in the cells counts first, then the key, and then the header."""
+    headers = [table.headers[column] for column in (times.column, *table.matches("date"))]
+    stated = zone_in_header(" ".join(f"{header.text} ({header.unit})" for header in headers))
+    name = table.format.timezone or stated
+    zone = zone_named(name) if name else None
+    if table.format.timezone and zone is None:
+        fix = 'give a place, such as "America/Chicago", or an offset, such as "-06:00"'
+        raise InputError(f"{table.label}: timezone = {name!r} is not one known zone; {fix}")
+    times = replace(times, clock=times.clock or ("" if table.format.timezone else stated), zone=zone)
+    if zone is None or times.kind == ZONED:
+        return times
+    seconds = in_utc(times.values, zone)
+    fix = 'remove the row, or set an offset, such as timezone = "+01:00", if the logger kept one all year'
+    table.refuse(np.isnan(seconds), times.column, f"which the clocks of {name} skip or show twice; {fix}")
+    table.notes.append(f"{table.label}: times are taken to be in {zone}")
+    return replace(times, values=seconds, kind=ZONED)
