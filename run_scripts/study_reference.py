@@ -42,6 +42,8 @@ A formula has numbers, `+ - * /`, `^` or `**` for a power, `< <= > >=` (1 where 
 | any other | that column of the readings. Rows that agree in all such columns share one operator |
 | {", ".join(f"`{name}`" for name in formula.ARITY)} | functions; `where(c, a, b)` is `b` where `c` is 0 |
 
+`select` may also have `==`, `!=`, `in`, `and`, `or`, `not` and [text](tables.md#readings-below-a-detection-limit).
+
 In `[physics]` and `[boundary]`, `{{ fit = [low, high] }}` may stand for any number. A positive range is searched in
 its logarithm.
 

@@ -38,7 +38,7 @@ from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.groups import distinct, first_rows, renumbered
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
-from pdeopt.tables.times import NUMBERS
+from pdeopt.tables.times import NUMBERS, dated_like
 
 
 @dataclass(frozen=True)
@@ -175,13 +175,14 @@ def open_readings(
     records = read_records(_with_format_of(wind, section) if wind and not wind.file else section, wanted, notes)
     if wind and wind.file:
         table = of_one_station(read_table(wind.file, ["t", *wanted, "date"], wind, notes), wind)
-        records.wind = Joined(table, np.zeros(0, int))
+        records.table = dated_like(records.table, table)
+        records.wind = Joined(dated_like(table, records.table), np.zeros(0, int))
     _refuse_columns_named(records, reserved)
     converted = {}
     for name in sorted(variables.keys() - set(wind.names if wind else ())):
         holder = records.holder(name).table
         speeds = [column for column in holder.matches(name) if kind_of(holder, column) is Kind.SPEED]
-        if kind := (kinds or {}).get(name, Kind.SPEED if speeds else None):
+        if kind := Kind.SPEED if speeds else (kinds or {}).get(name):
             converted[name] = kind
     return ReadingsTables(section, dim, variables, converted, wind, timed, records, open_profile(wind, notes))
 

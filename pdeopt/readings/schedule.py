@@ -46,7 +46,7 @@ def _origin(table: Table, start: Start) -> float | None:
         return moment_on_clock_of(table, str(start), "[time] start")
     if table.times.kind != NUMBERS:
         fix = "say when the study begins, as [time] start = 2024-05-31 14:30:00"
-        if table.times.written is not table.times.values and table.cells.text(table.times.column, 0).isdigit():
+        if table.times.cells.text(0).isdigit():
             fix += ', or else that it is a plain number, as units = { t = "s" }'
         raise table.wrong(0, table.times.column, f"a timestamp; {fix}")
     return None

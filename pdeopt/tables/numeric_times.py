@@ -13,7 +13,7 @@ def from_calendar(year: np.ndarray, month: np.ndarray | float, day: np.ndarray |
     """The start of each day, or NaN where there is no such day."""
     valid = _whole(year, *YEARS) & _whole(month, 1, 12) & _whole(day, 1, 31)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(int).astype("datetime64[M]")
-    first, following = (each.astype("datetime64[D]").astype(int) for each in (months, months + 1))
+    first, following = (each.astype("datetime64[D]").astype(int) for each in (months, months + np.timedelta64(1, "M")))
     return np.where(valid & (day <= following - first), (first + day - 1) * DAY, np.nan)
 
 
@@ -48,4 +48,4 @@ def from_unix(numbers: np.ndarray) -> np.ndarray | None:
 
 
 def _whole(values: np.ndarray | float, low: int, high: int) -> np.ndarray:
-    return (values >= low) & (values <= high) & (values == np.floor(values))
+    return np.clip(np.floor(values), low, high) == values

@@ -36,6 +36,7 @@ PARTS = {
     "second": ["second", "sec", "ss"],
     "hhmm": ["hhmm", "hour_minute", "hrmn"],
 }
+SERIAL, SERIAL_OF_1970 = "days since 1899-12-30", 25569  # how spreadsheets count
 _SINCE = re.compile(r"(\w+) since (\d{4}.*)")
 
 
@@ -74,8 +75,21 @@ def moment_on_clock_of(table: Table, text: str, purpose: str) -> float:
         fix = 'give the zone in both or in neither, or set the table\'s timezone = "..."'
         if times.kind == NUMBERS:
             fix = f"write timestamps, or remove `{purpose.split()[-1]}`"
+            fix += f'; for a spreadsheet\'s day numbers, set units = {{ t = "{SERIAL}" }}'
         raise table.wrong(0, times.column, f"but {purpose} has {text}; {fix}")
     return float(seconds)
+
+
+def dated_like(table: Table, other: Table) -> Table:
+    """The table, with its times as a spreadsheet's day numbers if only that makes them meet the other's timestamps."""
+    times, moments = table.times, other.times
+    if times.kind != NUMBERS or moments.kind == NUMBERS or table.unit_by_key(times.column) is not None:
+        return table
+    seconds = (times.values - SERIAL_OF_1970) * DAY
+    if seconds.min() > moments.values.max() + DAY or seconds.max() < moments.values.min() - DAY:
+        return table
+    units = {table.headers[times.column].text: SERIAL} | table.format.units
+    return replace(table, format=table.format.model_copy(update={"units": units}))
 
 
 def _time_column(table: Table) -> int | None:
@@ -105,6 +119,8 @@ def _from_numbers(table: Table, column: int, cells: TextCells) -> Times:
         step, epoch = conversion(Unit.of(since[1]), SECOND), read_moments(TextCells.of([since[2]]), None)["year-first"]
         if step and epoch.readable:
             seconds = (epoch.seconds[0] + step.factor * numbers).round(6)
+            if step.factor > 60 and len(np.unique(seconds.round())) == len(np.unique(seconds)):
+                seconds = seconds.round()  # 10:10 is 0.42361 of a day, which is just before it
             return replace(
                 plain, values=seconds, kind=ZONED if epoch.zoned[0] or not epoch.seconds[0] else UNZONED, clock=since[0]
             )

@@ -16,11 +16,12 @@ from pdeopt.errors import InputError
 
 pytestmark = needs_shared
 CASES = SHARED / "cases/tables"
-# What the files cannot say by themselves.
+# What each study gains.
 KEYS = {
     "ameriflux-time-as-seconds": {"time": {"start": "2025-06-14 10:00"}},
     "crs-scale-feet": {"units": {"length": "m"}},
     "eddypro-period-end": {"wind": {"stamp": "end"}},
+    "header-time-units": {"time": {"steps": 400}},  # with its own 40, the time steps alone move the source by 3
     "wind-two-stations": {"wind": {"select": 'station == "XXX"'}},
 }
 REFUSED = {

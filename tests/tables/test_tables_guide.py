@@ -1,4 +1,4 @@
-"""docs/tables.md is true: each example gives what the page says."""
+"""docs/tables.md and docs/units.md are true: each example gives what the page says."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ import tomllib
 import numpy as np
 import pytest
 from helpers import CHECKOUT
-from table_helpers import WIND, load
+from table_helpers import WIND, case_at, load, write_study
 
 from pdeopt.readings import conditions
 from pdeopt.tables import limits
@@ -49,9 +49,22 @@ def test_the_forms_of_numbers_blanks_and_dates(tmp_path):
     values = [load(tmp_path, f"x;y;value\n1;2;{cell}").value[0] for cell in forms("numbers")]
     assert values == [1234.5] * 5 + [1200]
     assert load(tmp_path, "x;y;value\n1;2;3\n1;2;" + "\n1;2;".join(forms("blanks"))).value == [3]
+    assert load(tmp_path, "x;y;value\n1;2;3\n1;2;" + "\n1;2;".join(forms("loggers' codes"))).value == [3]
     keys = {"timed": True, "start": "2024-05-31"}
     times = [load(tmp_path, f"x;y;value;t\n1;2;3;{cell}", **keys).time[0] for cell in forms("dates")]
     assert np.divide(times, 3600).tolist() == [14.5, 14.5, 0]
+
+
+def test_the_example_of_units(tmp_path):
+    page = (CHECKOUT / "docs/units.md").read_text("utf-8")
+    files, (study,) = dict(re.findall(r"`(\S+)`:\n\n```csv\n(.*?)```", page, re.S)), re.findall(r"```toml([^`]*)", page)
+    case = case_at(write_study(tmp_path, files, **tomllib.loads(study)))
+    (a, b), (slow, fast) = case.readings.value, case.readings.carried["Wind speed (m/s)"]
+    x, strength = case.readings.start[0, 0], case.units["strength"]
+    assert (
+        f"{a:g} and {b:g} ppm at x = {x:g} m, in winds of {slow:.2f} and {fast:.2f} m/s, and strengths in {strength}"
+        in page
+    )
 
 
 def test_the_limits():
