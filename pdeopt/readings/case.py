@@ -18,7 +18,6 @@ from pdeopt.readings.wind import open_profile, profile_columns, wind_constants
 from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.load import table_variables
 from pdeopt.study.schema import Study
-from pdeopt.tables.units import Unit
 
 TRUE_TO_SCALE = 1.1e-3  # a UTM zone is true to within this, and nobody's wind or diffusivity is known as well
 
@@ -51,7 +50,7 @@ def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
 
     scaling = scaling_of(frame, stretch)
     numerical = _with_fields(rescaled(study, frame, scaling), fields, frame, scaling)
-    frame = _with_implied_strength(frame, study, dim)
+    frame = _with_implied_units(frame, study, scaling)
     readings = tables.read(frame, study.time.start if study.time else None, measured) if tables else None
     values = study.constant_values
     if readings is None:
@@ -110,12 +109,15 @@ def _with_fields(study: Study, fields: dict[str, FieldTable], frame: Frame, scal
     return study
 
 
-def _with_implied_strength(frame: Frame, study: Study, dim: int) -> Frame:
-    """Readings in mg/m³ that are the field itself, in 3D, come from sources in mg/s."""
-    amount = frame.value * frame.length**dim
-    if frame.strength or not study.readings or study.readings.scale != 1 or len(frame.value.powers) != 2:
+def _with_implied_units(frame: Frame, study: Study, scaling: Scaling) -> Frame:
+    """Values that are the field itself have its unit. So readings in mg/m³, in 3D, come from sources in mg/s."""
+    if study.readings and "scale" in study.readings.model_fields_set:
         return frame
-    return replace(frame, strength=amount * frame.time**-1 if len(amount.powers) == 1 else Unit())
+    if frame.strength:
+        return frame if study.readings and frame.value else replace(frame, value=scaling.field_unit)
+    amount = frame.value * frame.length ** len(scaling.stretch)
+    implied = len(frame.value.powers) == 2 and len(amount.powers) == 1
+    return replace(frame, strength=amount * frame.time**-1) if implied else frame
 
 
 def _on_the_map(

@@ -57,6 +57,7 @@ class Frame:
             header = table.headers[column]
             problem = f"cannot be converted to {new}" if is_known(old) else "is not a known unit"
             fix = f'correct the header, or state the true unit, as in units = {{ "{header.text}" = "{new}" }}'
+            fix += ', where "" takes the numbers as they are'
             raise InputError(f"{table.label}: {header.text!r} is {kind.noun} in {str(old)!r}, which {problem}; {fix}")
         return Conversion(found.factor) if kind is Kind.DEVIATION else found
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from pdeopt.study.physics_sections import PhysicsSection
-from pdeopt.tables.column_units import Kind
+from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.table import Table
+from pdeopt.tables.units import METRE, SECOND, conversion
 
 _BY_NAME = {
     **dict.fromkeys(["x", "y", "z"], Kind.POSITION),
@@ -15,7 +16,7 @@ _BY_NAME = {
     "sigma": Kind.DEVIATION,
 }
 _BY_KEY = {"velocity": Kind.SPEED, "diffusivity": Kind.DIFFUSIVITY, "decay": Kind.RATE}
-# A column T, U or W may as well be a temperature, a voltage or a width.
+# A column T, U or W may as well be a temperature, a voltage or a width, so its unit must bear the name out.
 _UNCLEAR = ("T", "U", "V", "W", "u", "v", "w")
 
 
@@ -23,10 +24,11 @@ def kind_of(table: Table, column: int, sensors: Sequence[int] = ()) -> Kind | No
     """Tell a column's kind by its name. `sensors` are the columns of a wide table."""
     if column in sensors:
         return Kind.VALUE
-    header = table.headers[column]
-    if header.plain_name in _UNCLEAR and "/" not in header.unit and header.unit.lower() not in ("knots", "kt", "mph"):
-        return None
-    return next((kind for name, kind in _BY_NAME.items() if column in table.matches(name)), None)
+    kind = next((kind for name, kind in _BY_NAME.items() if column in table.matches(name)), None)
+    if kind and table.headers[column].plain_name in _UNCLEAR:
+        unit = stated_unit(table, column, kind)
+        return kind if unit and conversion(unit, METRE**kind.length * SECOND**kind.time) else None
+    return kind
 
 
 def kinds_by_use(physics: PhysicsSection) -> dict[str, Kind]:

@@ -50,8 +50,9 @@ class Records:
     def kept_times(self) -> dict[str, np.ndarray | TextCells]:
         """The times as the user wrote them, under a header that has their zone or their unit."""
         times = self.table.times
-        clock = str(stated_unit(self.table, times.column, Kind.TIME)) if times.kind == NUMBERS else times.clock
-        return {f"t ({clock})" if clock else "t": times.cells[self.kept(self.row)]}
+        unit = str(stated_unit(self.table, times.column, Kind.TIME)) if times.kind == NUMBERS else times.epoch
+        header = f"t, {times.clock} ({unit})" if times.clock and unit else f"t ({unit or times.clock})"
+        return {header.removesuffix(" ()"): times.cells[self.kept(self.row)]}
 
     def tables(self, name: str = "") -> list[Joined]:
         """Where to look for a column, in order."""

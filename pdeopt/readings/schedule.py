@@ -8,8 +8,9 @@ from pdeopt.readings.conditions import Conditions, Quantity, Wind, distinct_cond
 from pdeopt.readings.frame import Frame
 from pdeopt.readings.records import Records
 from pdeopt.readings.wind import Columns
-from pdeopt.readings.wind_table import period_starts, stamp_of, times_in
+from pdeopt.readings.wind_table import period_starts, stamp_of
 from pdeopt.tables.cells import TextCells
+from pdeopt.tables.column_units import Kind
 from pdeopt.tables.table import Table
 from pdeopt.tables.times import NUMBERS, moment_on_clock_of
 
@@ -54,11 +55,14 @@ def _origin(table: Table, start: Start) -> float | None:
 
 def _elapsed(table: Table, origin: float | None, frame: Frame) -> np.ndarray:
     """Each row's time since the start, in the study's unit."""
+    times = table.times
     if origin is None:
-        return times_in(table, frame)
+        return frame.converted(times.values, table, times.column, Kind.TIME)
     if frame.seconds != 1:
         table.changes.add(f"timestamps count in {frame.time}")
-    return (table.times.values - origin).round(6) / frame.seconds
+    if times.zone and np.ptp((times.values - times.written).round()) > 0:
+        table.changes.add(f"timestamps follow the clocks of {times.zone}")
+    return (times.values - origin).round(6) / frame.seconds
 
 
 def _history(series: dict[str, tuple[np.ndarray, np.ndarray]], end: float) -> tuple[np.ndarray, Columns]:

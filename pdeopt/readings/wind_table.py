@@ -61,10 +61,11 @@ def stamp_of(table: Table) -> str | None:
     return table.format.stamp or ("end" if {"end", "ending", "stop"} & set(words) else None)
 
 
-def times_in(table: Table, frame: Frame) -> np.ndarray:
+def _comparable_times(table: Table, frame: Frame) -> np.ndarray:
     """The table's times: numbers in the study's unit, or timestamps in seconds."""
     times = table.times
-    return frame.converted(times.values, table, times.column, Kind.TIME) if times.kind == NUMBERS else times.values
+    factor = frame.conversion_of(table, times.column, Kind.TIME).factor if times.kind == NUMBERS else 1
+    return times.values if factor == 1 else times.values * factor
 
 
 def period_starts(ends: np.ndarray) -> np.ndarray:
@@ -81,19 +82,27 @@ def join_wind(records: Records, table: Table, frame: Frame, timed: bool) -> None
     """Give each record the row of the wind table whose period it lies in."""
     own = records.table
     _refuse_other_clocks(own, table, frame, timed)
-    time, wind_time, stamps = times_in(own, frame), times_in(table, frame), (stamp_of(own), stamp_of(table))
+    time, wind_time = _comparable_times(own, frame), _comparable_times(table, frame)
+    stamps = stamp_of(own), stamp_of(table)
     rounded = table.times.kind == NUMBERS and len({stated_unit(t, t.times.column, Kind.TIME) for t in (own, table)}) > 1
     row, early, stale = pairs = _paired(time, wind_time, *stamps, SLACK * rounded)
     if "end" in stamps or time is not own.times.written or wind_time is not table.times.written:
         shifts = np.concatenate([time - own.times.written, wind_time - table.times.written])
         as_written = _paired(own.times.written, table.times.written, None, None, 0)
         if (timed and np.ptp(shifts) > 0) or not all(map(np.array_equal, pairs, as_written)):
-            clocks = (f"{t.times.zone or t.times.kind}, stamped at the {stamp_of(t) or 'start'}" for t in (own, table))
-            table.changes.add(f"readings and wind are paired as {' and '.join(clocks)}")
+            change = f"the readings, {_clock_of(own)}, are paired with the wind, {_clock_of(table)}"
+            table.changes.add(change)
+            table.notes.append(f"{table.label}: {change}")
     records.wind = Joined(table, row[records.row])
     if timed:
         own.note(np.flatnonzero(stale), f"{table.label} has no recent row, so an older one holds")
     records.drop((early if timed else early | stale)[records.row], f"{table.label} has no wind for that time")
+
+
+def _clock_of(table: Table) -> str:
+    times = table.times
+    clock = stated_unit(table, times.column, Kind.TIME) if times.kind == NUMBERS else times.zone
+    return f"in {clock or times.kind}" + " at the end of each period" * (stamp_of(table) == "end")
 
 
 def _paired(

@@ -49,7 +49,8 @@ class Times:
     column: int
     cells: TextCells  # one text for each row, which is read as the same time again
     written: np.ndarray  # the values before a zone, a calendar or an epoch was applied
-    clock: str = ""  # what the header adds to the cells: a zone, or "hours since 2024-05-31"
+    epoch: str = ""  # such as "hours since 2024-05-31", if the cells count from one
+    clock: str = ""  # the zone that the header names, known or not
     zone: tzinfo | None = None  # of the header or the key, if the cells have none
 
 
@@ -122,7 +123,7 @@ def _from_numbers(table: Table, column: int, cells: TextCells) -> Times:
             if step.factor > 60 and len(np.unique(seconds.round())) == len(np.unique(seconds)):
                 seconds = seconds.round()  # 10:10 is 0.42361 of a day, which is just before it
             return replace(
-                plain, values=seconds, kind=ZONED if epoch.zoned[0] or not epoch.seconds[0] else UNZONED, clock=since[0]
+                plain, values=seconds, kind=ZONED if epoch.zoned[0] or not epoch.seconds[0] else UNZONED, epoch=since[0]
             )
     if by_key is not None:
         return plain
@@ -165,6 +166,7 @@ def _in_parts(table: Table, column: int | None) -> Times | None:
         if dates.kind != UNZONED or (dates.values % DAY).any():
             return None
         day = dates.values
+        table.changes.add("the hour is added to the date")
     elif (column is None or clocked) and "year" in parts and parts.keys() & {"day", "day of the year"}:
         year = np.asarray(numbers("year"))
         year = np.where(year < 100, (year - 69) % 100 + 1969, year)  # as in strptime, 68 is 2068 and 69 is 1969
@@ -211,7 +213,7 @@ def _in_zone(table: Table, times: Times) -> Times:
     if table.format.timezone and zone is None:
         fix = 'give a place, such as "America/Chicago", or an offset, such as "-06:00"'
         raise InputError(f"{table.label}: timezone = {name!r} is not one known zone; {fix}")
-    times = replace(times, clock=times.clock or ("" if table.format.timezone else stated), zone=zone)
+    times = replace(times, clock="" if table.format.timezone else stated, zone=zone)
     if zone is None or times.kind == ZONED:
         return times
     seconds = in_utc(times.values, zone)

@@ -87,6 +87,7 @@ def test_a_record_runs_on_when_the_clocks_go_back(tmp_path):
     time = {"steps": 2, "start": "2025-10-26 01:00"}
     case = case_of(tmp_path, at("Time (Europe/Berlin)", *cells), time=time, units={"time": "h"})
     assert case.readings.time.tolist() == [0.5, 1, 1.5, 2, 2.5, 3]
+    assert "Europe/Berlin" in case.interpretation
 
 
 def test_large_numbers_are_a_calendar_only_if_they_can_be_nothing_else(tmp_path):
@@ -129,6 +130,11 @@ def test_zones_change_the_interpretation_only_if_they_differ(tmp_path, time, zon
     wind = f"Time ({zone}),speed,direction\n2025-06-14 10:00,1,0\n2025-06-14 11:00,2,0"
     case = case_of(tmp_path, at("Time (CET)", "2025-06-14 10:00"), wind, time=time)
     assert (speeds(case), bool(case.interpretation)) == ([speed], speed != 1)
+
+
+def test_times_in_one_unit_are_paired_as_they_were(tmp_path):
+    case = case_of(tmp_path, at("t (min)", 0, 1), "t (min),speed (m/s),direction\n0,1,0\n1,2,0")
+    assert (case.readings.carried["speed (m/s)"].tolist(), case.interpretation) == ([1, 2], "")
 
 
 def test_select_takes_times_on_the_tables_clock(tmp_path):

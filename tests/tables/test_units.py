@@ -44,8 +44,16 @@ def test_a_speed_is_converted_to_metres_and_seconds(tmp_path, header, factor):
 
 @pytest.mark.parametrize(
     ("unit", "cell"),
-    [("°", 250), ("deg_from_north", 250), ("Degrees True", 250), ("10s deg", 25), ("tens of degrees", 25)]
-    + [("rad", np.radians(250)), ("gon", 250 / 0.9), ("0-360", 250)],
+    [
+        ("°", 250),
+        ("deg_from_north", 250),
+        ("Degrees True", 250),
+        ("10s deg", 25),
+        ("tens of degrees", 25),
+        ("rad", np.radians(250)),
+        ("gon", 250 / 0.9),
+        ("0-360", 250),
+    ],
 )
 def test_a_direction_is_converted_to_degrees(tmp_path, unit, cell):
     assert wind_of(tmp_path, f"dir ({unit})", cell, speed=1)[0] == pytest.approx([250])
@@ -84,6 +92,11 @@ def test_coefficients_are_converted_and_other_columns_are_not(tmp_path):
     physics = {"diffusivity": "K", "decay": "k", "velocity": ["-a", "rain / 7"]}
     (condition,) = case_of(tmp_path, text, physics=physics).readings.conditions
     assert condition == pytest.approx({"K": 2, "k": 0.01, "a": 10, "rain": 7})
+
+
+def test_a_letter_is_a_speed_only_if_its_unit_is_one(tmp_path):
+    case = case_of(tmp_path, "x,y,value,U (W/m2/K),v_kmh\n1,2,3,4,36", physics={"decay": "U * v"})
+    assert case.readings.conditions == [pytest.approx({"U": 4, "v": 10})]
 
 
 def test_readings_in_several_units_need_the_studys(tmp_path):
@@ -164,6 +177,11 @@ WRITTEN = {
         "wind": "epoch,ws_kt,wd\n1704103200,4,25\n1704104100,5,35",
         "time": {"steps": 2, "start": "2024-01-01 10:50"},
         "units": {"time": "min"},
+    },
+    "days": {
+        "readings": "Time (CET),x,y,value\n45292.45833,1,2,3",
+        "wind": "Time (UTC),ws,wd\n2024-01-01 10:00,4,25",
+        "time": {"steps": 2, "start": "2024-01-01 10:50"},
     },
     "periods": {
         "readings": (
