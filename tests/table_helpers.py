@@ -6,9 +6,10 @@ from xml.sax.saxutils import escape
 
 import tomli_w
 
-from pdeopt.readings import load_readings
 from pdeopt.readings.case import load_case
-from pdeopt.study.data_sections import ReadingsSection, SiteSection, WindSection
+from pdeopt.readings.frame import choose_frame
+from pdeopt.readings.from_tables import open_readings
+from pdeopt.study.data_sections import ReadingsSection, SiteSection, UnitsSection, WindSection
 from pdeopt.study.load import load_study
 
 WIND = ("speed", "wind_x", "wind_y")
@@ -17,16 +18,15 @@ WIND = ("speed", "wind_x", "wind_y")
 def load(folder, content, *, dim=2, variables=(), wind=None, site=None, timed=False, start=None, values=True, **keys):
     """Load `content` as the readings, with the keys of [readings], and of [wind] and [site] as dictionaries."""
     (folder / "r.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    return load_readings(
+    tables = open_readings(
         ReadingsSection.model_validate({"file": "r.csv", **keys}, context=folder),
         dim=dim,
         variables=dict.fromkeys(variables, "study.toml: physics.decay"),
         wind=wind and WindSection.model_validate(wind, context=folder),
-        site=site and SiteSection.model_validate(site),
         timed=timed,
-        start=start,
-        values=values,
     )
+    site = site and SiteSection.model_validate(site)
+    return tables.read(choose_frame(UnitsSection(), tables.columns(site), site, keys.get("unit")), start, values)
 
 
 def write_study(folder, files, **tables):

@@ -1,7 +1,7 @@
 """Tables as readings: their places, values, wind and conditions, as plain arrays."""
 
 from pdeopt.readings.field_tables import read_field
-from pdeopt.readings.from_tables import load_readings, read_readings
+from pdeopt.readings.from_tables import read_readings
 from pdeopt.readings.geography import geojson
 from pdeopt.readings.pooling import pooled
 from pdeopt.readings.readings import Readings
@@ -11,7 +11,6 @@ from pdeopt.readings.writing import write_readings, write_table
 __all__ = [
     "Readings",
     "geojson",
-    "load_readings",
     "pooled",
     "read_field",
     "read_readings",

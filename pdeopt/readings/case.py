@@ -18,6 +18,7 @@ from pdeopt.readings.wind import open_profile, profile_columns, wind_constants
 from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.load import table_variables
 from pdeopt.study.schema import Study
+from pdeopt.tables.table import Table
 
 TRUE_TO_SCALE = 1.1e-3  # a UTM zone is true to within this, and nobody's wind or diffusivity is known as well
 
@@ -52,23 +53,35 @@ def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
     numerical = _with_fields(rescaled(study, frame, scaling), fields, frame, scaling)
     frame = _with_implied_units(frame, study, scaling)
     readings = tables.read(frame, study.time.start if study.time else None, measured) if tables else None
-    values = study.constant_values
-    if readings is None:
-        values = (wind_constants(study.wind, frame, profile) if study.wind else {}) | values
-        for name, place in variables.items():
-            if name not in values:
-                raise InputError(f"{place}: {name!r} is not known; {suggest(name, [*'xyz'[:dim], 'pi', *values])}")
+    values = study.constant_values if readings else _fixed_values(study, frame, profile, variables, dim)
 
     changes += readings.changes if readings else sorted(profile.changes if profile else ())
     changes += [change for each in fields.values() for change in sorted(each.table.changes)]
-    if scaling.rate != 1 or (
-        study.readings and numerical.readings and numerical.readings.scale != study.readings.scale
-    ):
-        changes.append(f"the field is scaled by {scaling.field:.6g}")
-    numerical = numerical.model_copy(update={"site": frame.site})
+    if scaling.rate != 1:
+        changes.append(f"strengths are in {frame.strength}, and times in {frame.time}")
+    if study.readings and numerical.readings and numerical.readings.scale != scaling.field * study.readings.scale:
+        changes.append(f"the field is converted from {scaling.field_unit} to {frame.value}")
     return Case(
-        numerical, readings, values, frame.labels, "; ".join(changes), scaling.field, [] if tables else notes, frame
+        study=numerical.model_copy(update={"site": frame.site}),
+        readings=readings,
+        values=values,
+        units=frame.labels,
+        interpretation="; ".join(changes),
+        field_scale=scaling.field,
+        notes=[] if readings else notes,
+        frame=frame,
     )
+
+
+def _fixed_values(
+    study: Study, frame: Frame, profile: Table | None, variables: dict[str, str], dim: int
+) -> dict[str, float]:
+    """Without readings, every name in a formula must be a constant or come from the wind."""
+    values = (wind_constants(study.wind, frame, profile) if study.wind else {}) | study.constant_values
+    for name, place in variables.items():
+        if name not in values:
+            raise InputError(f"{place}: {name!r} is not known; {suggest(name, [*'xyz'[:dim], 'pi', *values])}")
+    return values
 
 
 def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: list[str]) -> ReadingsTables | None:

@@ -136,22 +136,6 @@ def read_readings(path: str | Path, dim: int, timed: bool = False) -> Readings:
     return tables.read(Frame(value=frame.value))
 
 
-def load_readings(
-    section: ReadingsSection,
-    *,
-    dim: int,
-    variables: Mapping[str, str],
-    wind: WindSection | None = None,
-    site: SiteSection | None = None,
-    timed: bool = False,
-    start: Start = None,
-    values: bool = True,
-) -> Readings:
-    """Readings without a study around them: in the units that their own headers decide, and with north along +y."""
-    tables = open_readings(section, dim=dim, variables=variables, wind=wind, timed=timed)
-    return tables.read(choose_frame(UnitsSection(), tables.columns(site), site, section.unit), start, values)
-
-
 def open_readings(
     section: ReadingsSection,
     *,

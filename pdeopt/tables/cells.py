@@ -25,12 +25,16 @@ class TextCells:
     @classmethod
     def chained(cls, parts: Iterable[Self]) -> Self:
         """The cells of the parts, one after another."""
-        texts, indices, count = [], [], 0
+        texts, indices, starts, count = [], [], [], 0
         for part in parts:
             texts.append(part.texts)
-            indices.append(part.index + count)
+            indices.append(part.index)
+            starts.append(count)
             count += len(part.texts)
-        return cls(pa.concat_arrays(texts), np.concatenate(indices))
+        index = np.concatenate(indices)
+        for piece, start in zip(np.split(index, np.cumsum([len(each) for each in indices])), starts, strict=False):
+            piece += start  # in place, which saves a copy of every cell
+        return cls(pa.concat_arrays(texts), index)
 
     def __getitem__(self, where: Any) -> Self:
         return type(self)(self.texts, self.index[where])

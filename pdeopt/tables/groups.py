@@ -20,7 +20,7 @@ def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.
             key = _ranks(key)
         key *= base
         key += index
-    group = _ranks(key)
+    group = renumbered(key)[1] if key.max(initial=0) < count else _ranks(key)  # counting beats hashing
     return first_rows(group), group
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 SYNONYMS = {
     "sensor": ["sensor_id", "sensor_name", "station", "beam", "name"],
@@ -67,6 +68,7 @@ class Header:
         return key(self.name.partition(",")[0])
 
 
+@lru_cache(4096)
 def key(text: str) -> str:
     """What all spellings of a name have in common: "Beam 1 (ppm)" gives "beam1_ppm"."""
     words = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).casefold())

@@ -43,6 +43,11 @@ class Numbers:
         """1 for 0.5, which proves the point, and -1 for 0,5. 1,234 and 12 prove nothing."""
         return self.fits["."].astype(np.int8) - self.fits[","]
 
+    @cached_property
+    def only_points(self) -> bool:
+        """Whether nothing speaks for a decimal comma, so that no column needs a closer look."""
+        return not (self.ambiguous.any() or (self.vote < 0).any())
+
     def mark_shown(self, index: np.ndarray) -> str | None:
         """The decimal mark that most of these texts prove."""
         votes = self.vote[index]

@@ -155,6 +155,8 @@ class Table:
 
     def _decimal_mark(self, column: int) -> str:
         """The mark that the column proves, or else the table. The other may split thousands only with proof."""
+        if self._numbers.only_points:
+            return "."
         index = self.cells.index[column]
         mark = self._numbers.mark_shown(index) or self._mark_of_table
         if (ambiguous := self._numbers.ambiguous[index]).any():

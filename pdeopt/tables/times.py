@@ -149,42 +149,59 @@ def _timestamps(table: Table, column: int, cells: TextCells) -> Times:
 
 
 def _in_parts(table: Table, column: int | None) -> Times | None:
-    """Times whose date or clock is spread over columns such as year, month, day and hour, if that is so."""
+    """The times, if their date or clock is spread over columns such as year, month, day and hour.
+
+    `column` is that of the time or the date, if the table has one.
+    """
     parts = _part_columns(table)
-    dated = column is not None and table.matches("date") == [column] and not table.has("t")
-    clocked = column is not None and not table.has("date") and _is_clock(table.cells[column])
-    if column is not None and key(table.headers[column].unit) == "hhmm" and not _is_clock(table.cells[column]):
-        parts["hhmm"], dated = column, table.has("date")
-        column = table.column("date") if dated else None
+    is_clock = column is not None and _is_clock(table.cells[column])
+    if column is not None and not is_clock and key(table.headers[column].unit) == "hhmm":
+        parts["hhmm"], column = column, table.column("date") if table.has("date") else None
+    has_calendar = "year" in parts and parts.keys() & {"day", "day of the year"}
 
-    def numbers(part: str) -> np.ndarray | float:
-        table.used.update([parts[part]] if part in parts else [])
-        return table.filled(parts[part]) if part in parts else 0
-
-    if column is not None and dated and parts.keys() & {"hour", "hhmm"}:
+    if column is None and has_calendar:
+        day = _days(table, parts)
+    elif column is not None and has_calendar and is_clock and not table.has("date"):
+        return _timestamps(table, column, _as_text(_days(table, parts), "D").joined(table.cells[column], " "))
+    elif column is not None and table.matches("date") == [column] and parts.keys() & {"hour", "hhmm"}:
         dates = _in_one_column(table, column)
         if dates.kind != UNZONED or (dates.values % DAY).any():
             return None
         day = dates.values
         table.changes.add("the hour is added to the date")
-    elif (column is None or clocked) and "year" in parts and parts.keys() & {"day", "day of the year"}:
-        year = np.asarray(numbers("year"))
-        year = np.where(year < 100, (year - 69) % 100 + 1969, year)  # as in strptime, 68 is 2068 and 69 is 1969
-        if {"month", "day"} <= parts.keys():
-            day = from_calendar(year, numbers("month"), numbers("day"))
-        else:
-            count = np.floor(numbers("day of the year" if "day of the year" in parts else "day"))
-            day = np.where((count >= 1) & (count <= 366), from_calendar(year, 1, 1) + (count - 1) * DAY, np.nan)
-        table.refuse(np.isnan(day), parts["year"], "in a row whose parts are no date; correct the row")
-        if column is not None:
-            return _timestamps(table, column, _as_text(day, "D").joined(table.cells[column], " "))
     else:
         return None
-    hour, minute = np.divmod(numbers("hhmm"), 100) if "hhmm" in parts else (numbers("hour"), numbers("minute"))
-    seconds = day + from_clock(hour, minute, numbers("second"))
-    named = parts.get("hhmm", parts.get("hour", parts.get("year", 0)))
+
+    hour, minute, second, hhmm = (_part(table, parts, name) for name in ("hour", "minute", "second", "hhmm"))
+    if "hhmm" in parts:
+        hour, minute = np.divmod(hhmm, 100)
+    seconds = day + from_clock(hour, minute, second)
+    named = next(parts[name] for name in ("hhmm", "hour", "year") if name in parts)
     table.refuse(np.isnan(seconds), named, "in a row whose parts are no time of day; correct the row")
     return Times(seconds, UNZONED, named, _as_text(seconds, "ms" if (seconds % 1).any() else "s"), day)
+
+
+def _days(table: Table, parts: dict[str, int]) -> np.ndarray:
+    """The start of each row's day. A day without a month is counted through the year."""
+    year = _part(table, parts, "year")
+    year = np.where(year < 100, (year - 69) % 100 + 1969, year)  # as in strptime, 68 is 2068 and 69 is 1969
+    if {"month", "day"} <= parts.keys():
+        day = from_calendar(year, _part(table, parts, "month"), _part(table, parts, "day"))
+    else:
+        count = _part(table, parts, "day of the year" if "day of the year" in parts else "day")
+        if parts.keys() & {"hour", "hhmm"}:  # otherwise its fraction is the time of day
+            count = np.floor(count)
+        day = np.where((count >= 1) & (count < 367), from_calendar(year, 1, 1) + ((count - 1) * DAY).round(), np.nan)
+    table.refuse(np.isnan(day), parts["year"], "in a row whose parts are no date; correct the row")
+    return day
+
+
+def _part(table: Table, parts: dict[str, int], name: str) -> np.ndarray:
+    """A part that has no column is 0."""
+    if name not in parts:
+        return np.zeros(len(table.rows))
+    table.used.add(parts[name])
+    return table.filled(parts[name])
 
 
 def _part_columns(table: Table) -> dict[str, int]:

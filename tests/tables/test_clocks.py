@@ -50,6 +50,7 @@ def test_a_time_in_any_zone_meets_its_wind(tmp_path, header, cell, keys):
         ("time", "2.02506141030E+11", 37800),
         ("Year;Month;Day;Hour;Minute", "2025;06;14;10;30", 37800),
         ("#YY;MM;DD;hh;mm;ss", "25;6;14;10;30;1.5", 37801.5),
+        ("year;doy", "2025;165.4375", 37800),
         ("year;doy;hhmm", "2025;165;1030", 37800),
         ("Year;Month;Day;Time", "2025;6;14;10:30", 37800),
         ("date;hour", "20250614;24", 86400),
