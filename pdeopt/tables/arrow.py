@@ -5,6 +5,7 @@ import os
 # Arrow's own allocator reserves 1 GB of addresses, which a job under `ulimit -v` needs for its solver.
 os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
+# NumPy comes first: alone, Arrow's wheel would load the system's C++ library, which may be too old for DOLFINx.
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

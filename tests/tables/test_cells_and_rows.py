@@ -2,13 +2,12 @@
 
 from datetime import UTC, datetime
 
-import pyarrow as pa
-import pyarrow.parquet as parquet
 import pytest
 from table_helpers import case_of, listed, load
 
 from pdeopt.errors import InputError
 from pdeopt.formula import Formula, Selection
+from pdeopt.tables.arrow import pa
 
 
 def column(*cells):
@@ -111,6 +110,8 @@ def test_one_wind_may_be_repeated_for_each_sensor(tmp_path):
 
 
 def test_parquet(tmp_path):
+    from pyarrow import parquet
+
     columns = {
         "sensor": pa.array(["A", "B", "A"]).dictionary_encode(),
         "time": pa.array([datetime(2024, 1, 1, hour, tzinfo=UTC) for hour in (1, 2, 3)], pa.timestamp("ns", "+02:00")),
