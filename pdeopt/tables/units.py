@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 _SPELLINGS = {
     "m": "meter meters metre metres",
     "km": "kilometer kilometers kilometre kilometres",
@@ -107,7 +109,7 @@ class Conversion(NamedTuple):
 
 
 def conversion(old: Unit, new: Unit) -> Conversion | None:
-    """Return None if the units differ, and either is unknown or they measure different things."""
+    """Return None if the units differ, and either is unknown or no straight line leads from one to the other."""
     if old.powers == new.powers:
         return Conversion(old.multiple / new.multiple)
     source, target = _in_pint(old), _in_pint(new)
@@ -117,8 +119,12 @@ def conversion(old: Unit, new: Unit) -> Conversion | None:
     # To pint both an angle and a fraction have no dimension, but their root units differ.
     if registry.get_root_units(source)[1] != registry.get_root_units(target)[1]:
         return None
-    zero, one = (registry.convert(value, source, target) / new.multiple for value in (0.0, old.multiple))
-    return Conversion(1.0 if abs(one - zero - 1) < SAME else one - zero, zero)
+    with np.errstate(all="ignore"):
+        zero, one, two = (float(registry.convert(value, source, target)) for value in (0.0, 1.0, 2.0))
+    if not math.isclose(two - one, one - zero):  # a logarithmic unit, such as dB
+        return None
+    factor = (one - zero) * old.multiple / new.multiple
+    return Conversion(1.0 if abs(factor - 1) < SAME else factor, zero / new.multiple)
 
 
 def is_known(unit: Unit) -> bool:

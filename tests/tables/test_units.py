@@ -116,7 +116,10 @@ def test_deviations_and_limits_follow_the_readings(tmp_path):
     assert [*readings.value, *readings.weight] == pytest.approx([100, 1 / 25])
     readings = case_of(tmp_path, "x,y,value_ppm,lod_ppb,sigma (ppb)\n1,2,ND,50,100").readings
     assert [*readings.value, *readings.weight] == pytest.approx([0.05, 100])
-    for text, keys in [("value (ppm),sigma (%)", {}), ("value (mg/m3),sigma", {"unit": "ppm"})]:
+    for text, keys in [
+        ("value (ppm),sigma (%)", {}),
+        *[(f"value ({u}),sigma", {"unit": "ppm"}) for u in ("mg/m3", "dB")],
+    ]:
         with pytest.raises(InputError, match="cannot be converted to ppm"):
             case_of(tmp_path, (f"x,y,{text}\n1,2,3,4", keys))
 
