@@ -8,6 +8,8 @@ import numpy as np
 from pdeopt.tables.arrow import as_numpy, pa, pc
 
 BLANKS = ["", "-", "--", "—", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none"]
+BLANKS += ["m", "mm", "missing", "no data", "nodata", "no value", "no fix", "nil", "invalid", "err", "error", "#na"]
+_FILLER = r"^[-*/?_.]+$"  # such as --- or ***
 NOT_DETECTED = ["nd", "n.d.", "n.d", "bdl", "bld", "lod", "dl", "mdl", "loq"]  # each also behind "<"
 OTHER_MARK = {".": ",", ",": "."}
 
@@ -41,6 +43,11 @@ class Numbers:
         """1 for 0.5, which proves the point, and -1 for 0,5. 1,234 and 12 prove nothing."""
         return self.fits["."].astype(np.int8) - self.fits[","]
 
+    @cached_property
+    def only_points(self) -> bool:
+        """Whether nothing speaks for a decimal comma, so that no column needs a closer look."""
+        return not (self.ambiguous.any() or (self.vote < 0).any())
+
     def mark_shown(self, index: np.ndarray) -> str | None:
         """The decimal mark that most of these texts prove."""
         votes = self.vote[index]
@@ -67,6 +74,7 @@ def read_numbers(texts: pa.StringArray) -> Numbers:
     words = pc.ascii_lower(texts.filter(rest))
     not_detected = as_numpy(pc.is_in(words, pa.array(NOT_DETECTED)))
     blank = not_detected | as_numpy(pc.is_in(words, pa.array(BLANKS)))
+    blank |= as_numpy(pc.match_substring_regex(words, _FILLER))
     below[rest] |= not_detected
     for values in value.values():
         values[rest] = np.where(blank, np.nan, np.inf)
