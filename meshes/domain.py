@@ -21,6 +21,9 @@ class Domain:
     boundaries: dict[str, np.ndarray]
     tags: dict[str, str] = field(default_factory=dict)  # the tag of each name, for messages
     filled: bool = False  # known to fill its bounding box
+    # How the mesh differs from the one that pdeopt 0.2.0 made of the same file, or "". Runs and stores are told apart
+    # by it, so the wording must not change.
+    interpretation: str = ""
 
     @cached_property
     def cells(self) -> Cells:

@@ -54,6 +54,11 @@ def is_mesh(path: Path) -> bool:
         return file.read(16).startswith(MESH_HEADERS)
 
 
+def has_mesh_command(path: Path) -> bool:
+    """Return whether the script, or one that it includes, has a command such as `Mesh 2;`."""
+    return bool(re.search(rf"\bMesh{_AS_COMMAND}", _code(standalone_text(path)), re.ASCII))
+
+
 def standalone_text(path: Path, depth: int = 0) -> str:
     """The script without comments, with what it includes in place and full names for other files."""
     if depth > 20:
