@@ -6,7 +6,7 @@ from pathlib import Path
 import basix.ufl
 import numpy as np
 import ufl
-from dolfinx import cpp, graph, io, mesh
+from dolfinx import cpp, mesh
 from mpi4py import MPI
 
 from pdeopt.errors import InputError
@@ -14,6 +14,7 @@ from pdeopt.meshes.domain import Domain
 from pdeopt.meshes.formats import scripts, trial
 from pdeopt.meshes.formats.arrays import Group, MeshArrays
 from pdeopt.meshes.formats.process import FORMATS, read_arrays
+from pdeopt.meshes.formats.shapes import SHAPES
 from pdeopt.meshes.formats.sizes import stated_nodes
 
 
@@ -63,29 +64,37 @@ def _distribute(comm: MPI.Comm, arrays: MeshArrays, origin: str) -> Domain:
     element = basix.ufl.element("Lagrange", arrays.shape, arrays.degree, basix.LagrangeVariant.equispaced, shape=(dim,))
     permutation = cpp.io.perm_gmsh if arrays.node_order == "gmsh" else cpp.io.perm_vtk
     order = permutation(mesh.CellType[arrays.shape], arrays.cells.shape[1])
-    msh = mesh.create_mesh(comm, arrays.cells.take(order, axis=1), ufl.Mesh(element), arrays.x)
+    partitioner = mesh.create_cell_partitioner(mesh.GhostMode.none, 2)  # on one rank too, where it saves a quarter
+    msh = mesh.create_mesh(comm, arrays.cells.take(order, axis=1), ufl.Mesh(element), arrays.x, partitioner)
     msh.topology.create_connectivity(dim - 1, dim)
 
-    cell_rows = msh.topology.original_cell_index
-    regions = _local_groups(arrays.regions, np.arange(len(cell_rows)), cell_rows)
-    corners, rows = io.distribute_entity_data(
-        msh, dim - 1, arrays.facets, np.arange(len(arrays.facets), dtype=np.int32)
-    )
-    facets = mesh.meshtags_from_entities(msh, dim - 1, graph.adjacencylist(corners), rows)
-    boundaries = _local_groups(arrays.boundaries, facets.indices, facets.values)
+    # What this rank calls each cell and each side that the groups list, or -1.
+    cells = np.full(comm.bcast(len(arrays.cells)), -1, np.int32)
+    cells[msh.topology.original_cell_index] = np.arange(len(msh.topology.original_cell_index))
+    places = _facet_places(msh, order)
+    cell_facets = msh.topology.connectivity(dim, dim - 1).array.reshape(-1, len(places))
+
+    def facets(sides: np.ndarray) -> np.ndarray:
+        cell, place = cells[sides // len(places)], places[sides % len(places)]
+        return cell_facets[cell[cell >= 0], place[cell >= 0]]
+
+    regions, boundaries = _by_label(arrays.regions, cells.take), _by_label(arrays.boundaries, facets)
     tags = {name: tag for name, tag, _ in arrays.regions + arrays.boundaries if name and tag}
     return Domain(msh, origin, regions, boundaries, tags, interpretation=arrays.interpretation)
 
 
-def _local_groups(groups: list[Group], entities: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Return this rank's part of each group, by name and by tag. `rows` are its entities' numbers in the groups."""
-    count = 1 + max([rows.max(initial=0), *(group.members.max() for group in groups)])
-    entity_of_row = np.full(count, -1, np.int32)
-    entity_of_row[rows] = entities
+def _facet_places(msh: mesh.Mesh, order: np.ndarray) -> np.ndarray:
+    """Return DOLFINx's number for each side in `SHAPES`. Its node i of a cell is the file's node `order[i]`."""
+    facets = [{order[corner] for corner in facet} for facet in basix.topology(msh.basix_cell())[-2]]
+    return np.array([facets.index(set(side)) for side in SHAPES[msh.topology.cell_type.name].facets])
+
+
+def _by_label(groups: list[Group], local: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
+    """Return this rank's part of each group, in rising order, by name and by tag."""
     names = {group.name for group in groups}
     parts: dict[str, list[np.ndarray]] = {}  # a file may list one group in several parts
     for name, tag, members in groups:
-        for key in filter(None, [name, "" if tag in names else tag]):  # a name such as "3" hides the tag 3
-            parts.setdefault(key, []).append(entity_of_row[members])
-    rising = {key: np.sort(np.concatenate(own)) for key, own in parts.items()}
-    return {key: own[np.diff(own, prepend=-1) > 0] for key, own in rising.items()}  # each once, and without the -1
+        for label in filter(None, [name, "" if tag in names else tag]):  # a name such as "3" hides the tag 3
+            parts.setdefault(label, []).append(local(members))
+    rising = {label: np.sort(np.concatenate(own)) for label, own in parts.items()}
+    return {label: own[np.diff(own, prepend=-1) > 0] for label, own in rising.items()}  # each once, and no -1

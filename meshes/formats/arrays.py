@@ -48,13 +48,12 @@ class MeshArrays:
     interpretation: str
     x: np.ndarray  # (nodes, dimension)
     cells: np.ndarray  # (cells, nodes of one)
-    facets: np.ndarray  # (facets, corners of one): those that belong to a boundary
     regions: list[Group]  # of rows of `cells`
-    boundaries: list[Group]  # of rows of `facets`
+    boundaries: list[Group]  # of sides: a cell's row times its number of sides, plus the side's place in `SHAPES`
 
     def outline(self) -> Self:
         """Return a copy that keeps the groups, but only the widths of the other arrays."""
-        return replace(self, x=self.x[:0], cells=self.cells[:0], facets=self.facets[:0])
+        return replace(self, x=self.x[:0], cells=self.cells[:0])
 
     def to_bytes(self) -> bytes:
         """Return a line of JSON, followed by the arrays in NumPy's format."""
@@ -62,7 +61,7 @@ class MeshArrays:
         stream = io.BytesIO()
         stream.write(json.dumps([self.shape, self.degree, self.node_order, self.interpretation, labels]).encode())
         stream.write(b"\n")
-        for array in self.x, self.cells, self.facets, *(group.members for group in self.regions + self.boundaries):
+        for array in self.x, self.cells, *(group.members for group in self.regions + self.boundaries):
             np.save(stream, array)
         return stream.getvalue()
 
@@ -70,9 +69,9 @@ class MeshArrays:
     def from_bytes(cls, data: bytes) -> Self:
         stream = io.BytesIO(data)
         shape, degree, node_order, interpretation, labels = json.loads(stream.readline())
-        x, cells, facets = (np.load(stream) for _ in range(3))
+        x, cells = np.load(stream), np.load(stream)
         regions, boundaries = ([Group(name, tag, np.load(stream)) for name, tag in kind] for kind in labels)
-        return cls(shape, degree, node_order, interpretation, x, cells, facets, regions, boundaries)
+        return cls(shape, degree, node_order, interpretation, x, cells, regions, boundaries)
 
 
 def element_numbers(blocks: list[Block]) -> list[np.ndarray]:

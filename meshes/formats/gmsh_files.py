@@ -53,6 +53,8 @@ def _open(path: Path, switch_tags: bool = False) -> None:
 
 def _survives_meshing(own: Contents) -> bool:
     """Return whether meshing the model once more leaves it as it is, which `Domain.interpretation` has to tell."""
+    if gmsh.model.getNumberOfPartitions():  # Gmsh can crash on meshing such a model
+        return False
     try:
         gmsh.model.mesh.generate(3)
         again = _as_saved()

@@ -24,28 +24,19 @@ def select_mesh(contents: Contents) -> MeshArrays:
         x, cells = completed(shape, x, cells)
     degree = degree_of(shape, cells.shape[1])
 
+    regions = _restricted(contents, cell_elements, np.arange(len(cells))[:, None])
     used = _marked(cells, len(x))
-    new_node = np.cumsum(used) - 1
-    elements = sum(len(block.nodes) for block in contents.blocks)
-    regions = _restricted(contents.groups, cell_elements, elements)
-    used_x, used_cells = checks.coordinates(x[used], dim), new_node[cells]
+    used_x, used_cells = checks.coordinates(x.compress(used, axis=0), dim), (np.cumsum(used) - 1)[cells]
     checks.require_sound_cells(shape, used_x, used_cells, regions)
 
-    corners = cells[:, : SHAPES[shape].corners]
-    listed, facet_elements = _listed_facets(contents.blocks, Block(shape, dim, corners), len(x))
-    sides = [
-        group._replace(members=listed[group.members])
-        for group in _restricted(contents.groups, facet_elements, elements)
-    ]
-    taken = {group.name for group in sides}
+    corners = Block(shape, dim, cells[:, : SHAPES[shape].corners])
+    boundaries = _restricted(contents, *_listed_sides(contents, corners))
+    taken = {group.name for group in boundaries}
     for name, tag, nodes in contents.node_groups:
-        if name not in taken:
-            sides.append(Group(name, tag, _outer_facets(shape, corners, _marked(nodes, len(x)))))
-    facets, boundaries = _numbered([group for group in sides if len(group.members)], listed[:0])
+        if name not in taken and len(sides := _outer_sides(corners, _marked(nodes, len(contents.x)))):
+            boundaries.append(Group(name, tag, sides))
     interpretation = "; ".join(contents.changes)
-    return MeshArrays(
-        shape, degree, contents.node_order, interpretation, used_x, used_cells, new_node[facets], regions, boundaries
-    )
+    return MeshArrays(shape, degree, contents.node_order, interpretation, used_x, used_cells, regions, boundaries)
 
 
 def _cells(blocks: list[Block]) -> tuple[Block, np.ndarray]:
@@ -70,44 +61,47 @@ def _marked(nodes: np.ndarray, count: int) -> np.ndarray:
     return marked
 
 
-def _restricted(groups: list[Group], kept: np.ndarray, elements: int) -> list[Group]:
-    """Return the groups that have some of the kept elements, with the places of those in `kept` as their members."""
-    place = np.full(elements, -1)
-    place[kept] = np.arange(len(kept))
-    places = (place[group.members] for group in groups)
-    return [
-        group._replace(members=own[own >= 0]) for group, own in zip(groups, places, strict=True) if (own >= 0).any()
-    ]
+def _restricted(contents: Contents, elements: np.ndarray, members: np.ndarray) -> list[Group]:
+    """Return the groups that have some of these elements, each of which stands for its row of `members`."""
+    row = np.full(sum(len(block.nodes) for block in contents.blocks), -1)
+    row[elements] = np.arange(len(elements))
+    groups = []
+    for group in contents.groups:
+        rows = row[group.members]
+        if (rows >= 0).any():
+            groups.append(group._replace(members=members[rows[rows >= 0]].ravel()))
+    return groups
 
 
-def _listed_facets(blocks: list[Block], cells: Block, nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the corners and the numbers of the elements that are sides of cells.
+def _listed_sides(contents: Contents, cells: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Return the elements that are facets, and for each the sides of the two cells that meet there, or one side twice.
 
     Formats disagree on where a curved line lists its ends, so its corners are known by being corners of cells.
     """
-    sides = SHAPES[cells.shape].facets
-    width, is_corner = len(sides[0]), _marked(cells.nodes, nodes)
-    corners, numbers = [np.zeros((0, width), np.int64)], []
-    for block, elements in zip(blocks, element_numbers(blocks), strict=True):
+    width, is_corner = len(SHAPES[cells.shape].facets[0]), _marked(cells.nodes, len(contents.x))
+    corners, elements = [], []
+    for block, numbers in zip(contents.blocks, element_numbers(contents.blocks), strict=True):
         if block.dim == cells.dim - 1:
             fits = is_corner[block.nodes].sum(axis=1) == width
-            corners.append(block.nodes[fits][is_corner[block.nodes[fits]]].reshape(-1, width))
-            numbers.append(elements[fits])
-    facets = np.concatenate(corners)
-    near = cells.nodes[_marked(facets, nodes)[cells.nodes].any(axis=1)]
-    real = positions(keys(facets), keys(near, sides).ravel()) >= 0
-    return facets[real], joined(numbers)[real]
+            corners.append(block.nodes[fits][is_corner[block.nodes[fits]]])
+            elements.append(numbers[fits])
+    facets = joined(corners).reshape(-1, width)
+    sides, side_keys = _sides_among(cells, _marked(facets, len(contents.x)))
+    first, last = positions(keys(facets), side_keys), positions(keys(facets), side_keys[::-1])
+    found = first >= 0
+    return joined(elements)[found], np.column_stack([sides[first[found]], sides[::-1][last[found]]])
 
 
-def _outer_facets(shape: str, corners: np.ndarray, marked: np.ndarray) -> np.ndarray:
-    """Return the corners of the facets that belong to one cell alone, and have only marked corners."""
-    facets = np.concatenate([corners[marked[corners[:, side]].all(axis=1)][:, side] for side in SHAPES[shape].facets])
-    _, first, count = np.unique(keys(facets), return_index=True, return_counts=True)
-    return facets[first[count == 1]]
+def _outer_sides(cells: Block, marked: np.ndarray) -> np.ndarray:
+    """Return the sides that have only marked corners, and no other cell beyond them."""
+    sides, side_keys = _sides_among(cells, marked)
+    _, first, count = np.unique(side_keys, return_index=True, return_counts=True)
+    return sides[first[count == 1]]
 
 
-def _numbered(groups: list[Group], no_facets: np.ndarray) -> tuple[np.ndarray, list[Group]]:
-    """From groups of facets' corners, return each facet once, and the groups of their rows."""
-    facets = np.concatenate([no_facets, *(group.members for group in groups)])
-    distinct, first = np.unique(keys(facets), return_index=True)
-    return facets[first], [group._replace(members=np.searchsorted(distinct, keys(group.members))) for group in groups]
+def _sides_among(cells: Block, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers and the keys of the cells' sides that have only marked corners."""
+    facets = np.array(SHAPES[cells.shape].facets)
+    sides = np.flatnonzero(marked[cells.nodes.T][facets].all(axis=1).T)
+    cell, place = np.divmod(sides, len(facets))
+    return sides, keys(cells.nodes[cell[:, None], facets[place]])

@@ -55,10 +55,10 @@ def keys(nodes: np.ndarray, parts: list[tuple[int, ...]] | None = None) -> np.nd
 
 
 def positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Return where each wanted number stands among the others, or -1."""
+    """Return where each wanted number first stands among the others, or -1."""
     if len(among) == 0:
         return np.full(wanted.shape, -1)
-    order = np.argsort(among)
+    order = np.argsort(among, kind="stable")
     found = order[np.searchsorted(among[order], wanted).clip(max=len(among) - 1)]
     return np.where(among[found] == wanted, found, -1)
 

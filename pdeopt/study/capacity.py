@@ -16,8 +16,8 @@ OWN_GROUPS = Path("/proc/self/cgroup")
 
 
 def require_memory(mesh: MeshSection, ranks: int) -> None:
-    """Judge a box by its cells, and a .msh file by its length. The length of other files says nothing."""
-    if mesh.file is None or mesh.file.suffix.lower() == ".msh":
+    """Judge a box by its cells, and a file by its length. That of a script or of XDMF's XML says nothing."""
+    if mesh.file is None or mesh.file.suffix.lower() not in (".geo", ".xdmf"):
         require_memory_for(mesh.size[0], mesh, ranks)
 
 

@@ -17,7 +17,13 @@ from pdeopt.study.key_types import Box, Count, File, Number, Range, Section, as_
 
 MAX_STEPS = 1_000_000
 _SCRIPT = rb"""(?:Include|Merge|ShapeFromFile)\s*\(?\s*["']([^"'\0]+)["']"""
-_REFERENCES = {".xdmf": rb">\s*([^<>:\0]{1,999}):/", ".geo": _SCRIPT, ".opt": _SCRIPT}
+_INPUT = rb"""(?im)^\*(?:INCLUDE|NODE|ELEMENT)\b.*\bINPUT *= *"?([^,"\r\n\0]*[^,"\s\0])"""
+_ARRAYS = [
+    rb">\s*([^<>:\0]{1,999}):/",
+    rb'"Binary"[^<>]*>\s*([^<>\0]*[^<>\s\0])',
+    rb'"Binary"[^<>]*>[^<>]*/([^<>/\s\0]+)',
+]
+_REFERENCES = {".xdmf": _ARRAYS, ".geo": [_SCRIPT], ".opt": [_SCRIPT], ".inp": [_INPUT]}
 
 type ByRegion = dict[str, tuple[Formula, ...]]  # one formula, or one for each axis; "default" is everywhere else
 
@@ -32,7 +38,7 @@ class MeshSection(Section):
     focus: list[Number] | None = None
     """Where a graded box's cells are smallest. Default: its lower corner."""
     file: File | None = None
-    """In place of a box: a Gmsh `.msh` or `.geo` file, or `.xdmf`. Its groups are the regions and boundaries."""
+    """In place of a box: `.msh`, `.geo`, `.xdmf`, `.inp`, `.vtk`, `.vtu` or `.med`, with its regions and boundaries."""
     degree: Annotated[int, Field(strict=True, ge=1, le=2)] = 1
     """Of the Lagrange elements: 1 or 2."""
 
@@ -66,18 +72,17 @@ class MeshSection(Section):
 
     @property
     def files(self) -> list[Path]:
-        """The mesh file, and those that it draws on: XDMF's arrays, and a script's `Include` and `Merge`."""
+        """The mesh file, and those that it draws on: XDMF's arrays, and what a script or an .inp file includes."""
         files = [self.file] if self.file else []
         for file in files:  # grows as it is read
-            # DOLFINx opens NAME.h5 whatever the XML names, and Gmsh runs NAME.opt.
+            # NAME.h5 stands in for a file of arrays that was renamed, and Gmsh runs NAME.opt.
             companion = file.with_suffix(".h5") if file.suffix.lower() == ".xdmf" else Path(f"{file}.opt")
             if companion.is_file() and companion.resolve() not in files:
                 files.append(companion.resolve())
-            if pattern := _REFERENCES.get(file.suffix.lower()):
+            for pattern in _REFERENCES.get(file.suffix.lower(), []):
                 named = (file.parent / os.fsdecode(name) for name in re.findall(pattern, file.read_bytes()))
-                files += [
-                    path for path in dict.fromkeys(map(Path.resolve, named)) if path.is_file() and path not in files
-                ]
+                found = map(Path.resolve, filter(os.path.isfile, named))  # a damaged file may name anything
+                files += [path for path in dict.fromkeys(found) if path not in files]
         return files
 
 

@@ -25,6 +25,13 @@ def sensor_matrix(
     if not found.all():
         first = np.argmin(found)
         outside = len(np.unique(sensor[~found]))
+        if first >= len(start) and weight[first] > 0:  # the ends of all the beams come before this point
+            raise InputError(
+                f"{labels[sensor[first]]} has both ends in the mesh, but crosses a hole or a notch in it at "
+                + format_point(points[first])
+                + (f", and so do {outside - 1} more beams" if outside > 1 else "")
+                + ". The field has no value there; correct the beam's ends, or leave its readings out"
+            )
         low, high = (format_point(corner) for corner in cells.box)
         raise InputError(
             f"{labels[sensor[first]]} is outside the mesh at {format_point(points[first])}"

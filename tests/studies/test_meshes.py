@@ -317,7 +317,7 @@ def test_xdmf_with_its_arrays_as_text(tmp_path):
     for damaged, cause in [
         (re.sub(r'(Format="XML">\s*)\d', r"\g<1>999999999", text, count=1), "nodes outside 0 to 3"),
         (text.replace('Dimensions="2 3"', 'Dimensions="2000 3"'), "does not hold the 2000 3 numbers"),
-        (text.replace('Grid Name="mesh"', "Grid"), "has no 'Name'"),
+        (text.replace("Topology", "Shape"), "no grid with a Topology"),
         (text.replace('"XML"', '"HDF"'), r"m\.h5 beside it"),
     ]:
         path.write_text(damaged)

@@ -1,0 +1,76 @@
+"""A damaged file gives a mesh or an `InputError`, on every rank."""
+
+import meshio
+import numpy as np
+import pytest
+from helpers import pdeopt, python
+from mesh_samples import OCC, halves, read, saved_by_gmsh, script
+
+from pdeopt import InputError
+
+READ_ALL = """
+import sys; from pathlib import Path; from mpi4py import MPI
+from pdeopt import InputError; from pdeopt.meshes.files import least_nodes, read_domain
+for path in map(Path, sys.argv[1:]):
+    try:
+        least_nodes(MPI.COMM_WORLD, path, 10**6)
+        read_domain(MPI.COMM_WORLD, path).pieces
+    except InputError as error:
+        assert str(path) in str(error)
+        print("refused")
+"""
+
+
+def test_files_that_are_cut_short_or_overwritten_on_two_ranks(tmp_path):
+    files = [tmp_path / f"m{ending}" for ending in (".msh", ".inp", ".med", ".vtu", ".xdmf")]
+    saved_by_gmsh(files[0], OCC + "Disk(1) = {0, 0, 0, 1}; Mesh.Binary = 1; Mesh.MeshSizeMin = 1;", *files[1:3])
+    halves().write(files[3])
+    halves().write(files[4], data_format="XML")
+    random, damaged = np.random.default_rng(0), []
+    for file in files:
+        data = np.frombuffer(file.read_bytes(), np.uint8)
+        noisy = (np.where(random.random(len(data)) < 0.005, random.choice(data, len(data)), data) for _ in range(3))
+        for number, changed in enumerate([data[:0], data[: len(data) // 3], *noisy]):
+            damaged.append(file.with_stem(f"damaged{number}"))
+            damaged[-1].write_bytes(changed.tobytes())
+    output = python("-c", READ_ALL, *damaged, ranks=2).stdout
+    assert output.count("refused") >= 2 * 2 * len(files)
+
+
+def test_a_file_that_crashes_gmsh_ends_the_command_with_a_message(tmp_path):
+    nodes = "$Nodes\n3\n1 0 0 0\n2 1 0 0\n3 0 1 0\n$EndNodes\n"
+    script(
+        tmp_path / "m.msh", f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n{nodes}$Elements\n1\n1 2 2 1 1 1 2 -7\n$EndElements"
+    )
+    study = 'mesh.file = "m.msh"\nphysics.diffusivity = 1\nboundary.default.value = 0\n'
+    script(tmp_path / "study.toml", study + "sources = { width = 0, given = [[0.2, 0.2, 1]] }")
+    message = pdeopt("simulate", "study.toml", cwd=tmp_path, ranks=2, status=2, timeout=60).stderr
+    assert message.count("m.msh") == 1
+    assert "crashed" in message
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "cause"),
+    [
+        ("triangle", [[0, 1, 9]], "outside 0 to 8"),
+        ("triangle", [[0, 1, -1]], "outside 0 to 8"),
+        ("triangle", [[0, 1, 4], [4, 0, 1]], "listed twice"),
+        ("triangle", [[0, 4, 1], [0, 4, 3], [0, 4, 2]], "shares a side with two others"),
+        ("triangle6", [[0, 2, 8, 1, 5, 4], [0, 8, 6, 3, 7, 3]], "nodes of higher order"),
+        ("quad", [[0, 1, 4, 4]], "one node at two corners"),
+        ("quad", [[0, 1, 3, 4]], "has no area"),
+        ("line", [[0, 1]], "no 2D or 3D cells"),
+        ("wedge", [[0, 1, 2, 3, 4, 5]], "Wedge 6"),
+    ],
+)
+def test_cells_that_do_not_fit_together(tmp_path, kind, cells, cause):
+    meshio.write(tmp_path / "m.vtu", meshio.Mesh(halves().points, [(kind, cells)]))
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / "m.vtu")
+
+
+def test_a_damaged_hdf5_file(tmp_path):
+    halves().write(tmp_path / "m.xdmf")
+    (tmp_path / "m.h5").write_bytes((tmp_path / "m.h5").read_bytes()[:3000])
+    with pytest.raises(InputError, match=r"m\.xdmf: .*truncated"):
+        read(tmp_path / "m.xdmf")
