@@ -64,7 +64,7 @@ class Cells:
         X = np.tile(self.vertices.mean(axis=0), (len(cells), 1, 1))
         for _ in range(1 if self.affine else 8):  # Newton's method
             miss = self.position(cells, X, points[:, None])
-            X = np.clip(X - np.linalg.solve(self.jacobian(cells, X), miss[..., None])[..., 0], 0, None)
+            X = np.clip(X - _newton_step(self.jacobian(cells, X), miss), 0, None)
             X = X / np.maximum(X.sum(axis=2, keepdims=True), 1) if self.simplex else np.minimum(X, 1)
         return X[:, 0], np.linalg.norm(self.position(cells, X, points[:, None])[:, 0], axis=1)
 
@@ -120,6 +120,14 @@ def tabulate(element: basix.finite_element.FiniteElement, X: np.ndarray, order: 
     d = X.shape[-1]
     shape = (1 + order * d, *X.shape[:-1], element.dim)
     return element.tabulate(order, X.reshape(-1, d)).reshape(shape) if X.size else np.zeros(shape)
+
+
+def _newton_step(J: np.ndarray, miss: np.ndarray) -> np.ndarray:
+    """Solve J dX = miss. J is singular where a cell is folded, or at a corner with a straight angle."""
+    try:
+        return np.linalg.solve(J, miss[..., None])[..., 0]
+    except np.linalg.LinAlgError:
+        return (np.linalg.pinv(J) @ miss[..., None])[..., 0]
 
 
 def _parallelepipeds(corners: list[np.ndarray], vertices: np.ndarray, size: np.ndarray) -> bool:

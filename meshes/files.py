@@ -6,7 +6,7 @@ from pathlib import Path
 import basix.ufl
 import numpy as np
 import ufl
-from dolfinx import cpp, mesh
+from dolfinx import cpp, graph, mesh
 from mpi4py import MPI
 
 from pdeopt.errors import InputError
@@ -64,7 +64,7 @@ def _distribute(comm: MPI.Comm, arrays: MeshArrays, origin: str) -> Domain:
     element = basix.ufl.element("Lagrange", arrays.shape, arrays.degree, basix.LagrangeVariant.equispaced, shape=(dim,))
     permutation = cpp.io.perm_gmsh if arrays.node_order == "gmsh" else cpp.io.perm_vtk
     order = permutation(mesh.CellType[arrays.shape], arrays.cells.shape[1])
-    partitioner = mesh.create_cell_partitioner(mesh.GhostMode.none, 2)  # on one rank too, where it saves a quarter
+    partitioner = _partitioner(comm, arrays)
     msh = mesh.create_mesh(comm, arrays.cells.take(order, axis=1), ufl.Mesh(element), arrays.x, partitioner)
     msh.topology.create_connectivity(dim - 1, dim)
 
@@ -81,6 +81,16 @@ def _distribute(comm: MPI.Comm, arrays: MeshArrays, origin: str) -> Domain:
     regions, boundaries = _by_label(arrays.regions, cells.take), _by_label(arrays.boundaries, facets)
     tags = {name: tag for name, tag, _ in arrays.regions + arrays.boundaries if name and tag}
     return Domain(msh, origin, regions, boundaries, tags, interpretation=arrays.interpretation)
+
+
+def _partitioner(comm: MPI.Comm, arrays: MeshArrays) -> Callable:
+    """Return DOLFINx's partitioner, or one that leaves the cells on rank 0 where there is nothing to partition.
+
+    On one rank that is quicker than giving no partitioner. On several, ParMETIS fails if no cell has a neighbour.
+    """
+    if comm.size > 1 and arrays.has_neighbours:
+        return mesh.create_cell_partitioner(mesh.GhostMode.none, 2)
+    return lambda *_: graph.adjacencylist(np.zeros((len(arrays.cells), 1), np.int32))._cpp_object
 
 
 def _facet_places(msh: mesh.Mesh, order: np.ndarray) -> np.ndarray:

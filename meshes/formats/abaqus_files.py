@@ -87,7 +87,7 @@ class _Sets:
         for word in words:
             name = word.upper().removeprefix(f"{self._instance.upper()}.")
             in_part = card.in_part or "INSTANCE" in card.options or name != word.upper()
-            if name.isdigit():
+            if name.removeprefix("-").isdigit():  # meshio writes negative numbers in a set of its own
                 numbers.append(int(name))
             elif found := self._sets.get((in_part, name)) or self._sets.get((not in_part, name)):
                 sets.append(found.members)

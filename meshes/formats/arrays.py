@@ -46,6 +46,7 @@ class MeshArrays:
     degree: int
     node_order: NodeOrder
     interpretation: str
+    has_neighbours: bool  # whether any two cells share a side
     x: np.ndarray  # (nodes, dimension)
     cells: np.ndarray  # (cells, nodes of one)
     regions: list[Group]  # of rows of `cells`
@@ -58,9 +59,9 @@ class MeshArrays:
     def to_bytes(self) -> bytes:
         """Return a line of JSON, followed by the arrays in NumPy's format."""
         labels = [[group[:2] for group in groups] for groups in (self.regions, self.boundaries)]
+        facts = [self.shape, self.degree, self.node_order, self.interpretation, self.has_neighbours]
         stream = io.BytesIO()
-        stream.write(json.dumps([self.shape, self.degree, self.node_order, self.interpretation, labels]).encode())
-        stream.write(b"\n")
+        stream.write(json.dumps([facts, labels]).encode() + b"\n")
         for array in self.x, self.cells, *(group.members for group in self.regions + self.boundaries):
             np.save(stream, array)
         return stream.getvalue()
@@ -68,10 +69,10 @@ class MeshArrays:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         stream = io.BytesIO(data)
-        shape, degree, node_order, interpretation, labels = json.loads(stream.readline())
+        (shape, degree, node_order, interpretation, has_neighbours), labels = json.loads(stream.readline())
         x, cells = np.load(stream), np.load(stream)
         regions, boundaries = ([Group(name, tag, np.load(stream)) for name, tag in kind] for kind in labels)
-        return cls(shape, degree, node_order, interpretation, x, cells, regions, boundaries)
+        return cls(shape, degree, node_order, interpretation, has_neighbours, x, cells, regions, boundaries)
 
 
 def element_numbers(blocks: list[Block]) -> list[np.ndarray]:

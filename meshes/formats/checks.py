@@ -33,7 +33,7 @@ def coordinates(x: np.ndarray, dim: int) -> np.ndarray:
 
 
 def require_sound_cells(shape: str, x: np.ndarray, cells: np.ndarray, regions: list[Group]) -> None:
-    """Raise `InputError` unless each cell has a size, and the cells fit together."""
+    """Raise `InputError` unless each cell has a size, is listed once, and shares its nodes with its neighbours."""
     corners = cells[:, : SHAPES[shape].corners]
 
     def refuse(faulty: np.ndarray, fault: str) -> None:
@@ -46,12 +46,24 @@ def require_sound_cells(shape: str, x: np.ndarray, cells: np.ndarray, regions: l
     for one, other in combinations(corners.T, 2):
         refuse(one == other, "has one node at two corners")
 
-    if (twice := _repeated(keys(corners), 2)).any():
+    if (twice := _repeated(keys(corners))).any():
         holders = [group.tag or group.name for group in regions if twice[group.members].any()]
         refuse(twice, "is listed twice" + (f", in the groups {' and '.join(holders)}" if len(holders) > 1 else ""))
-    refuse(_repeated(keys(corners, SHAPES[shape].facets), 3).any(axis=1), "shares a side with two others or more")
     if cells.shape[1] > corners.shape[1]:
         refuse(_mismatched(shape, cells), "does not share its nodes of higher order with its neighbours")
+
+
+def inner_facets(shape: str, x: np.ndarray, cells: np.ndarray) -> int:
+    """Count the sides that two cells share. Raise `InputError` if more cells share one, or if touching cells do not."""
+    sides = keys(cells[:, : SHAPES[shape].corners], SHAPES[shape].facets)
+    rising = np.sort(sides, axis=None)
+    if len(crowded := rising[2:][rising[2:] == rising[:-2]]):
+        cell = cells[(sides == crowded[0]).any(axis=1)][0]
+        raise InputError(f"the cell at {x[cell[0]].tolist()} shares a side with two others or more; mesh it again")
+    count = np.count_nonzero(rising[1:] == rising[:-1])
+    if count == 0 and len(np.unique(x, axis=0)) < len(x):  # as in the output of a discontinuous field
+        raise InputError("each of its cells has nodes of its own; merge the nodes that coincide, and save it again")
+    return int(count)
 
 
 def _determinants(shape: str, x: np.ndarray, corners: np.ndarray) -> np.ndarray:
@@ -68,10 +80,10 @@ def _determinants(shape: str, x: np.ndarray, corners: np.ndarray) -> np.ndarray:
     return (np.cross(axes[0], axes[1], axis=0) * axes[2]).sum(axis=0)
 
 
-def _repeated(values: np.ndarray, times: int) -> np.ndarray:
-    """Return which of the values occur this often, or more."""
-    rising = np.sort(values, axis=None)
-    return np.isin(values, rising[times - 1 :][rising[times - 1 :] == rising[: 1 - times]])
+def _repeated(values: np.ndarray) -> np.ndarray:
+    """Return which of the values occur more than once."""
+    rising = np.sort(values)
+    return np.isin(values, rising[1:][rising[1:] == rising[:-1]])
 
 
 def _mismatched(shape: str, cells: np.ndarray) -> np.ndarray:

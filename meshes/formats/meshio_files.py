@@ -16,7 +16,7 @@ from pdeopt.meshes.formats.arrays import Block, Contents, Group, element_numbers
 # Arrays in which Gmsh, through meshio or directly, keeps its physical tags.
 PHYSICAL_TAGS = ("gmsh:physical", "CellEntityIds")
 # Arrays that programs add for their own use.
-BOOKKEEPING = re.compile(r"gmsh:geometrical|vtk[A-Z].*|Global.*Ids?|Pedigree.*Ids?")
+BOOKKEEPING = re.compile(r"gmsh:geometrical|.*gmsh:bounding_entities.*|vtk[A-Z].*|Global.*Ids?|Pedigree.*Ids?")
 MOST_TAGS = 10_000  # An array with more distinct values numbers the cells, and does not group them.
 DUPLICATE_CELL = 1  # the bit of vtkGhostType that marks a cell of another partition
 
@@ -62,23 +62,36 @@ def _read_vtu(path: Path) -> meshio.Mesh:
 def read_med(path: Path) -> Contents:
     """Read a MED file. Each element and node is in one family, and each family in any number of named groups."""
     meshio.med._med.med_to_meshio_type.update(_MORE_MED_TYPES)  # this process reads nothing else
-    mesh = meshio.med.read(_mesh_alone(path))
+    mesh = meshio.med.read(_med_copy(path, fields=False))
     blocks = [as_block(cells) for cells in mesh.cells]
     blocks = [
         block._replace(nodes=block.nodes[:, _MED_HEXAHEDRON_27]) if block.nodes.shape[1] == 27 else block
         for block in blocks
     ]
     families = joined(mesh.cell_data["cell_tags"])
-    groups = _named_families(families, mesh.cell_tags) or tag_groups(blocks, {"cell_tags": families})
+    if families.any():
+        groups = _named_families(families, mesh.cell_tags) or tag_groups(blocks, {"cell_tags": families})
+    else:
+        groups = tag_groups(blocks, _med_fields(path))
     node_groups = _named_families(mesh.point_data.get("point_tags", joined([])), mesh.point_tags)
     return Contents(mesh.points, blocks, groups, node_groups, changes=["read by meshio"])
 
 
-def _mesh_alone(path: Path) -> io.BytesIO:
-    """Return a copy of a MED file without its fields, and with the optional parts in the form that meshio expects."""
+def _med_fields(path: Path) -> dict[str, np.ndarray]:
+    """Return the fields on cells, where meshio keeps the tags of a mesh that it converts to MED."""
+    try:
+        fields = meshio.med.read(_med_copy(path, fields=True)).cell_data
+        return {name: np.concatenate(parts) for name, parts in fields.items() if name != "cell_tags"}
+    except (KeyError, TypeError, ValueError):  # a solver's fields, on some of the cells or at Gauss points
+        return {}
+
+
+def _med_copy(path: Path, fields: bool) -> io.BytesIO:
+    """Return a copy of a MED file that has the optional parts in the form that meshio expects."""
     copy = io.BytesIO(path.read_bytes())
     with h5py.File(copy, "r+") as file:
-        file.pop("CHA", None)
+        if not fields:
+            file.pop("CHA", None)
         names: list[str] = []
         file.visit(names.append)
         for name in names:

@@ -64,7 +64,8 @@ def _read(path: Path) -> MeshArrays:
     except InputError:
         raise
     except Exception as error:  # the libraries raise errors of every kind, some without a word
-        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error) or "it is damaged"
+        bare_key = isinstance(error, KeyError) and " " not in str(error)
+        cause = f"{error} is missing or unknown" if bare_key else str(error) or "it is damaged"
         raise InputError(f"it cannot be read in the {name} format: {cause}") from None
 
 

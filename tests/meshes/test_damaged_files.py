@@ -38,14 +38,12 @@ def test_files_that_are_cut_short_or_overwritten_on_two_ranks(tmp_path):
 
 
 def test_a_file_that_crashes_gmsh_ends_the_command_with_a_message(tmp_path):
-    nodes = "$Nodes\n3\n1 0 0 0\n2 1 0 0\n3 0 1 0\n$EndNodes\n"
-    script(
-        tmp_path / "m.msh", f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n{nodes}$Elements\n1\n1 2 2 1 1 1 2 -7\n$EndElements"
-    )
-    study = 'mesh.file = "m.msh"\nphysics.diffusivity = 1\nboundary.default.value = 0\n'
+    crash = "Mesh 2; Mesh.PartitionCreateGhostCells = 1; PartitionMesh 2; Mesh 3;"
+    script(tmp_path / "m.geo", OCC + "Rectangle(1) = {0, 0, 0, 1, 1};" + crash)
+    study = 'mesh.file = "m.geo"\nphysics.diffusivity = 1\nboundary.default.value = 0\n'
     script(tmp_path / "study.toml", study + "sources = { width = 0, given = [[0.2, 0.2, 1]] }")
     message = pdeopt("simulate", "study.toml", cwd=tmp_path, ranks=2, status=2, timeout=60).stderr
-    assert message.count("m.msh") == 1
+    assert message.count("m.geo") == 1
     assert "crashed" in message
 
 
@@ -74,3 +72,22 @@ def test_a_damaged_hdf5_file(tmp_path):
     (tmp_path / "m.h5").write_bytes((tmp_path / "m.h5").read_bytes()[:3000])
     with pytest.raises(InputError, match=r"m\.xdmf: .*truncated"):
         read(tmp_path / "m.xdmf")
+
+
+def test_cells_that_touch_but_share_no_nodes_are_refused(tmp_path):
+    x = halves().points[halves().cells[1].data.ravel()]
+    meshio.write(tmp_path / "m.vtu", meshio.Mesh(x, [("triangle", np.arange(24).reshape(8, 3))]))
+    with pytest.raises(InputError, match="merge the nodes"):
+        read(tmp_path / "m.vtu")
+
+
+def test_cells_without_neighbours_load_on_two_ranks(tmp_path):
+    meshio.write(tmp_path / "m.vtu", meshio.Mesh(halves().points, [("triangle", [[0, 1, 3], [5, 8, 7]])]))
+    assert python("-c", READ_ALL, tmp_path / "m.vtu", ranks=2, timeout=60).stdout == ""
+
+
+def test_a_point_at_a_corner_with_a_straight_angle_is_found(tmp_path):
+    meshio.write(tmp_path / "m.vtu", meshio.Mesh(halves().points, [("quad", [[1, 2, 7, 0]])]))
+    cells = read(tmp_path / "m.vtu").cells
+    _, distances = cells.pull_back(np.array([0, 0]), np.array([[0.5, 0], [0.5, -0.1]]))
+    assert distances == pytest.approx([0, 0.1], abs=0.01)

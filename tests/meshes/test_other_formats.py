@@ -183,3 +183,12 @@ assert domain.boundary(8).tolist() == list(range(facets.size_local + facets.num_
 assert (domain.cells.upper[domain.region(6), 0] <= 0.5).all() and MPI.COMM_WORLD.allreduce(len(domain.region(6))) == 4
 """
     python("-c", program, ranks=2, cwd=tmp_path, timeout=60)
+
+
+@pytest.mark.parametrize("ending", [".inp", ".med", ".vtk", ".vtu", ".xdmf"])
+def test_a_gmsh_mesh_that_meshio_converts_keeps_its_groups(tmp_path, ending):
+    expected = read(saved_by_gmsh(tmp_path / "m.msh", MODELS["tetrahedron"]))
+    meshio.gmsh.read(tmp_path / "m.msh").write(tmp_path / f"m{ending}")
+    domain, (body, side) = read(tmp_path / f"m{ending}"), ("body", "side") if ending == ".inp" else ("5", "9")
+    assert len(domain.region(body)) == len(expected.cells.size)
+    np.testing.assert_allclose(middles(domain, side), middles(expected, "side"), atol=2e-6)
