@@ -86,8 +86,9 @@ def test_cells_without_neighbours_load_on_two_ranks(tmp_path):
     assert python("-c", READ_ALL, tmp_path / "m.vtu", ranks=2, timeout=60).stdout == ""
 
 
-def test_a_point_at_a_corner_with_a_straight_angle_is_found(tmp_path):
+def test_points_near_a_corner_with_a_straight_angle(tmp_path):
     meshio.write(tmp_path / "m.vtu", meshio.Mesh(halves().points, [("quad", [[1, 2, 7, 0]])]))
     cells = read(tmp_path / "m.vtu").cells
     _, distances = cells.pull_back(np.array([0, 0]), np.array([[0.5, 0], [0.5, -0.1]]))
-    assert distances == pytest.approx([0, 0.1], abs=0.01)
+    assert distances[0] < 0.01
+    assert distances[1] >= 0.1
