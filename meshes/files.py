@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import basix.ufl
 import numpy as np
@@ -22,8 +23,9 @@ def read_domain(comm: MPI.Comm, path: Path | str) -> Domain:
     """Return the file's cells of the top dimension, with its groups as regions and boundaries."""
     path = Path(path)
     arrays = _on_rank_0(comm, path, read_arrays)
-    outline = comm.bcast(arrays and arrays.outline())
-    return _distribute(comm, arrays or outline, str(path))
+    if arrays is None or comm.size > 1:  # so that the ranks share the work of partitioning
+        return _distribute(comm, comm.scatter(arrays.split(comm.size) if arrays else None), str(path))
+    return _distribute(comm, arrays, str(path))
 
 
 def least_nodes(comm: MPI.Comm, path: Path, enough: int) -> tuple[int, int]:
@@ -59,17 +61,17 @@ def _on_rank_0[T](comm: MPI.Comm, path: Path, read: Callable[[Path], T]) -> T | 
 
 
 def _distribute(comm: MPI.Comm, arrays: MeshArrays, origin: str) -> Domain:
-    """Make the mesh from rank 0's arrays. The other ranks give their outline."""
+    """Make the mesh from every rank's share of the arrays."""
     dim = arrays.x.shape[1]
     element = basix.ufl.element("Lagrange", arrays.shape, arrays.degree, basix.LagrangeVariant.equispaced, shape=(dim,))
     permutation = cpp.io.perm_gmsh if arrays.node_order == "gmsh" else cpp.io.perm_vtk
     order = permutation(mesh.CellType[arrays.shape], arrays.cells.shape[1])
-    partitioner = _partitioner(comm, arrays)
+    partitioner = _partitioner(comm, len(arrays.cells))
     msh = mesh.create_mesh(comm, arrays.cells.take(order, axis=1), ufl.Mesh(element), arrays.x, partitioner)
     msh.topology.create_connectivity(dim - 1, dim)
 
     # What this rank calls each cell and each side that the groups list, or -1.
-    cells = np.full(comm.bcast(len(arrays.cells)), -1, np.int32)
+    cells = np.full(comm.allreduce(len(arrays.cells)), -1, np.int32)
     cells[msh.topology.original_cell_index] = np.arange(len(msh.topology.original_cell_index))
     places = _facet_places(msh, order)
     cell_facets = msh.topology.connectivity(dim, dim - 1).array.reshape(-1, len(places))
@@ -83,14 +85,18 @@ def _distribute(comm: MPI.Comm, arrays: MeshArrays, origin: str) -> Domain:
     return Domain(msh, origin, regions, boundaries, tags, interpretation=arrays.interpretation)
 
 
-def _partitioner(comm: MPI.Comm, arrays: MeshArrays) -> Callable:
-    """Return DOLFINx's partitioner, or one that leaves the cells on rank 0 where there is nothing to partition.
+def _partitioner(comm: MPI.Comm, cells: int) -> Callable:
+    """Return DOLFINx's partitioner, or one that leaves this rank its cells where that cannot or need not work."""
+    stay = graph.adjacencylist(np.full((cells, 1), comm.rank, np.int32))._cpp_object
+    if comm.size == 1:
+        return lambda *_: stay  # quicker than giving no partitioner
 
-    On one rank that is quicker than giving no partitioner. On several, ParMETIS fails if no cell has a neighbour.
-    """
-    if comm.size > 1 and arrays.has_neighbours:
-        return mesh.create_cell_partitioner(mesh.GhostMode.none, 2)
-    return lambda *_: graph.adjacencylist(np.zeros((len(arrays.cells), 1), np.int32))._cpp_object
+    def partition(ranks: MPI.Comm, parts: int, neighbours: Any, ghosting: bool) -> Any:
+        if comm.allreduce(len(neighbours.array) == 0, MPI.LOR):  # ParMETIS fails if no cell of a rank has a neighbour
+            return stay
+        return graph.partitioner()(ranks, parts, neighbours, ghosting)
+
+    return mesh.create_cell_partitioner(partition, mesh.GhostMode.none, 2)
 
 
 def _facet_places(msh: mesh.Mesh, order: np.ndarray) -> np.ndarray:

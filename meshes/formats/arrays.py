@@ -46,20 +46,20 @@ class MeshArrays:
     degree: int
     node_order: NodeOrder
     interpretation: str
-    has_neighbours: bool  # whether any two cells share a side
     x: np.ndarray  # (nodes, dimension)
     cells: np.ndarray  # (cells, nodes of one)
     regions: list[Group]  # of rows of `cells`
     boundaries: list[Group]  # of sides: a cell's row times its number of sides, plus the side's place in `SHAPES`
 
-    def outline(self) -> Self:
-        """Return a copy that keeps the groups, but only the widths of the other arrays."""
-        return replace(self, x=self.x[:0], cells=self.cells[:0])
+    def split(self, count: int) -> list[Self]:
+        """Return shares that hold consecutive rows of the nodes and of the cells, and each the whole groups."""
+        shares = zip(np.array_split(self.x, count), np.array_split(self.cells, count), strict=True)
+        return [replace(self, x=x, cells=cells) for x, cells in shares]
 
     def to_bytes(self) -> bytes:
         """Return a line of JSON, followed by the arrays in NumPy's format."""
         labels = [[group[:2] for group in groups] for groups in (self.regions, self.boundaries)]
-        facts = [self.shape, self.degree, self.node_order, self.interpretation, self.has_neighbours]
+        facts = [self.shape, self.degree, self.node_order, self.interpretation]
         stream = io.BytesIO()
         stream.write(json.dumps([facts, labels]).encode() + b"\n")
         for array in self.x, self.cells, *(group.members for group in self.regions + self.boundaries):
@@ -69,10 +69,10 @@ class MeshArrays:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         stream = io.BytesIO(data)
-        (shape, degree, node_order, interpretation, has_neighbours), labels = json.loads(stream.readline())
+        (shape, degree, node_order, interpretation), labels = json.loads(stream.readline())
         x, cells = np.load(stream), np.load(stream)
         regions, boundaries = ([Group(name, tag, np.load(stream)) for name, tag in kind] for kind in labels)
-        return cls(shape, degree, node_order, interpretation, has_neighbours, x, cells, regions, boundaries)
+        return cls(shape, degree, node_order, interpretation, x, cells, regions, boundaries)
 
 
 def element_numbers(blocks: list[Block]) -> list[np.ndarray]:

@@ -53,17 +53,15 @@ def require_sound_cells(shape: str, x: np.ndarray, cells: np.ndarray, regions: l
         refuse(_mismatched(shape, cells), "does not share its nodes of higher order with its neighbours")
 
 
-def inner_facets(shape: str, x: np.ndarray, cells: np.ndarray) -> int:
-    """Count the sides that two cells share. Raise `InputError` if more cells share one, or if touching cells do not."""
+def require_sound_sides(shape: str, x: np.ndarray, cells: np.ndarray) -> None:
+    """Raise `InputError` if more than two cells share a side, or if the cells touch and none shares one."""
     sides = keys(cells[:, : SHAPES[shape].corners], SHAPES[shape].facets)
     rising = np.sort(sides, axis=None)
     if len(crowded := rising[2:][rising[2:] == rising[:-2]]):
         cell = cells[(sides == crowded[0]).any(axis=1)][0]
         raise InputError(f"the cell at {x[cell[0]].tolist()} shares a side with two others or more; mesh it again")
-    count = np.count_nonzero(rising[1:] == rising[:-1])
-    if count == 0 and len(np.unique(x, axis=0)) < len(x):  # as in the output of a discontinuous field
+    if (rising[1:] != rising[:-1]).all() and len(np.unique(x, axis=0)) < len(x):  # as for a discontinuous field
         raise InputError("each of its cells has nodes of its own; merge the nodes that coincide, and save it again")
-    return int(count)
 
 
 def _determinants(shape: str, x: np.ndarray, corners: np.ndarray) -> np.ndarray:

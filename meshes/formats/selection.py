@@ -28,7 +28,7 @@ def select_mesh(contents: Contents) -> MeshArrays:
     used = _marked(cells, len(x))
     used_x, used_cells = checks.coordinates(x.compress(used, axis=0), dim), (np.cumsum(used) - 1)[cells]
     checks.require_sound_cells(shape, used_x, used_cells, regions)
-    has_neighbours = checks.inner_facets(shape, used_x, used_cells) > 0
+    checks.require_sound_sides(shape, used_x, used_cells)
 
     corners = Block(shape, dim, cells[:, : SHAPES[shape].corners])
     boundaries = _restricted(contents, *_listed_sides(contents, corners))
@@ -37,9 +37,7 @@ def select_mesh(contents: Contents) -> MeshArrays:
         if name not in taken and len(sides := _outer_sides(corners, _marked(nodes, len(contents.x)))):
             boundaries.append(Group(name, tag, sides))
     interpretation = "; ".join(contents.changes)
-    return MeshArrays(
-        shape, degree, contents.node_order, interpretation, has_neighbours, used_x, used_cells, regions, boundaries
-    )
+    return MeshArrays(shape, degree, contents.node_order, interpretation, used_x, used_cells, regions, boundaries)
 
 
 def _cells(blocks: list[Block]) -> tuple[Block, np.ndarray]:
