@@ -194,7 +194,7 @@ class Stage:
         return self._solved[key]
 
     def optimise(self, recipe: Recipe, label: str, hints: dict[str, Any], most: int | None = None) -> Result:
-        """Run one journalled search on all the groups, with what is left of the stage's budget, or the `most` it needs."""
+        """Run one journalled search on all the groups, within the stage's budget and the `most` that it needs."""
         driver, options = self._driver, self._driver.options
         left = options.plan.budget and max(options.plan.budget - self.evaluations, 0)
         is_capped = most is not None and (left is None or most <= left)

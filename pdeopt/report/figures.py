@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
 
 from pdeopt.report.maps import draw_detection, draw_site, draw_states
-from pdeopt.report.results import Results, read_picture
+from pdeopt.report.results import Results, labelled, read_picture
 
 STYLE: Any = {
     "figure.dpi": 100,
@@ -53,7 +53,7 @@ def figures(results: Results) -> Iterator[tuple[str, str, bytes]]:
     if "measured" in picture:
         caption = "A pattern here is a sign that the model, or a sensor, is wrong."
         caption += " Hollow points were below the detection limit." if picture["below"].any() else ""
-        yield "The fit", caption, _png(_draw_fit, picture)
+        yield "The fit", caption, _png(_draw_fit, picture, result)
     if np.isfinite(picture.get("smallest_seen", np.nan)).any():
         height = ", at the worst height" if len(picture["height"]) else ""
         caption = f"The smallest further source that the sensors would have seen{height}."
@@ -81,7 +81,7 @@ def _png(draw: Callable[..., None], *content: Any) -> bytes:
     return stream.getvalue()
 
 
-def _draw_fit(figure: Figure, picture: dict[str, np.ndarray]) -> None:
+def _draw_fit(figure: Figure, picture: dict[str, np.ndarray], result: dict[str, Any]) -> None:
     some = np.random.default_rng(0).permutation(len(picture["measured"]))[:MOST_POINTS]
     measured, predicted, below, sensor = (picture[key][some] for key in ("measured", "predicted", "below", "sensor"))
     residual = np.where(below, np.maximum(predicted - measured, 0), predicted - measured)
@@ -96,9 +96,9 @@ def _draw_fit(figure: Figure, picture: dict[str, np.ndarray]) -> None:
         left.set(xscale="log", yscale="log", xlim=(ends[0], 2 * ends[1]), ylim=(ends[0], 2 * ends[1]))
         _plain_decades(left, "x", "y")
     left.plot(ends, ends, color=KINDS["initial"], lw=1, zorder=0)
-    left.set(xlabel="measured", ylabel="predicted")
+    left.set(xlabel=labelled("measured", result, "value"), ylabel=labelled("predicted", result, "value"))
     right.axhline(0, color=KINDS["initial"], lw=1, zorder=0)
-    right.set_ylabel("predicted − measured")
+    right.set_ylabel(labelled("predicted − measured", result, "value"))
     names = picture["names"]
     named = np.arange(len(names))
     if len(names) > MOST_NAMES:  # the worst sensors, as far as their names have room

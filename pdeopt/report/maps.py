@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from pdeopt.report.results import labelled
+
 SOURCE, SENSOR, NEXT = "#d7263d", "#10151c", "#12855a"
 HALO = [withStroke(linewidth=2.5, foreground="white")]
 MOST_SENSORS = 3000
@@ -24,7 +26,7 @@ def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
     norm: Any = Normalize(low, high if high > low else low + 1)
     if "target" not in picture and high > 20 * abs(low):  # a plume, whose faint parts the sensors see
         norm = PowerNorm(0.5, 0, high, clip=False)
-    panels, bar = _lay_out(figure, picture["box"], len(images))
+    panels, bar = _lay_out(figure, picture["box"], len(images), result)
     for axes, (name, image) in zip(panels, images.items(), strict=True):
         shown = axes.imshow(
             np.maximum(image.T, norm.vmin), "YlGnBu", norm, origin="lower", extent=tuple(picture["box"].T.flat)
@@ -34,7 +36,8 @@ def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
             axes.set_title(name, fontsize=10)
     if sensor := result.get("next_sensor"):
         panels[0].plot(*sensor["position"][:2], "P", ms=10, color=NEXT, mec="white", label="best next sensor")
-    figure.colorbar(shown, cax=bar)
+    is_reading = "measured" in picture or "start" not in picture  # A simulation draws the field itself.
+    figure.colorbar(shown, cax=bar, label=result.get("units", {}).get("value", "") if is_reading else "")
     _legend(figure, panels[0])
 
 
@@ -61,7 +64,7 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     norm = LogNorm(low, high := np.clip(np.nanmax(image), 10 * low, 1e4 * low))
     image = np.clip(image, low, high)  # it is infinite where the sensors are blind
     margin = np.ptp(region, axis=0).max() / 2 or np.inf
-    (axes,), bar = _lay_out(figure, np.clip(region + np.array([[-margin], [margin]]), *picture["box"]), 1)
+    (axes,), bar = _lay_out(figure, np.clip(region + np.array([[-margin], [margin]]), *picture["box"]), 1, result)
     pad = (
         np.maximum(
             (region[1] - region[0]) / np.maximum(np.array(image.shape) - 1, 1), np.ptp(picture["box"], axis=0) / 100
@@ -71,12 +74,18 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     shown = axes.imshow(image.T, "YlOrBr", norm, origin="lower", extent=(region + np.array([-pad, pad])).T.ravel())
     _mark(axes, picture, result)
     ticks = LogLocator(subs=(1, 3) if high < 1e3 * low else (1,))
-    figure.colorbar(shown, cax=bar, label="strength", ticks=ticks, format=FuncFormatter(lambda value, _: f"{value:g}"))
+    figure.colorbar(
+        shown,
+        cax=bar,
+        label=labelled("strength", result, "strength"),
+        ticks=ticks,
+        format=FuncFormatter(lambda value, _: f"{value:g}"),
+    )
     bar.yaxis.set_minor_locator(NullLocator())
     _legend(figure, axes)
 
 
-def _lay_out(figure: Figure, box: np.ndarray, count: int) -> tuple[list[Axes], Axes]:
+def _lay_out(figure: Figure, box: np.ndarray, count: int, result: dict[str, Any]) -> tuple[list[Axes], Axes]:
     """Panels in the site's own proportions, as far as the page allows, and a colour bar. Lengths are in inches."""
     aspect = (box[1, 1] - box[0, 1]) / (box[1, 0] - box[0, 0])
     left, gap, right, bottom, top = 1.0, 0.25, 1.25, 0.95, 0.3
@@ -91,10 +100,10 @@ def _lay_out(figure: Figure, box: np.ndarray, count: int) -> tuple[list[Axes], A
 
     panels = [add(start + i * (width + gap), width) for i in range(count)]
     for axes in panels:
-        axes.set(xlabel="x", xlim=box[:, 0], ylim=box[:, 1], autoscale_on=False)
+        axes.set(xlabel=labelled("x", result, "length"), xlim=box[:, 0], ylim=box[:, 1], autoscale_on=False)
         axes.locator_params(axis="x", nbins=4 if np.abs(box).max() > 1e4 else "auto")
         axes.tick_params(labelleft=axes is panels[0])
-    panels[0].set_ylabel("y")
+    panels[0].set_ylabel(labelled("y", result, "length"))
     return panels, add(start + count * (width + gap) - 0.1, 0.16)
 
 

@@ -44,6 +44,16 @@ class Results:
         return cls(result, finished, values, np.array([evaluation.kind for evaluation in evaluations]), picture)
 
 
+def labelled(name: str, result: dict[str, Any], quantity: str) -> str:
+    """Return a heading or an axis's name with the unit of a quantity, such as "length", if the result has one."""
+    return f"{name} ({unit})" if (unit := unit_of(result, quantity).strip()) else name
+
+
+def unit_of(result: dict[str, Any], quantity: str) -> str:
+    """Return what follows a number of that quantity in a sentence."""
+    return f" {unit}" if (unit := result.get("units", {}).get(quantity)) else ""
+
+
 def read_picture(folder: Path) -> dict[str, np.ndarray]:
     path = folder / "site.npz"
     try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from pdeopt.report.results import Results
+from pdeopt.report.results import Results, labelled, unit_of
 
 MOST_LISTED = 4  # sources or parameters fit into a headline.
 STRONG = 0.9  # is a correlation at which two parameters are hardly told apart.
@@ -49,23 +49,25 @@ def _on_sources(result: dict[str, Any]) -> str:
     sources = result["sources"]
     if not sources:
         return "The readings give no convincing evidence of a source."
-    where = _listed([_position(source) for source in sources]) if len(sources) <= MOST_LISTED else "the places below"
+    where = _listed([_position(source) for source in sources]) + unit_of(result, "length")
+    where = where if len(sources) <= MOST_LISTED else "the places below"
     one = len(sources) == 1
     subject = f"One source at {where}" if one else f"{len(sources)} sources at {where}"
     if "total" not in result:
         share = result["relative_mismatch"]
         closeness = "best" if share is None else f"best, and cut{'s' * one} the mismatch to {100 * share:.3g}%"
         return f"{subject} {'matches' if one else 'match'} the target {closeness}."
+    unit = unit_of(result, "strength")
     total, interval = result["total"]["strength"], result["total"]["strength_interval"]
-    strength = f"{'' if one else 'total '}strength of {rounded(total, min(_reach(interval), abs(total)))}"
+    strength = f"{'' if one else 'total '}strength of {rounded(total, min(_reach(interval), abs(total)))}{unit}"
     verb = "explains" if one else "explain"
-    return f"{subject} {verb} the readings best, with a {strength} (95% interval: {_span(interval)})."
+    return f"{subject} {verb} the readings best, with a {strength} (95% interval: {_span(interval)}{unit})."
 
 
 def tables(results: Results) -> Iterator[Table]:
     result = results.result
     if sources := result.get("sources"):
-        yield _sources(sources)
+        yield _sources(sources, result)
     elif "sources" not in result and result["x"] is not None:
         yield _parameters(result)
     if terms := result.get("terms"):
@@ -110,8 +112,9 @@ def facts(results: Results) -> Iterator[str]:
     result = results.result
     if not results.finished:
         return
+    length, strength, value = (unit_of(result, quantity) for quantity in ("length", "strength", "value"))
     if "uncertainty" in result:
-        yield f"The {result['readings']} readings are fitted to {result['rms_residual']:.3g} (root mean square)."
+        yield f"The {result['readings']} readings are fitted to {result['rms_residual']:.3g}{value} (root mean square)."
         if result.get("sources", True):
             yield f"Standard deviations (±) and intervals are {result['uncertainty']['method']}."
     for (i, first), (j, second) in combinations(enumerate(result["names"] if "correlations" in result else []), 2):
@@ -121,7 +124,7 @@ def facts(results: Results) -> Iterator[str]:
         if result["sources"] and result["discretisation"]:
             moved = max(source["mesh_error"]["position"] for source in result["sources"])
             yield (
-                f"The resolution moves a source by up to {moved:.2g}, judging by {result['discretisation']}; "
+                f"The resolution moves a source by up to {moved:.2g}{length}, judging by {result['discretisation']}; "
                 "the intervals include that."
             )
         if coarse := result.get("searched_on"):
@@ -129,12 +132,12 @@ def facts(results: Results) -> Iterator[str]:
             cells = " × ".join(map(str, coarse["cells"]))
             yield f"The search used {cells} cells{steps}, and was finished at the study's own resolution."
         if smallest := result["smallest_seen"]:
-            yield f"In half of the region, one more source of strength {smallest:.2g} would have been seen."
+            yield f"In half of the region, one more source of strength {smallest:.2g}{strength} would have been seen."
         if sensor := result["next_sensor"]:
             cut = 1 - sensor["deviation_ratio"]
             share = f"about {cut:.0%}" if cut >= 0.01 else "under 1%"
             gain = f"it would cut the positions' standard deviations by {share}"
-            yield f"One more sensor would help most at {_position(sensor)}: {gain}."
+            yield f"One more sensor would help most at {_position(sensor)}{length}: {gain}."
     count = result["evaluations"]
     cost = f"{count} evaluation{'s' * (count != 1)} and {result['solves']} linear solves"
     yield f"Objective {result['objective']:.6g}, after {cost}. Stopped: {result['stop']}."
@@ -164,7 +167,7 @@ def _parameters(result: dict[str, Any]) -> Table:
     return Table("Parameters", ["name", "value", *["95% interval"] * is_fit, "bounds", ""], rows)
 
 
-def _sources(sources: list[dict[str, Any]]) -> Table:
+def _sources(sources: list[dict[str, Any]], result: dict[str, Any]) -> Table:
     axes, sure = list("xyz"[: len(sources[0]["position"])]), "strength_std" in sources[0]
     times, degrees = (keys if keys[0] in sources[0] else () for keys in (("on", "off"), ("latitude", "longitude")))
     rows = []
@@ -174,7 +177,9 @@ def _sources(sources: list[dict[str, Any]]) -> Table:
         row += [_estimate(source, "strength"), *([_span(source["strength_interval"])] if sure else [])]
         row += ["still on" if key == "off" and source["still_on"] else _estimate(source, key) for key in times]
         rows.append(row + [f"{source[key]:.7f}" for key in degrees])
-    return Table("Sources", ["", *axes, "strength", *["95% interval"] * sure, *times, *degrees], rows)
+    header = ["", *(labelled(axis, result, "length") for axis in axes), labelled("strength", result, "strength")]
+    header += [*["95% interval"] * sure, *(labelled(key, result, "time") for key in times), *degrees]
+    return Table("Sources", header, rows)
 
 
 def _count(entry: dict[str, Any], answer: int) -> list[str]:

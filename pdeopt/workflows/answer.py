@@ -13,7 +13,7 @@ from pdeopt.inference.resampling import matched
 from pdeopt.inference.sources import SourceFit
 from pdeopt.inference.uncertainty import Interval, Uncertainty
 from pdeopt.readings import geojson
-from pdeopt.readings.writing import describing_columns, write_table
+from pdeopt.readings.writing import describing_columns, with_units, write_table
 from pdeopt.tables.table import spans
 from pdeopt.workflows.caveats import caveats
 from pdeopt.workflows.fit_entries import discounted, fit_entries, misses
@@ -58,6 +58,7 @@ class Answer:
         coarse = {"cells": study.mesh.cells, "steps": study.time and study.time.steps}
         entries: dict[str, Any] = fit_entries(uncertainty, residuals) | {
             "job": "localisation",
+            "units": self.setup.case.units,
             "verdict": uncertainty.verdict(TOLERATED, lambda: neighbours(catalogue_of(problem)), matters),
             "objective": fit.value + scatter,
             "sources": sources,
@@ -76,7 +77,7 @@ class Answer:
         if far.any():
             rows = f"{readings.path}, {spans(readings.rows[far])}"
             entries["notes"].append(f"{rows}: far off the fit, and so all but ignored by the robust misfit")
-        entries |= write_maps(folder, models, estimate, fit, uncertainty)
+        entries |= write_maps(folder, models, estimate, fit, uncertainty, self.setup.case.field_scale)
         entries["warnings"] = list(caveats(entries, self.setup.study, problem, fit, uncertainty))
         if estimate.constants:
             entries["x"] = list(estimate.constants.values())
@@ -85,9 +86,9 @@ class Answer:
         if self.setup.domain.mesh.comm.rank == 0:
             columns = {"row": given.rows, **describing_columns(given), "weight": given.weight, "value": given.value}
             columns |= {"detected": ~given.below} if given.below.any() else {}
-            write_table(
-                folder / "residuals.csv", columns | {"predicted": fit.predicted[self.pool], "residual": residuals}
-            )
+            columns |= {"predicted": fit.predicted[self.pool], "residual": residuals}
+            in_units = with_units(columns, self.setup.case.units, ["value", "predicted", "residual"])
+            write_table(folder / "residuals.csv", in_units)
             if site := self.setup.study.site:
                 features = geojson(site, sources, [source["outline"] for source in sources], readings)
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))

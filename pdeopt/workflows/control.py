@@ -81,12 +81,15 @@ class Control:
         fit, transport = self.own.fit(x), self.own.transport
         base, _, unmatched = self.own.without_sources
         raster = Raster(transport.V, transport.domain.cells, fit.sources[:, -1].mean())
-        write_field(transport.V, folder, base + fit.added)
-        images = {"field": raster.image(base + fit.added), "target": raster.image(self.own.wanted)}
+        case = self.setup.case
+        field, target = case.field_scale * (base + fit.added), case.field_scale * self.own.wanted
+        write_field(transport.V, folder, field)
+        images = {"field": raster.image(field), "target": raster.image(target)}
         write_picture(transport.dofs.comm, folder, raster.frame | images | {"region": self.own.space.box})
         order = np.lexsort(fit.sources.T[::-1])
         return {
             "job": "source control",
+            "units": case.units,
             "sources": [{"position": fit.sources[i], "strength": fit.strengths[i]} for i in order],
             "relative_mismatch": np.sqrt(max(fit.mismatch, 0) / unmatched) if unmatched else None,
             "notes": self.setup.notes,

@@ -182,7 +182,7 @@ class Hierarchy:
         study, velocity = self.studies[level], self._setup.physics.velocity
         sections = study.mesh, study.physics, study.boundary, study.time, study.solver, study.constant_values
         sources = study.sources.width, study.sources.switching, self._placement.hull.tolist()
-        data = [digest(file) for file in study.mesh.files]
+        data = [self._setup.interpretation, *(digest(file) for file in study.mesh.files)]
         if isinstance(velocity, PointTable):
             data.append(hashlib.sha256(np.c_[velocity.points, velocity.values].tobytes()).hexdigest())
         folder = self._store if level == self.own_level else self._store / f"coarse-{level + 1}"

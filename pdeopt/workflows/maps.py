@@ -21,13 +21,13 @@ CONDITIONS, WORK, FINE_ENOUGH = 8, 300_000, 100_000
 
 
 def write_maps(
-    folder: Path, models: Hierarchy, estimate: Estimate, fit: SourceFit, uncertainty: Uncertainty
+    folder: Path, models: Hierarchy, estimate: Estimate, fit: SourceFit, uncertainty: Uncertainty, field_scale: float
 ) -> dict[str, Any]:
     """Write the files, and return what the maps tell, for result.json."""
     readings, response = models.readings, models.response(estimate.level, estimate.constants)
     shown, field = models.own_field(estimate.constants, estimate.corrected_at or fit)
     raster = _raster(models.own)
-    write_field(models.own.transport.V, folder, field)
+    write_field(models.own.transport.V, folder, field_scale * field)
     when = readings.conditions[readings.condition[shown]] if readings.time is None else {"t": readings.time[shown]}
     entries: dict[str, Any] = {"field_at": when, "next_sensor": None, "smallest_seen": None}
     arrays = raster.frame | fit_arrays(uncertainty, readings.names, readings.sensor)

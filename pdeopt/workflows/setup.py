@@ -42,12 +42,14 @@ def make_domain(comm: MPI.Comm, section: MeshSection, quadrilaterals: bool = Fal
 class Setup:
     """A study's PDE on its own mesh, `transport`, and the means to make it at any other resolution.
 
-    `notes` tells of the rows that were left out of the tables of a velocity or a target.
+    `notes` tells how the tables other than the readings were read. The `interpretation` is empty unless some file's
+    numbers are converted, and a stored result holds only while it stays the same.
     """
 
     def __init__(self, domain: Domain, case: Case) -> None:
         self.domain, self.case, self.study = domain, case, case.study
-        self.notes: list[str] = []
+        self.notes = list(case.notes)
+        self.interpretation = case.interpretation + domain.interpretation
         self.tally = Tally()
         physics, target = self.study.physics, self.study.target
         velocity = physics.velocity

@@ -14,7 +14,7 @@ from pdeopt.driver.process import say, world
 from pdeopt.errors import InputError
 from pdeopt.readings import Readings, write_readings
 from pdeopt.readings.case import load_case
-from pdeopt.study.data_sections import TableFormat
+from pdeopt.readings.simulated import study_of_written
 from pdeopt.study.load import load_study, read_document
 from pdeopt.workflows.folder import require_writable
 from pdeopt.workflows.job import digest
@@ -36,7 +36,8 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
     from pdeopt.workflows.simulation import Simulation
 
     with job.named():
-        simulation = Simulation(*job.load(comm))
+        domain, case = job.load(comm)
+        simulation = Simulation(domain, case)
     out.mkdir(parents=True, exist_ok=True)
     stage = Path(comm.bcast(tempfile.mkdtemp(prefix=".pdeopt-stage-", dir=out) if comm.rank == 0 else None))
     integral = simulation.write(stage)
@@ -48,14 +49,17 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
     layout = zip(simulation.sources[:, : simulation.transport.dim].tolist(), simulation.strengths.tolist(), strict=True)
     record = {"format": FORMAT, "title": job.title, "noise": noise, "sigma": sigma, "seed": seed, "integral": integral}
     record["sources"] = [{"position": position, "strength": strength} for position, strength in layout]
+    record["units"] = case.units
     save_site(stage, record, stage / "field.png")
     lines = [f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {integral:.6g}."]
+    lines += case.notes
     if (readings := simulation.readings) is not None:
         size = np.abs(simulation.predicted)
         deviation = np.hypot(noise * np.maximum(size, 1e-3 * size.max()), sigma)
         values = simulation.predicted + deviation * np.random.default_rng(seed).standard_normal(len(size))
         write_readings(stage / READINGS, readings, values, deviation)
-        (stage / STUDY).write_text(tomli_w.dumps(_study_of(path, readings)), encoding="utf-8")
+        document = study_of_written(read_document(path), path.parent, case, READINGS)
+        (stage / STUDY).write_text(tomli_w.dumps(document), encoding="utf-8")
         study = f", and a study of them {out / STUDY}"
         if not _has_history_of(readings, stage / STUDY):
             (stage / STUDY).unlink()
@@ -63,25 +67,6 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
         lines += [*readings.notes, f"The readings are {out / READINGS}{study}"]
     _publish(stage, out, record)
     say("\n".join(lines))
-
-
-def _study_of(path: Path, readings: Readings) -> dict[str, Any]:
-    """The study, for one plain table in its own folder. In time the wind's table stays: it holds between readings."""
-    document = read_document(path)
-    layout = {*TableFormat.model_fields, "file", "sensors", "sensors_sheet", "select", "min_count"}
-    if "time" in document:  # timestamps are written as they were given
-        layout.remove("date_order")
-    keeps_wind = "time" in document and "file" in document.get("wind", {})
-    for name in ({"readings"} if keeps_wind else {"readings", "wind"}) & document.keys():
-        renamed = {key: header for key, header in document[name].get("columns", {}).items() if key != "t"}
-        document[name] = {key: value for key, value in document[name].items() if key not in layout}
-        if kept := {key: header for key, header in renamed.items() if header in readings.carried}:
-            document[name]["columns"] = kept
-    tables = (document["mesh"], document["physics"].get("velocity"), document.get("wind"))
-    for table in (table for table in tables if isinstance(table, dict)):
-        table |= {key: os.path.abspath(path.parent / table[key]) for key in {"file", "profile"} & table.keys()}
-    document["readings"]["file"] = READINGS
-    return document
 
 
 def _has_history_of(readings: Readings, study: Path) -> bool:

@@ -21,7 +21,7 @@ class Simulation:
 
     def __init__(self, domain: Domain, case: Case) -> None:
         study, readings, d = case.study, case.readings, domain.cells.dim
-        self.readings = readings
+        self.readings, self._field_scale = readings, case.field_scale
         self.sources, self.strengths = _given(domain, study)
         if study.fitted:
             raise InputError(
@@ -46,14 +46,15 @@ class Simulation:
 
     def write(self, folder: Path) -> float:
         """Write the field and its picture, and return the field's integral."""
-        write_field(self.transport.V, folder, self.field)
+        field = self._field_scale * self.field
+        write_field(self.transport.V, folder, field)
         cells = self.transport.domain.cells
         raster = Raster(
             self.transport.V, cells, np.mean(self.sources[:, cells.dim - 1] if len(self.sources) else cells.box[:, -1])
         )
         sensors = {"start": self.readings.start, "end": self.readings.end} if self.readings else {}
-        write_picture(cells.comm, folder, raster.frame | sensors | {"field": raster.image(self.field)})
-        return self.transport.integral(self.field)
+        write_picture(cells.comm, folder, raster.frame | sensors | {"field": raster.image(field)})
+        return self.transport.integral(field)
 
 
 def _given(domain: Domain, study: Study) -> tuple[np.ndarray, np.ndarray]:

@@ -89,6 +89,7 @@ class Sitting:
         content = {
             "format": FORMAT,
             "converged": driver.converged,
+            "units": {},
             "x": result.x,
             "objective": result.fun,
             "evaluations": result.nfev,

@@ -34,6 +34,7 @@ class StudyJob:
         self.study = study = load_study(path)
         self._document = read_document(path)
         self.digests: list[str] = []
+        self._interpretation = ""  # how the files' numbers are converted, once they are read
         self.title, self.inputs = study.title or default_title(path), [path, *study.files]
         self.options: dict[str, Any] = study.optimizer.model_dump(exclude_none=True)
         if purpose != "simulate" and not (study.readings or study.target):
@@ -47,7 +48,8 @@ class StudyJob:
     def fingerprint(self) -> str:
         settings = {k: v for k, v in self._document.get("optimizer", {}).items() if k not in NOT_INPUTS}
         document = json.dumps(self._document | {"optimizer": settings}, default=str)
-        return hashlib.sha256(document.encode() + bytes.fromhex("".join(self.digests[1:]))).hexdigest()
+        contents = document.encode() + bytes.fromhex("".join(self.digests[1:]))
+        return hashlib.sha256(contents + self._interpretation.encode()).hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
         unknowns, dim = self.study.mesh.size
@@ -67,6 +69,7 @@ class StudyJob:
             from pdeopt.workflows import control, locate, setup
 
             models = setup.Setup(domain, case)
+            self._interpretation = models.interpretation
             return control.Control(models) if case.readings is None else locate.Localisation(models, peers, store)
 
     def build(self, comm: MPI.Comm) -> Any:

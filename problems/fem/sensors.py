@@ -23,7 +23,7 @@ def sensor_matrix(
     """
     points, sensor, weight = _samples(cells, start, end)
     found, matrix = point_matrix(V, cells, points)
-    _require_inside(found, cells, points, sensor, labels)
+    _require_inside(found, cells, points, sensor, weight, labels)
     return sp.csr_array((weight, (sensor, np.arange(len(points)))), shape=(len(start), len(points))) @ matrix
 
 
@@ -33,7 +33,7 @@ def cellwise_sensor_matrix(
     """Return this rank's cells that hold sensors, and the matrix that reads a discontinuous field on those alone."""
     points, sensor, weight = _samples(cells, start, end)
     point, cell, X, found = Locator(cells, cells.near(points)).find(points)
-    _require_inside(found, cells, points, sensor, labels)
+    _require_inside(found, cells, points, sensor, weight, labels)
     used, number = np.unique(cell, return_inverse=True)
     entries = weight[point, None] * tabulate(element, X, 0)[0]
     rows, columns = np.repeat(sensor[point], element.dim), element.dim * number[:, None] + np.arange(element.dim)
@@ -42,12 +42,12 @@ def cellwise_sensor_matrix(
 
 
 def _require_inside(
-    found: np.ndarray, cells: Cells, points: np.ndarray, sensor: np.ndarray, labels: Sequence[str]
+    found: np.ndarray, cells: Cells, points: np.ndarray, sensor: np.ndarray, weight: np.ndarray, labels: Sequence[str]
 ) -> None:
     if not found.all():
         first = np.argmin(found)
         outside = len(np.unique(sensor[~found]))
-        if first >= len(start) and weight[first] > 0:  # the ends of all the beams come before this point
+        if first >= len(labels) and weight[first] > 0:  # the ends of all the beams come before this point
             raise InputError(
                 f"{labels[sensor[first]]} has both ends in the mesh, but crosses a hole or a notch in it at "
                 + format_point(points[first])

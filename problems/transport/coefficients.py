@@ -133,7 +133,7 @@ class Coefficients:
         for cells in regions.values():
             covered[cells] += 1
         if self.mesh.comm.allreduce(np.sum(covered > 1)):
-            raise InputError(f"{key} names one region twice, among {', '.join(regions)}; keep one of its names")
+            raise InputError(f"{key} names regions that overlap, among {', '.join(regions)}; keep one of them")
         if "default" not in table and (count := self.mesh.comm.allreduce(np.sum(covered == 0))):
             present = ", ".join(self.domain.regions)
             raise InputError(f"{key} has no value for {count} cells; name every region ({present}), or add `default`")

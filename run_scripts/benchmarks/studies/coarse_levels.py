@@ -44,7 +44,7 @@ def both_ways(seed: int) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as place, contextlib.redirect_stdout(io.StringIO()):
         tables, columns = drawn(folder := Path(place), seed)
         return [
-            run(write_study(folder, tables | {"solver": {"route": route}}, columns), out=folder / route)
+            run(write_study(folder, tables | {"solver": {"route": route}}, columns), out=folder / route, report=False)
             for route in ("auto", "stored")
         ]
 
@@ -56,7 +56,7 @@ def main(studies: int = 40) -> None:
     sources = [pair for ours, own in kept for pair in zip(ours["sources"], own["sources"], strict=True)]
     moves = np.concatenate([np.abs(np.subtract(a["position"], b["position"])) / b["position_std"] for a, b in sources])
     ratios = np.concatenate([np.divide(a["position_std"], b["position_std"]) for a, b in sources])
-    print(f"{len(kept)} of {studies} kept a stand-in; the objective is at most {excess:.2%} higher")
+    print(f"{len(kept)} of {studies} kept a coarse level; the objective is at most {excess:.2%} higher")
     print(f"coordinates differ by {np.median(moves):.2f} deviations in the median, and {moves.max():.2f} at most")
     print("the deviations' ratio at 0, 5, 50, 95 and 100%:", np.percentile(ratios, [0, 5, 50, 95, 100]).round(2))
 

@@ -22,7 +22,7 @@ STREAM = 2000
 
 def solve(tables: dict[str, Any], columns: dict[str, Any], **options: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        result = run(write_study(Path(folder), tables, columns), out=Path(folder, "out"), **options)
+        result = run(write_study(Path(folder), tables, columns), out=Path(folder, "out"), report=False, **options)
     assert result is not None
     return result
 
