@@ -1,0 +1,7 @@
+"""Plumes over flat, open ground, in SI units. docs/atmosphere.md gives the theory."""
+
+from pdeopt.problems.atmosphere.response import OpenAir
+from pdeopt.problems.atmosphere.sensors import Sensors
+from pdeopt.problems.atmosphere.weather import Constant, Weather
+
+__all__ = ["Constant", "OpenAir", "Sensors", "Weather"]

@@ -1,0 +1,184 @@
+"""The open air as a `LinearResponse`: what the sensors read of unit sources, in kg/m³ for each kg/s.
+
+There are m readings, each of one sensor under one condition of the weather, and k sources, each given by x, y and z.
+All solves happen on construction. A reading then costs two indices of memory, and a look-up for each source.
+"""
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pdeopt.errors import InputError
+from pdeopt.problem import SourceSpace
+from pdeopt.problems.atmosphere.plume import ALL, CONSTANTS, POSITION, VALUE, Plume
+from pdeopt.problems.atmosphere.sensors import HIGHEST, NODES, Sensors
+from pdeopt.problems.atmosphere.splines import Levels
+from pdeopt.problems.atmosphere.vertical import GROUND, HEIGHT_STEP, STABILITY_STEP, Adjoints, graded, ungraded
+from pdeopt.problems.atmosphere.weather import Weather, complete
+
+NARROWEST = 0.05  # m. A point source is given this width, which keeps its field finite.
+BLOCK = 12_000  # Look-ups made at once: enough to hide Python's overhead, and few enough to stay in the cache.
+CATALOGUE_WORK = 8e6  # Look-ups, which take about half a second, and at most 64 MB.
+CATALOGUE_SIZE = 16, 2500  # The fewest places that are of use as starts, and the most that a search gains from.
+
+
+class OpenAir:
+    """Plumes over flat ground. Reading i is that of `sensor[i]` under `condition[i]`.
+
+    `region` holds the two corners of the box in which sources may lie. Their height is given if the corners' z are
+    equal, and sought otherwise. `width` is a source's horizontal standard deviation.
+
+    `constants` declares the model's uncertain constants, and `values` has those at which this response stands.
+    """
+
+    free = True
+
+    def __init__(
+        self,
+        sensors: Sensors,
+        weather: Weather,
+        sensor: np.ndarray,
+        condition: np.ndarray,
+        region: ArrayLike,
+        width: float = 0.0,
+        strength: tuple[float, float] = (0.0, np.inf),
+    ) -> None:
+        box = _checked_box(region, width)
+        self.space = SourceSpace(box, strength, width, _anywhere)
+        self.sensors, self.conditions = sensors, complete(weather)
+        self.constants = self.conditions.constants
+        self.values: Mapping[str, float] = dict.fromkeys(CONSTANTS, 0.0)
+        self._sensor, self._condition = sensor, condition
+        self._heights = np.array([sensors.start[:, 2], sensors.far_end[:, 2]])
+        self._stabilities = Levels.covering(self.conditions.stability, STABILITY_STEP)
+        levels = Levels.covering(graded(self._heights), HEIGHT_STEP, between=sensors.sloping)
+        self._adjoints = Adjoints(self.conditions.roughness, weather.height, levels, box[:, 2])
+
+    def at(self, constants: Mapping[str, float]) -> Self:
+        """Return the response at other values of some constants. It shares this one's solutions."""
+        if unknown := constants.keys() - self.values.keys():
+            raise ValueError(f"the open air has no constant {min(unknown)!r}; it has {', '.join(CONSTANTS)}")
+        other = copy(self)
+        other.values = {**self.values, **constants}
+        vars(other).pop("catalogue", None)
+        return other
+
+    def for_readings(self, sensor: np.ndarray, condition: np.ndarray) -> Self:
+        """Return the response of other pairs of these sensors and conditions, such as a part of a long record."""
+        other = self.at({})
+        other._sensor, other._condition = sensor, condition
+        return other
+
+    @property
+    def base(self) -> np.ndarray:
+        return np.zeros(len(self._sensor))
+
+    @cached_property
+    def catalogue(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Sources on a lattice and their responses, or None if the readings are too many for a useful lattice."""
+        work = len(self._sensor) + (len(NODES) - 1) * np.count_nonzero(self.sensors.is_beam[self._sensor])
+        fewest, most = CATALOGUE_SIZE
+        if work * fewest > CATALOGUE_WORK:
+            return None
+        sources = lattice(self.space.box, int(min(CATALOGUE_WORK / max(work, 1), most)))
+        return sources, self.respond(sources, False)[:, 0]
+
+    def respond(self, sources: np.ndarray, derivatives: bool) -> np.ndarray:
+        """Return (k, 1, m) responses, or (k, 4, m) with their derivatives by x, y and z (zero for a given height)."""
+        return self._respond(sources, POSITION if derivatives else VALUE)
+
+    def linearise(self, sources: np.ndarray) -> np.ndarray:
+        """Return the rows of `respond` and then the derivatives by each of the `constants`, in one pass: (k, 11, m)."""
+        return self._respond(sources, ALL)
+
+    def by_constants(self, sources: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        """Return the (7, m) derivatives of these sources' readings by the `constants`, in their order."""
+        return np.tensordot(strengths, self.linearise(sources)[:, POSITION:], 1)
+
+    def pull_back(self, sources: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.respond(sources, True)[:, 1:] @ weights
+
+    def predict(self, sources: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        return strengths @ self.respond(sources, False)[:, 0]
+
+    def cell_size(self, point: np.ndarray) -> np.ndarray:
+        """Return the narrowest source's width along x and y, where nothing is meshed, and the cells' height."""
+        return np.array([NARROWEST, NARROWEST, HEIGHT_STEP * (point[2] + GROUND)])
+
+    def field(
+        self, sources: np.ndarray, strengths: np.ndarray, reading: int, x: np.ndarray, y: np.ndarray
+    ) -> np.ndarray:
+        """Return the (len(y), len(x)) concentration under one reading's weather, at the mean height of its sensor."""
+        grid = (x + 1j * y[:, None]).ravel()
+        height = np.full(len(grid), self._heights[:, self._sensor[reading]].mean())
+        condition = np.full(len(grid), self._condition[reading])
+        total = np.zeros(len(grid))
+        for (east, north, up), strength in zip(sources, strengths, strict=True):
+            total += strength * self._plume(up).at_points(grid - complex(east, north), height, condition, VALUE)[0]
+        return total.reshape(len(y), len(x))
+
+    def _plume(self, height: float) -> Plume:
+        low, high = self.space.box[:, 2]
+        if not low - 1e-6 <= height <= high + 1e-6:
+            raise ValueError(f"a source is {height:g} m high, but the region's heights run from {low:g} to {high:g} m")
+        vertical = self._adjoints.slice(height, self._stabilities, self.values["stability"], self.values["roughness"])
+        return Plume(vertical, self.conditions, self.values, max(self.space.width, NARROWEST), height)
+
+    def _respond(self, sources: np.ndarray, rows: int) -> np.ndarray:
+        result = np.empty((len(sources), rows, len(self._sensor)))
+        places, starts, ends = (p[:, 0] + 1j * p[:, 1] for p in (sources, self.sensors.start, self.sensors.far_end))
+        is_beam = self.sensors.is_beam[self._sensor]
+        points, beams = np.flatnonzero(~is_beam), np.flatnonzero(is_beam)
+        for height in np.unique(sources[:, 2]):
+            plume, level = self._plume(height), np.flatnonzero(sources[:, 2] == height)
+            for source, reading in _pairs(level, points, BLOCK):
+                sensor, condition = self._sensor[reading], self._condition[reading]
+                offset = starts[sensor] - places[source]
+                result[source, :, reading] = plume.at_points(offset, self._heights[0, sensor], condition, rows).T
+            for source, reading in _pairs(level, beams, BLOCK // len(NODES)):
+                sensor, condition = self._sensor[reading], self._condition[reading]
+                offset, span = starts[sensor] - places[source], ends[sensor] - starts[sensor]
+                result[source, :, reading] = plume.along_beams(
+                    offset, span, self._heights[:, sensor], condition, rows
+                ).T
+        return result
+
+
+def lattice(box: np.ndarray, most: int) -> np.ndarray:
+    """Return the (n, 3) centres of at most so many cells that fill a box, and are about square from above."""
+    low, high = graded(box[:, 2])
+    layers = int(np.clip(np.ceil(high - low), 1, max(most ** (1 / 3) // 2, 1)))  # Heights up to a factor e apart.
+    each, (east, north) = most // layers, box[1, :2] - box[0, :2]
+    columns = int(np.clip(np.sqrt(each * east / north) if north else each * (east > 0), 1, each))
+    counts = columns, each // columns if north else 1, layers
+    ends = (*box[:, 0],), (*box[:, 1],), (low, high)
+    x, y, z = (a + (b - a) * (np.arange(n) + 0.5) / n for (a, b), n in zip(ends, counts, strict=True))
+    return np.stack(np.meshgrid(x, y, np.clip(ungraded(z), *box[:, 2]), indexing="ij"), -1).reshape(-1, 3)
+
+
+def _pairs(sources: np.ndarray, readings: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield every pair of a source and a reading, in blocks of this size."""
+    total = len(sources) * len(readings)
+    for first in range(0, total, size):
+        source, reading = np.divmod(np.arange(first, min(first + size, total)), len(readings))
+        yield sources[source], readings[reading]
+
+
+def _anywhere(centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Allow every centre, since open ground has no obstacles."""
+    return centres, np.tile(np.eye(3), (len(centres), 1, 1))
+
+
+def _checked_box(region: ArrayLike, width: float) -> np.ndarray:
+    box = np.array(region, float)
+    if box.shape != (2, 3) or not np.isfinite(box).all() or (box[0] > box[1]).any():
+        raise InputError(f"the sources' region is {box.tolist()}; give its lowest x, y and z, and then its highest")
+    if box[0, 2] < 0 or box[1, 2] > HIGHEST:
+        raise InputError(f"the sources' heights are {box[:, 2].tolist()}; give heights from 0 to {HIGHEST:g} m")
+    if not 0 <= width < np.inf:
+        raise InputError(f"the sources' width is {width:g}; give a finite width of zero or more")
+    return box
