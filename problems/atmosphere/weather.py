@@ -103,15 +103,16 @@ def sigma_theta_of_record(time: np.ndarray, direction: np.ndarray) -> np.ndarray
 
 def _constants(origins: dict[str, str]) -> dict[str, Constant]:
     """Return the priors. docs/atmosphere.md gives the reason for each standard deviation."""
-    spread = 0.2 if origins["sigma_theta"] == "given" else 0.4
-    stability = {"given": 0.5, "class": 1.0, "sigma_theta": 1.5, "default": 2.0}[origins["stability"]]
+    spread = 0.15 if origins["sigma_theta"] == "given" else 0.35
+    stability = {"given": 0.3, "class": 1.0, "sigma_theta": 1.5, "default": 2.0}[origins["stability"]]
+    growth = 0.05 if origins["stability"] in ("given", "class") else 0.1
     roughness = 0.3 if origins["roughness"] == "given" else 1.2
     return {
         "direction": Constant(0.1, (-0.5, 0.5), "angle added to the wind's direction, in radians anticlockwise"),
         "spread": Constant(spread, (-2, 2), "logarithm of a factor on sigma_theta"),
-        "growth": Constant(0.07, (-0.35, 0.2), "number added to the power of the distance in the plume's width"),
-        "mixing": Constant(0.25, (-1.5, 1.5), "logarithm of a factor on the vertical diffusivity"),
-        "speed": Constant(0.1, (-1, 1), "logarithm of a factor on the speed that dilutes the plume"),
+        "growth": Constant(growth, (-0.35, 0.2), "number added to the power of the distance in the plume's width"),
+        "mixing": Constant(0.15, (-1.5, 1.5), "logarithm of a factor on the vertical diffusivity"),
+        "speed": Constant(0.2, (-1, 1), "logarithm of a factor on the speed that dilutes the plume"),
         "stability": Constant(stability, (STABILITIES[0], STABILITIES[-1]), "number added to asinh(100 m / L)"),
         "roughness": Constant(roughness, (ROUGHNESSES[0], ROUGHNESSES[-1]), "logarithm of a factor on the roughness"),
     }
