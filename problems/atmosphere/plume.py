@@ -14,12 +14,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdeopt.problems.atmosphere.lateral import Lateral, Spread
+from pdeopt.problems.atmosphere.lateral import REFERENCE, Lateral, Spread
 from pdeopt.problems.atmosphere.sensors import beam_nodes
 from pdeopt.problems.atmosphere.vertical import Slice, graded
 from pdeopt.problems.atmosphere.weather import Conditions
 
-CONSTANTS = ("direction", "spread", "growth", "mixing", "speed", "stability", "roughness")
+CONSTANTS = ("direction", "spread", "growth", "mixing", "speed", "stability", "roughness", "dilution")
 VALUE, POSITION, ALL = 1, 4, 4 + len(CONSTANTS)  # How many rows may be asked for.
 
 # The law of σy, fitted to the widths of ten Prairie Grass plumes (Barad 1958) between 50 and 800 m.
@@ -83,17 +83,20 @@ class Plume:
 
     def _terms(self, lateral: Lateral, height: np.ndarray, condition: np.ndarray, rows: int) -> np.ndarray:
         """Return the rows of G D over D. Those for x and y are still by the point's place along and across the wind."""
-        G, slope, *others = self.vertical.look_up(
+        vertical = self.vertical.look_up(
             lateral.log_distance + self.constants["mixing"],
             graded(height),
             self.conditions.stability[condition],
             extra={VALUE: 0, POSITION: 1, ALL: 3}[rows],
         )
+        dilution, log_ratio = self.constants["dilution"], lateral.log_distance - np.log(REFERENCE)
+        G, slope, *others = vertical * np.exp(-dilution * log_ratio)
         terms = [G]
         if rows >= POSITION:
-            terms += [*lateral.gradient(G, slope), others[0] + G * lateral.by_spread * self._slowness[1]]
+            terms += [*lateral.gradient(G, slope - dilution * G), others[0] + G * lateral.by_spread * self._slowness[1]]
         if rows == ALL:
             terms += [G * lateral.by_direction, G * lateral.by_spread, G * lateral.by_growth, slope, -G, *others[1:]]
+            terms += [-G * log_ratio]
         return np.array(terms)
 
     def _finish(self, terms: np.ndarray, heading: np.ndarray, condition: np.ndarray) -> np.ndarray:

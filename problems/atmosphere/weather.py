@@ -104,7 +104,7 @@ def sigma_theta_of_record(time: np.ndarray, direction: np.ndarray) -> np.ndarray
 def _constants(origins: dict[str, str]) -> dict[str, Constant]:
     """Return the priors. docs/atmosphere.md gives the reason for each standard deviation."""
     spread = 0.15 if origins["sigma_theta"] == "given" else 0.35
-    stability = {"given": 0.3, "class": 1.0, "sigma_theta": 1.5, "default": 2.0}[origins["stability"]]
+    stability = {"given": 0.3, "class": 0.7, "sigma_theta": 1.0, "default": 1.5}[origins["stability"]]
     growth = 0.05 if origins["stability"] in ("given", "class") else 0.1
     roughness = 0.3 if origins["roughness"] == "given" else 1.2
     return {
@@ -115,6 +115,7 @@ def _constants(origins: dict[str, str]) -> dict[str, Constant]:
         "speed": Constant(0.2, (-1, 1), "logarithm of a factor on the speed that dilutes the plume"),
         "stability": Constant(stability, (STABILITIES[0], STABILITIES[-1]), "number added to asinh(100 m / L)"),
         "roughness": Constant(roughness, (ROUGHNESSES[0], ROUGHNESSES[-1]), "logarithm of a factor on the roughness"),
+        "dilution": Constant(0.1, (-0.5, 0.5), "number added to the power by which the plume fades with distance"),
     }
 
 
