@@ -22,7 +22,7 @@ from scipy.special import i0e
 
 from pdeopt.problems.atmosphere.splines import Axis
 
-REFERENCE = 50.0  # R, in metres. At this distance σy / σθ was measured to be about the same in all stabilities.
+REFERENCE = 50.0  # R, in metres. At this distance the Prairie Grass plumes' σy / σθ hardly depends on stability.
 
 # ln(2π I0(k) exp(-k)) by ln k. Looking it up is several times faster than the two Bessel functions it replaces.
 _LOG_CONCENTRATIONS = Axis(-12.0, 0.01, 3201)

@@ -1,11 +1,12 @@
 """What sensors read of a source of unit strength: the vertical solution times the spread across the wind.
 
-    c = G(a r) D / (b U)
+    c = G(a r) (r / R)^(-δ) D / (b U)
 
 c is in kg/m³ for each kg/s, G is that of vertical.py and D that of lateral.py. A factor a on the diffusivity only
-stretches the distance, and a factor b on the speed only dilutes, so neither needs a solve.
+stretches the distance, and a factor b on the speed only dilutes, so neither needs a solve. δ is 0 unless it is
+fitted: it stands for deposition, and for errors in how fast the plume deepens.
 
-Each function here takes n pairs of a source and a reading, and returns up to 11 rows for them: c, its derivatives by
+Each function here takes n pairs of a source and a reading, and returns up to 12 rows for them: c, its derivatives by
 the source's x, y and z, and those by the CONSTANTS.
 """
 
@@ -22,7 +23,7 @@ from pdeopt.problems.atmosphere.weather import Conditions
 CONSTANTS = ("direction", "spread", "growth", "mixing", "speed", "stability", "roughness", "dilution")
 VALUE, POSITION, ALL = 1, 4, 4 + len(CONSTANTS)  # How many rows may be asked for.
 
-# The law of σy, fitted to the widths of ten Prairie Grass plumes (Barad 1958) between 50 and 800 m.
+# The law of σy: round numbers from the widths of ten Prairie Grass plumes (Barad 1958) between 50 and 800 m.
 ANGLE = 0.76  # α over the deviation of the wind's direction at the height that carries the young plume.
 GROWTH = 0.87  # q in neutral and unstable air.
 GROWTH_BY_STABILITY = 0.1  # q falls by this for each unit of η > 0, as far as 1/2.

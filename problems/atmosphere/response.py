@@ -80,7 +80,7 @@ class OpenAir:
     @cached_property
     def catalogue(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Sources on a lattice and their responses, or None if the readings are too many for a useful lattice."""
-        work = len(self._sensor) + (len(NODES) - 1) * np.count_nonzero(self.sensors.is_beam[self._sensor])
+        work = len(self._sensor) + (len(NODES) - 1) * int(self.sensors.is_beam[self._sensor].sum())
         fewest, most = CATALOGUE_SIZE
         if work * fewest > CATALOGUE_WORK:
             return None
@@ -92,11 +92,11 @@ class OpenAir:
         return self._respond(sources, POSITION if derivatives else VALUE)
 
     def linearise(self, sources: np.ndarray) -> np.ndarray:
-        """Return the rows of `respond` and then the derivatives by each of the `constants`, in one pass: (k, 11, m)."""
+        """Return the rows of `respond` and then the derivatives by each of the `constants`, in one pass: (k, 12, m)."""
         return self._respond(sources, ALL)
 
     def by_constants(self, sources: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        """Return the (7, m) derivatives of these sources' readings by the `constants`, in their order."""
+        """Return the (8, m) derivatives of these sources' readings by the `constants`, in their order."""
         return np.tensordot(strengths, self.linearise(sources)[:, POSITION:], 1)
 
     def pull_back(self, sources: np.ndarray, weights: np.ndarray) -> np.ndarray:

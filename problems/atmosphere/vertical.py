@@ -23,7 +23,7 @@ GROUND = 0.1  # m. Heights are graded as ln(z + GROUND), so that they are evenly
 STABILITIES = np.linspace(-5, 5, 11)  # To |L| = 1.3 m, far past the range in which similarity has been measured.
 ROUGHNESSES = np.linspace(-3, 3, 5)  # Logarithms of factors, which take mown grass to tall crops.
 DISTANCES = Axis(np.log(0.02), 0.08, 200)  # ln s, from 2 cm to 160 km.
-HEIGHT_STEP = 0.08  # Of graded heights: one cell, since the solution holds no finer detail.
+HEIGHT_STEP = 0.08  # Of graded heights: one cell for linear interpolation, and twice that for cubic.
 STABILITY_STEP = 0.2  # Linear interpolation over this is good to a few parts in a thousand.
 
 
@@ -83,7 +83,7 @@ class Adjoints:
     """All the solutions that a site needs, for graded sensor `heights` and a range of source heights in metres."""
 
     def __init__(self, roughness: float, anemometer: float, heights: Levels, sources: np.ndarray) -> None:
-        levels = Levels.covering(graded(sources), HEIGHT_STEP, between=True).values
+        levels = Levels.covering(graded(sources), 2 * HEIGHT_STEP, between=True).values
         self._heights = heights
         self._stability, self._roughness, self._source = Basis(STABILITIES), Basis(ROUGHNESSES), Basis(levels)
         column = Column(ungraded(np.linspace(0, graded(MIXED_LAYER), CELLS + 1)))
@@ -93,7 +93,7 @@ class Adjoints:
             layer = SurfaceLayer(roughness * factor, stability, anemometer)
             modes = column.solve(layer.wind, layer.diffusivity)
             G = modes.adjoint(ungraded(heights.values), ungraded(levels), np.exp(DISTANCES.nodes))
-            self._roots[:, i, j] = np.maximum(G, 0).swapaxes(0, 1) ** 0.25
+            self._roots[:, i, j] = np.sqrt(np.sqrt(np.maximum(G, 0))).swapaxes(0, 1)
 
     def slice(self, source_height: float, stabilities: Levels, shift: float, log_roughness: float) -> Slice:
         """Return G for readings at these values of η, with `shift` added to each and a factor on the roughness."""

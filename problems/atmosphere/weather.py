@@ -3,6 +3,7 @@
 There are n conditions, such as the minutes of a record. Angles are in radians.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,8 +85,8 @@ def complete(weather: Weather) -> Conditions:
         "roughness": "default" if weather.roughness is None else "given",
     }
     heading = np.exp(1j * np.nan_to_num(direction))
-    speed = np.hypot(speed, CALM)
-    return Conditions(speed, heading, sigma_theta, stability, roughness, weather.height, _constants(origins), origins)
+    speed, constants = np.hypot(speed, CALM), _constants(origins, float(np.maximum(stability, 0).mean()))
+    return Conditions(speed, heading, sigma_theta, stability, roughness, weather.height, constants, origins)
 
 
 def sigma_theta_of_record(time: np.ndarray, direction: np.ndarray) -> np.ndarray:
@@ -101,11 +102,11 @@ def sigma_theta_of_record(time: np.ndarray, direction: np.ndarray) -> np.ndarray
     return np.where(high - low >= FEWEST, np.sqrt(-2 * np.log(np.clip(resultant, 1e-9, 1))), np.nan)
 
 
-def _constants(origins: dict[str, str]) -> dict[str, Constant]:
-    """Return the priors. docs/atmosphere.md gives the reason for each standard deviation."""
+def _constants(origins: dict[str, str], stable: float) -> dict[str, Constant]:
+    """Return the priors, given the mean of max(η, 0). docs/atmosphere.md has the reason for each deviation."""
     spread = 0.15 if origins["sigma_theta"] == "given" else 0.35
     stability = {"given": 0.3, "class": 0.7, "sigma_theta": 1.0, "default": 1.5}[origins["stability"]]
-    growth = 0.05 if origins["stability"] in ("given", "class") else 0.1
+    growth = math.hypot(0.05 if origins["stability"] in ("given", "class") else 0.1, 0.04 * stable)
     roughness = 0.3 if origins["roughness"] == "given" else 1.2
     return {
         "direction": Constant(0.1, (-0.5, 0.5), "angle added to the wind's direction, in radians anticlockwise"),

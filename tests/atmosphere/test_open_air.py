@@ -134,8 +134,8 @@ def test_the_other_views_are_those_of_the_same_response(mast):
 )
 def test_a_beam_reads_the_mean_of_the_points_along_it(start, end):
     weather = changeable(40)
-    points = np.array(start) + (np.arange(3000)[:, None] + 0.5) / 3000 * np.subtract(end, start)
-    means = open_air(points, weather).linearise(SOURCE)[0].reshape(12, 40, 3000).mean(axis=2)
+    points = np.array(start) + (np.arange(2000)[:, None] + 0.5) / 2000 * np.subtract(end, start)
+    means = open_air(points, weather).linearise(SOURCE)[0].reshape(12, 40, 2000).mean(axis=2)
     beam = open_air([start, [5, 5, 1]], weather, end=[end, [5, 5, 1]]).linearise(SOURCE)[0, :, ::2]
     np.testing.assert_allclose(beam[0], means[0], atol=0.003 * means[0].max())
     for rows in (slice(1, 4), slice(4, None)):
