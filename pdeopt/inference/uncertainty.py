@@ -28,13 +28,16 @@ class Unknowns:
     bounds: np.ndarray
     log: np.ndarray
     J: np.ndarray
+    std: np.ndarray  # Of a Gaussian prior on z, which is infinite where there is none.
 
     @classmethod
-    def of(cls, x: np.ndarray, bounds: np.ndarray, log: np.ndarray, jacobian: np.ndarray) -> Self:
+    def of(
+        cls, x: np.ndarray, bounds: np.ndarray, log: np.ndarray, jacobian: np.ndarray, std: np.ndarray | None = None
+    ) -> Self:
         """Convert from the parameters' own values."""
         z, bounds = np.array(x, float), np.array(bounds, float)
         z[log], bounds[log] = np.log(z[log]), np.log(bounds[log])
-        return cls(z, bounds, log, jacobian * np.where(log, x, 1))
+        return cls(z, bounds, log, jacobian * np.where(log, x, 1), np.full(len(z), np.inf) if std is None else std)
 
 
 class Interval(NamedTuple):
@@ -84,6 +87,7 @@ class Uncertainty:
         # The bounds act as a weak, uniform prior. A strength without one may be a thousand times the largest found.
         ranges = np.diff(self.bounds)[:, 0]
         self.prior = np.where(np.isinf(ranges), 1e3 * (np.abs(fit.strengths).max(initial=0) or 1), ranges) / 12**0.5
+        self.prior = np.where(np.isfinite(unknowns.std), unknowns.std, self.prior)
         self._scaled = unknowns.J * (self.prior / self.noise)
         self._information = self._scaled.T @ self._scaled
         self._information += np.diag(1 + 1e-13 * np.diag(self._information))
@@ -116,12 +120,14 @@ class Uncertainty:
         Nor does a penalty beside readings without a sigma, since its weight then says nothing of what is known.
         """
         J = self._scaled if self.misfit.absolute else self._scaled[self.misfit.place >= 0]
+        has_prior = np.isfinite(self.unknowns.std)
+        J = np.vstack([J, np.eye(len(self.z))[has_prior]])
         sizes = np.maximum(np.linalg.norm(J, axis=0), 1e-100)
         values, vectors = np.linalg.eigh((J / sizes).T @ (J / sizes))
         null = values < SINGULAR
         variances = self.inflation * (vectors[:, ~null] ** 2 / values[~null]).sum(axis=1) / sizes**2
         takes_part = (vectors[:, null] ** 2).sum(axis=1) > SINGULAR**0.5
-        return (self.prior > 0) & (takes_part | (variances > OPEN**2))
+        return (self.prior > 0) & ~has_prior & (takes_part | (variances > OPEN**2))
 
     def verdict(self, tolerated: float, pairs: Callable[[], Pairs], matters: np.ndarray) -> str:
         """Return the verdict, for which only the unknowns with the indices `matters` have to be determined."""
