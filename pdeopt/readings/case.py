@@ -7,6 +7,7 @@ import numpy as np
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.formula import KNOWN_NUMBERS
+from pdeopt.readings.candidates import Candidates, open_candidates
 from pdeopt.readings.field_tables import FieldTable, open_field
 from pdeopt.readings.frame import Frame, choose_frame
 from pdeopt.readings.from_tables import ReadingsTables, open_readings
@@ -34,6 +35,7 @@ class Case:
     field_scale: float = 1.0  # times the computed field gives the field in the study's units
     notes: list[str] = field(default_factory=list)  # on the map and the wind's profile, unless `readings` has them
     frame: Frame = field(default_factory=Frame)
+    candidates: Candidates | None = None
 
 
 def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
@@ -45,6 +47,8 @@ def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
     fields = _open_fields(study, dim)
     columns = [*(tables.columns(study.site) if tables else profile_columns(profile))]
     columns += [column for table in fields.values() for column in table.columns(study.site)]
+    listed = open_candidates(study, dim, notes)
+    columns += listed.columns(study.site) if listed else []
     frame = choose_frame(study.units, columns, study.site, study.readings.unit if study.readings else None)
     frame, stretch, changes = _on_the_map(study, frame, dim, [*filter(None, [tables]), *fields.values()])
     notes += changes
@@ -52,11 +56,12 @@ def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
     scaling = scaling_of(frame, stretch)
     numerical = _with_fields(rescaled(study, frame, scaling), fields, frame, scaling)
     frame = _with_implied_units(frame, study, scaling)
+    candidates = listed.read(frame) if listed else None
     readings = tables.read(frame, study.time.start if study.time else None, measured) if tables else None
     values = study.constant_values if readings else _fixed_values(study, frame, profile, variables, dim)
 
     changes += readings.changes if readings else sorted(profile.changes if profile else ())
-    changes += [change for each in fields.values() for change in sorted(each.table.changes)]
+    changes += [change for each in [*fields.values(), *filter(None, [listed])] for change in sorted(each.table.changes)]
     if scaling.rate != 1:
         changes.append(f"strengths are in {frame.strength}, and times in {frame.time}")
     if study.readings and numerical.readings and numerical.readings.scale != scaling.field * study.readings.scale:
@@ -70,6 +75,7 @@ def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
         field_scale=scaling.field,
         notes=[] if readings else notes,
         frame=frame,
+        candidates=candidates,
     )
 
 

@@ -102,8 +102,8 @@ class Records:
         return f" of {', '.join(self.names[i] for i in some[:10])}{' and others' if len(some) > 10 else ''}"
 
 
-class SensorList(NamedTuple):
-    """A table with one row a sensor."""
+class NamedRows(NamedTuple):
+    """A table with one row for each name, such as that of the sensors."""
 
     table: Table
     names: list[str]
@@ -116,22 +116,22 @@ def read_records(section: ReadingsSection, variables: list[str], notes: list[str
     if section.sensors is None:
         return _long(read_table(section.file, ["x", "y", *others, *positions.NAMES], section, notes))
     format = section.model_copy(update={"sheet": section.sensors_sheet})
-    listed = _sensor_list(read_table(section.sensors, ["sensor", *positions.NAMES], format, notes))
+    listed = named_rows(read_table(section.sensors, ["sensor", *positions.NAMES], format, notes), "sensor", "sensor")
     table = read_table(section.file, [*listed.names, *others], section, notes)
     if table.has("sensor") and (table.has("value") or not any(map(table.has, listed.names))):
         return _long_with_list(table, listed)
     return _wide(table, listed)
 
 
-def _sensor_list(table: Table) -> SensorList:
-    """The names may be in the first column, under any header."""
-    unnamed = not table.has("sensor") and not any(0 in table.matches(name) for name in positions.NAMES)
-    column = 0 if unnamed else table.column("sensor")
+def named_rows(table: Table, header: str, noun: str) -> NamedRows:
+    """The names are under `header`, or else in the first column, under any header. `noun` says what they name."""
+    unnamed = not table.has(header) and not any(0 in table.matches(name) for name in positions.NAMES)
+    column = 0 if unnamed else table.column(header)
     table.used.add(column)
     names, index = table.names(column)
     row = first_rows(index)
-    table.refuse(row[index] != np.arange(len(index)), column, "which is listed twice; keep one row a sensor")
-    return SensorList(table, names, row)
+    table.refuse(row[index] != np.arange(len(index)), column, f"which is listed twice; keep one row a {noun}")
+    return NamedRows(table, names, row)
 
 
 def _long(table: Table) -> Records:
@@ -141,7 +141,7 @@ def _long(table: Table) -> Records:
     return records
 
 
-def _long_with_list(table: Table, listed: SensorList) -> Records:
+def _long_with_list(table: Table, listed: NamedRows) -> Records:
     """Names are looked up in any letter case, and numbers by their value, if that is clear."""
     column = table.column("sensor")
     names, index = table.names(column)
@@ -163,7 +163,7 @@ def _loosely(names: list[str]) -> list[str | float]:
     return [value if np.isfinite(value) else name.casefold() for name, value in zip(names, values, strict=True)]
 
 
-def _wide(table: Table, listed: SensorList) -> Records:
+def _wide(table: Table, listed: NamedRows) -> Records:
     present = np.array([table.has(name) for name in listed.names])
     if not present.any():
         raise InputError(

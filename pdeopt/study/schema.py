@@ -64,14 +64,24 @@ class SourcesSection(Section):
     """The standard deviation of each Gaussian source; 0 for point sources."""
     region: Region = None
     """Where a source's centre may lie: two corners, or the names of regions. Default: anywhere in the mesh."""
+    candidates: File | None = None
+    """In place of `region`: a [table](tables.md#candidates) of the name, position and height of what can leak."""
+    candidates_sheet: str | None = None
+    """The sheet of `candidates`. By default, the one whose header fits best."""
     height: Number | None = None
-    """In 3D, a known z for every source. `region` may then have x and y alone."""
+    """In 3D, a known z for every source, or for candidates that have none. `region` may then have x and y alone."""
     strength: Annotated[tuple[float, float], PlainValidator(_strength)] = (0.0, math.inf)
     """A source's integral over all space: a range, or a fixed number. Default: any that is not negative."""
     switching: Flag = False
     """With `[time]`: also find when each source switches on and off."""
     given: list[list[Number]] | None = None
     """For `simulate`: each source's position and strength, and then, optionally, its times on and off."""
+
+    @model_validator(mode="after")
+    def _candidates_or_region(self) -> Self:
+        if self.candidates and self.region:
+            raise ValueError("`candidates` takes the place of `region`; remove one of them")
+        return self
 
     def count_or(self, default: int) -> int:
         return self.count if isinstance(self.count, int) else default
@@ -147,6 +157,7 @@ class Study(Section):
         needs_readings: dict[str, Any] = {"[time]": self.time, "a fitted constant": self.fitted}
         if self.target:
             needs_readings['sources.count = "auto"'] = self.sources.count == "auto"
+            needs_readings["sources.candidates"] = self.sources.candidates
         for feature, used in needs_readings.items():
             if used and not self.readings:
                 raise ValueError(f"{feature} needs [readings]; add them, or remove it")
@@ -171,7 +182,7 @@ class Study(Section):
     @property
     def files(self) -> list[Path]:
         """The files that the study names."""
-        named = [*self.mesh.files, *self.physics.files, self.target and self.target.file]
+        named = [*self.mesh.files, *self.physics.files, self.target and self.target.file, self.sources.candidates]
         tables = [file for section in (self.readings, self.wind) if section for file in section.files]
         return [file for file in named if isinstance(file, Path)] + tables
 

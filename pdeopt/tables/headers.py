@@ -8,6 +8,7 @@ from functools import lru_cache
 
 SYNONYMS = {
     "sensor": ["sensor_id", "sensor_name", "station", "beam", "name"],
+    "name": ["candidate", "source", "equipment"],
     "value": ["concentration", "conc", "reading"],
     "sigma": ["std", "sd", "stdev", "std_dev", "standard_deviation", "σ"],
     "detection_limit": ["lod"],
