@@ -20,6 +20,7 @@ FEWEST = 20  # readings count as independent, however alike they are. So a misfi
 PATIENCE = 2  # counts are tried past the best, at least, since two missing sources may each gain little alone.
 FALLING, FALLING_TO_SIGMA = 0.75, 0.9  # A misfit cut to this share is worth one more count; or while sigma is not met.
 SAMPLE, TEST_SOURCES = 1000, 500  # So many readings give a correlation to 0.03, and so many sources tell them apart.
+MOST_PAIRS, PAIRS_AT_ONCE = 5e7, 2_000_000  # of readings are compared: about a second in all, and 16 MB at a time.
 SOLVED_SOURCES, SOLVED_STARTS = 48, 4  # Where each costs solves, these cost about a third of one search.
 
 
@@ -152,10 +153,15 @@ def neighbours(catalogue: Catalogue) -> Pairs:
     rng = np.random.default_rng(0)
     responses = catalogue[1][rng.permutation(len(catalogue[1]))[:TEST_SOURCES]]
     unit = responses / np.maximum(np.linalg.norm(responses, axis=0), 1e-300)
-    some = rng.permutation(unit.shape[1])[: min(SAMPLE, int(5e7 / unit.shape[1]))]  # `likeness` stays under 400 MB.
-    likeness = unit[:, some].T @ unit
-    likeness[np.arange(len(some)), some] = -np.inf
-    return some, likeness.argmax(axis=1)
+    some = rng.permutation(unit.shape[1])[: min(SAMPLE, int(MOST_PAIRS / unit.shape[1]))]
+
+    def most_alike(block: np.ndarray) -> np.ndarray:
+        likeness = unit[:, block].T @ unit
+        likeness[np.arange(len(block)), block] = -np.inf
+        return likeness.argmax(axis=1)
+
+    blocks = np.array_split(some, 1 + len(some) * unit.shape[1] // PAIRS_AT_ONCE)
+    return some, np.concatenate([most_alike(block) for block in blocks])
 
 
 def _with(counts: Counts, models: Models, estimate: Estimate, stage: Minimiser) -> tuple[Counts, SourceFit]:

@@ -155,7 +155,6 @@ class Hierarchy:
         if study.sources.switching and study.solver.route == "solved":
             raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
         size = 8 * experiment.adjoints * max(model.transport.dofs.comm.allgather(model.shape.size))
-        size += 100 * len(self.readings.value) * experiment.steps
         if study.sources.switching and size > STORE_MEMORY:
             raise InputError(
                 f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is "

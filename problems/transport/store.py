@@ -15,7 +15,7 @@ from mpi4py import MPI
 from pdeopt import __version__
 from pdeopt.problems.transport.model import Model
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Store:

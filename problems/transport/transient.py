@@ -10,11 +10,14 @@ reading between two steps is interpolated.
 
 The adjoint scheme gives a field Λₙ for each step, and a reading is Σ aₙ Λₙ·b. If the operator never changes, one
 adjoint run for each place serves all its readings, shifted in time. Otherwise each reading has a run.
+
+Summed by parts, a reading is Σ (aₙ - aₙ₋₁) Tₙ·b, with Tₙ = Λₙ + Λₙ₊₁ + ... Since aₙ changes only at the few steps
+around a source's switching times, each reading has a few terms, however long the record is.
 """
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -27,6 +30,7 @@ from pdeopt.problems.transport.operator import Operator
 from pdeopt.readings.readings import Readings
 
 ALWAYS = np.array([0.0, np.inf])
+DIED_AWAY = 1e-15  # of its peak. What an adjoint field still adds to a reading from then on is lost in rounding.
 
 
 class Transient:
@@ -90,7 +94,7 @@ class Transient:
         amplitude = self._amplitudes(ALWAYS)[0]
         seeds = sp.csc_array(weights[:, None])
         marching = self._march_back(self._when, self.readings.place, seeds)
-        return reduce(np.add, (amplitude[n] * field for n, field in marching))
+        return reduce(np.add, (amplitude[n] * field.sum(axis=1, keepdims=True) for n, _, field in marching))
 
     def solve_adjoints(
         self, size: int, gather: Callable[[np.ndarray], np.ndarray], runs: np.ndarray
@@ -100,14 +104,14 @@ class Transient:
         chosen = sp.eye_array(count, format="csc")[:, runs]
         if self._constant:  # each run reads one place at the last step
             when = sp.csc_array((np.ones(count), (np.arange(count), np.full(count, self.steps))))
-            marching = self._march_back(when, np.arange(count), chosen)
+            sums = self._running_sums(when, np.arange(count), chosen)
         else:
-            marching = self._march_back(self._when, self.readings.place, chosen)
+            sums = self._running_sums(self._when, self.readings.place, chosen)
         if len(runs) and self._switching:
-            for n, fields in marching:
-                stored[:, n * count + runs] = gather(fields)
+            for n, total in sums:
+                stored[:, n * count + runs] = gather(total)
         elif len(runs):
-            self._add_up(stored, gather, runs, marching)
+            self._add_up(stored, gather, runs, sums)
         return stored, self.driven() if 0 in runs else np.zeros(len(self._share))
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -135,18 +139,27 @@ class Transient:
         stored: np.ndarray,
         gather: Callable[[np.ndarray], np.ndarray],
         runs: np.ndarray,
-        marching: Iterator[tuple[int, np.ndarray]],
+        sums: Iterator[tuple[int, np.ndarray]],
     ) -> None:
-        """Σ aₙ Λₙ for each reading. Between readings the steps have equal weights, so their fields are added first."""
-        mixing = self._mixing(self._amplitudes(ALWAYS)[0]).tocsc()
-        # Two steps have the same weights in every reading if they have the same in a random blend of the readings.
-        marks = (np.random.default_rng(0).uniform(1, 2, mixing.shape[0]) @ mixing).reshape(-1, self.adjoint_runs)
-        total: np.ndarray | float = 0.0
-        for n, fields in marching:
-            total = total + fields
-            if n == 1 or not np.allclose(marks[n], marks[n - 1], rtol=1e-14, atol=0):
-                stored += gather(np.asarray(total)) @ mixing[:, n * self.adjoint_runs + runs].toarray().T
-                total = 0.0
+        """Add each Tₙ to the stored adjoints of those readings that it enters, for sources that are always on."""
+        mixing = self._mixing(self._amplitudes(ALWAYS)[0])
+        step, run = np.divmod(mixing.col, self.adjoint_runs)
+        (own,) = np.nonzero(np.isin(run, runs))
+        own = own[np.argsort(step[own], kind="stable")]
+        by_step = np.split(own, np.searchsorted(step[own], np.arange(1, self.steps + 1)))
+        for n, total in sums:
+            if len(terms := by_step[n]):
+                columns = gather(total)[:, np.searchsorted(runs, run[terms])]
+                np.add.at(stored.T, mixing.row[terms], (columns * mixing.data[terms]).T)
+
+    def _running_sums(
+        self, when: sp.csc_array, place: np.ndarray, runs: sp.csc_array
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield Tₙ of all the runs, from the last step to the first. Each step overwrites the array of the last."""
+        total = np.zeros((self.transport.dofs.local, runs.shape[1]), order="F")
+        for n, active, fields in self._march_back(when, place, runs):
+            total[:, active] += fields
+            yield n, total
 
     def _amplitudes(self, times: np.ndarray) -> np.ndarray:
         """(3, N + 1): a, and its derivatives by the times on and off."""
@@ -158,22 +171,20 @@ class Transient:
         result[:, 0] = 0
         return result
 
-    @cached_property
-    def _pattern(self) -> tuple[np.ndarray, ...]:
-        """For each term of the readings' sums: its weight, its source step, its reading and its (step, run) column."""
-        if self._constant:
-            at = self._when.tocoo()
-            term, step = np.nonzero(np.arange(self.steps + 1) <= at.col[:, None])
-            reading, shifted = at.row[term], step + self.steps - at.col[term]
-            return at.data[term], step, reading, shifted * self.adjoint_runs + self.readings.place[reading]
-        reading, step = np.nonzero(np.arange(self.steps + 1) <= self._before[:, None] + 1)
-        return np.ones(len(step)), step, reading, step * self.adjoint_runs + reading
-
     def _mixing(self, amplitude: np.ndarray) -> sp.coo_array:
-        """Takes the products with every Λₙ to the readings."""
-        weight, step, reading, column = self._pattern
+        """Return the matrix that takes the products with every Tₙ, by step and then by run, to the readings."""
+        changes = np.diff(amplitude, prepend=0)
+        (changed,) = np.nonzero(changes)
+        if self._constant:  # The runs read their places at the last step, so a reading at an earlier one shifts them.
+            at = self._when.tocoo()
+            weight, reading, run, shift = at.data, at.row, self.readings.place[at.row], self.steps - at.col
+        else:
+            reading = run = np.arange(len(self._share))
+            weight, shift = np.ones(len(run)), np.zeros(len(run), int)
+        term, change = np.nonzero(shift[:, None] + changed <= self.steps)
+        column = (shift[term] + changed[change]) * self.adjoint_runs + run[term]
         shape = (len(self._share), self.adjoint_runs * (self.steps + 1))
-        return sp.coo_array((weight * amplitude[step], (reading, column)), shape=shape)
+        return sp.coo_array((weight[term] * changes[changed[change]], (reading[term], column)), shape=shape)
 
     def _prepare(self, n: int) -> Values:
         """Set the operator for step n."""
@@ -202,19 +213,36 @@ class Transient:
 
     def _march_back(
         self, when: sp.csc_array, place: np.ndarray, runs: sp.csc_array
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Λₙ from the last step to the first. Seed i reads place[i] with the weights when[i], for the runs runs[i]."""
-        later = latest = np.zeros((self.transport.dofs.local, runs.shape[1]))
-        by_row = runs.tocsr()
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield each step, from the last to the first, with the runs that are active in it and their Λₙ.
+
+        Seed i reads place[i] with the weights when[i], for the runs runs[i]. A run is active from a seed until its
+        field has died away, so a reading costs as many steps as the sensor remembers, however long the record is.
+        """
+        dofs, by_row = self.transport.dofs, runs.tocsr()
+        later, latest = (np.zeros((dofs.local, runs.shape[1]), order="F") for _ in range(2))
+        is_active, peak = np.zeros(runs.shape[1], bool), np.zeros(runs.shape[1])
         for n in range(self.steps, 0, -1):
+            span = slice(when.indptr[n], when.indptr[n + 1])
+            seeds = by_row[when.indices[span]]
+            is_active[seeds.indices] = True
+            if not len(active := np.flatnonzero(is_active)):
+                yield n, active, later[:, active]
+                continue
             self._prepare(n)
-            right = (2 * later - latest / 2) / self._dt
-            if len(seeds := when.indices[when.indptr[n] : when.indptr[n + 1]]):
-                weights = when.data[when.indptr[n] : when.indptr[n + 1], None]
-                right += self.sensors[place[seeds]].T @ (weights * by_row[seeds].toarray())
+            previous = later[:, active]
+            right = (2 * previous - latest[:, active] / 2) / self._dt
+            if seeds.nnz:
+                right += self.sensors[place[when.indices[span]]].T @ (
+                    when.data[span, None] * seeds[:, active].toarray()
+                )
             field = self._operator.solve(right, transpose=True)
-            later, latest = self._operator.mass.T @ field, later
-            yield n, self._operator.stabilise(field, transpose=True)
+            later[:, active] = current = self._operator.mass.T @ field
+            latest[:, active] = previous
+            size = dofs.total(np.abs(current).sum(axis=0) + np.abs(previous).sum(axis=0))
+            peak[active] = np.maximum(peak[active], size)
+            is_active[active[size < DIED_AWAY * peak[active]]] = False
+            yield n, active, self._operator.stabilise(field, transpose=True)
 
     def _observe(
         self, marching: Iterator[tuple[int, np.ndarray]], count: int, step: int = 0
