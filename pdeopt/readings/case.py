@@ -36,6 +36,7 @@ class Case:
     notes: list[str] = field(default_factory=list)  # on the map and the wind's profile, unless `readings` has them
     frame: Frame = field(default_factory=Frame)
     candidates: Candidates | None = None
+    stated: Study | None = None  # a study on a mesh before it was rescaled, with the numbers that the user wrote
 
 
 def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
@@ -76,6 +77,7 @@ def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
         notes=[] if readings else notes,
         frame=frame,
         candidates=candidates,
+        stated=study,
     )
 
 

@@ -32,6 +32,7 @@ from pdeopt.readings.schedule import Start, timed_conditions
 from pdeopt.readings.selecting import selected
 from pdeopt.readings.values import Measured, read_measured
 from pdeopt.readings.wind import KINDS, fixed_wind, open_profile, profile_columns
+from pdeopt.readings.wind_record import wind_record
 from pdeopt.readings.wind_table import join_wind, of_one_station, refuse_several_stations, stamp_of
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, UnitsSection, WindSection
 from pdeopt.tables.column_units import Kind, stated_unit
@@ -111,6 +112,7 @@ class ReadingsTables:
         readings = replace(
             _kept_readings(section.file, records, places, measured, conditions),
             headers={name: quantity.header for name, quantity in quantities.items()},
+            wind=wind_record(records, quantities, wind, self.timed),
             stamp=stamp_of(records.table) if self.timed else None,
             units=frame.labels,
             changes=sorted({change for table in tables for change in table.changes}),

@@ -30,6 +30,7 @@ class Readings:
     schedule: list[tuple[float, int]]  # with [time]: each condition holds from its time until the next one's
     notes: list[str]  # for the summary: every row that was left out or merged, and why
     carried: dict[str, np.ndarray | TextCells] = field(default_factory=dict)  # (m,) the user's own columns
+    wind: np.ndarray | None = None  # (n, 2) the wind's velocity as measured, if there is a record of it
     headers: dict[str, str] = field(default_factory=dict)  # in `carried`, of the columns that formulas and wind use
     stamp: str | None = None  # with [time]: which end of its period a reading's time marks, if that is known
     units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value, where they are known

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rc_context
@@ -13,11 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
 
-from pdeopt.report.maps import draw_detection, draw_site, draw_states
-from pdeopt.report.results import Results, labelled, read_picture
+from pdeopt.report.maps import draw_detection, draw_plan, draw_site, draw_states
+from pdeopt.report.plan import shortened
+from pdeopt.report.results import Picture, Results, coordinate, labelled, read_picture, unit_of
+from pdeopt.report.timeline import draw_timeline, timeline_caption
+from pdeopt.report.wind_rose import draw_wind_rose
 
 STYLE: Any = {
-    "figure.dpi": 100,
+    "figure.dpi": 130,
     "font.size": 10,
     "text.parse_math": False,  # a sensor's name stays text, whatever dollar signs it has
     "text.usetex": False,
@@ -30,41 +33,60 @@ MOST_POINTS = 5000
 MOST_NAMES = 24
 
 
-def figures(results: Results) -> Iterator[tuple[str, str, bytes]]:
-    """Each figure's title, caption and picture."""
+class Drawn(NamedTuple):
+    title: str
+    caption: str
+    png: bytes
+
+
+def of_answer(results: Results) -> Iterator[Drawn]:
+    """Draw whichever figures the result has the arrays for."""
     result, picture = results.result, results.picture
     if "states" in picture:
-        where = "".join(f", at z = {z:.4g}" for z in picture["height"])
-        yield (
-            "The state",
-            f"The state at the best parameters{where}; in time, at the last step.",
-            _png(draw_states, picture),
-        )
-    if "field" in picture:
-        shown = [*result.get("field_at", {}).items(), *(("z", z) for z in picture["height"])]
-        at = ", ".join(f"{name} = {value:.4g}" for name, value in shown)
-        where = f", for {at}" if at else ""
-        if "target" in picture:
-            caption = f"The field of the sources found{where}, beside the target."
-            yield "The field", caption, _png(draw_site, picture, result)
-        else:
-            caption = f"What the sources found add to a reading{where}. The outline around a source is its 95% region."
-            yield "The site", caption, _png(draw_site, picture, result)
+        caption = f"The state at the best parameters{_shown_at(results)}; in time, at the last step."
+        yield Drawn("The state", caption, _png(draw_states, picture))
+    if "target" in picture:
+        caption = f"The field of the sources found{_shown_at(results)}, beside the target."
+        yield Drawn("The field", caption, _png(draw_site, picture, result))
+    elif "field" in picture:
+        caption = f"What the sources found add to a reading{_shown_at(results)}."
+        caption += "" if result.get("candidates") else " The outline around a source is its 95% region."
+        yield Drawn("The site", caption, _png(draw_site, picture, result))
+    if "series_time" in picture:
+        yield Drawn("The site", "Where each event was, by its number.", _png(draw_plan, picture, result))
+        yield Drawn("Timeline", timeline_caption(picture, result), _png(draw_timeline, picture, result))
+    if np.any(picture.get("wind_speed", 0) * np.isfinite(picture.get("wind_from", 0)) > 0):
+        calm = np.mean(picture["wind_speed"] == 0)
+        caption = "Where the wind came from, as a share of its record. Sensors see a source only from downwind of it."
+        caption += f" It was calm for {100 * calm:.2g}% of the record." if calm else ""
+        yield Drawn("The wind", caption, _png(draw_wind_rose, picture))
     if "measured" in picture:
         caption = "A pattern here is a sign that the model, or a sensor, is wrong."
         caption += " Hollow points were below the detection limit." if picture["below"].any() else ""
-        yield "The fit", caption, _png(_draw_fit, picture, result)
+        yield Drawn("The fit", caption, _png(_draw_fit, picture, result))
     if np.isfinite(picture.get("smallest_seen", np.nan)).any():
         height = ", at the worst height" if len(picture["height"]) else ""
         caption = f"The smallest further source that the sensors would have seen{height}."
-        yield "What could have been missed", caption, _png(draw_detection, picture, result)
-    if np.isfinite(results.values).any():
-        failed = int(np.isnan(results.values).sum())
-        caption = (
-            "Every evaluation of the main search, and the best so far."
-            + f" {failed} failed, and are not drawn." * (failed > 0)
-        )
-        yield "Convergence", caption, _png(_draw_convergence, results)
+        yield Drawn("What could have been missed", caption, _png(draw_detection, picture, result))
+
+
+def of_search(results: Results) -> Drawn | None:
+    if not np.isfinite(results.values).any():
+        return None
+    failed = int(np.isnan(results.values).sum())
+    caption = "Every evaluation of the main search, and the best so far."
+    caption += f" {failed} failed, and are not drawn." if failed else ""
+    return Drawn("Convergence", caption, _png(_draw_convergence, results))
+
+
+def _shown_at(results: Results) -> str:
+    """Return the clause that says for which condition, time and height a field is drawn."""
+    result, picture = results.result, results.picture
+    units = dict.fromkeys(["speed", "wind_x", "wind_y"], f" {picture.get('wind_unit', '')}".rstrip())
+    units["t"] = unit_of(result, "time")
+    parts = [f"{name} = {value:.4g}{units.get(name, '')}" for name, value in result.get("field_at", {}).items()]
+    parts += [f"z = {coordinate(z, results.extent, 4)}{unit_of(result, 'length')}" for z in picture["height"]]
+    return f", for {', '.join(parts)}" if parts else ""
 
 
 def save_site(folder: Path, record: dict[str, Any], path: Path) -> None:
@@ -81,7 +103,7 @@ def _png(draw: Callable[..., None], *content: Any) -> bytes:
     return stream.getvalue()
 
 
-def _draw_fit(figure: Figure, picture: dict[str, np.ndarray], result: dict[str, Any]) -> None:
+def _draw_fit(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
     some = np.random.default_rng(0).permutation(len(picture["measured"]))[:MOST_POINTS]
     measured, predicted, below, sensor = (picture[key][some] for key in ("measured", "predicted", "below", "sensor"))
     residual = np.where(below, np.maximum(predicted - measured, 0), predicted - measured)
@@ -104,7 +126,7 @@ def _draw_fit(figure: Figure, picture: dict[str, np.ndarray], result: dict[str, 
     if len(names) > MOST_NAMES:  # the worst sensors, as far as their names have room
         worst = np.bincount(sensor, residual**2, len(names))
         named = np.array([part[worst[part].argmax()] for part in np.array_split(named, 16)[::2]])
-    labels = [name if len(name) <= 14 else name[:13] + "…" for name in names[named]]
+    labels = [shortened(name, 14) for name in names[named]]
     right.set_xticks(named, labels, rotation=45, ha="right", rotation_mode="anchor", fontsize=8)
 
 

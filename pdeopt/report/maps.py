@@ -6,17 +6,26 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize, PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from pdeopt.report.results import labelled
+from pdeopt.report.plan import draw_scale_and_north, mark_site
+from pdeopt.report.results import Picture, labelled
 
-SOURCE, SENSOR, NEXT = "#d7263d", "#10151c", "#12855a"
-HALO = [withStroke(linewidth=2.5, foreground="white")]
-MOST_SENSORS = 3000
+NEXT = "#12855a"
 MOST_STATES = 6
 
-type Picture = dict[str, np.ndarray]
+
+def draw_plan(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
+    """Draw a site that has no field to show. A margin leaves room for the names of what lies at its edge."""
+    places = [each["position"][:2] for each in [*result["events"], *result["candidates"]] if each["position"]]
+    points = np.vstack([picture["box"], picture["start"][:, :2], picture["end"][:, :2], *places])
+    margin = 0.06 * np.ptp(points, axis=0).max() or 1.0
+    box = np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
+    (axes,), bar = _lay_out(figure, box, 1, picture, result)
+    bar.remove()
+    axes.set_facecolor("#f7f8f5")
+    mark_site(axes, picture, result, named=True)
+    _legend(figure, axes)
 
 
 def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
@@ -26,18 +35,18 @@ def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
     norm: Any = Normalize(low, high if high > low else low + 1)
     if "target" not in picture and high > 20 * abs(low):  # a plume, whose faint parts the sensors see
         norm = PowerNorm(0.5, 0, high, clip=False)
-    panels, bar = _lay_out(figure, picture["box"], len(images), result)
+    panels, bar = _lay_out(figure, picture["box"], len(images), picture, result)
     for axes, (name, image) in zip(panels, images.items(), strict=True):
         shown = axes.imshow(
             np.maximum(image.T, norm.vmin), "YlGnBu", norm, origin="lower", extent=tuple(picture["box"].T.flat)
         )
-        _mark(axes, picture, result)
+        mark_site(axes, picture, result, named=True)
         if len(images) > 1:
-            axes.set_title(name, fontsize=10)
+            axes.set_title(name, fontsize=10, pad=8)
     if sensor := result.get("next_sensor"):
         panels[0].plot(*sensor["position"][:2], "P", ms=10, color=NEXT, mec="white", label="best next sensor")
     is_reading = "measured" in picture or "start" not in picture  # A simulation draws the field itself.
-    figure.colorbar(shown, cax=bar, label=result.get("units", {}).get("value", "") if is_reading else "")
+    figure.colorbar(shown, cax=bar, label=labelled("field", result, "value") if is_reading else "")
     _legend(figure, panels[0])
 
 
@@ -64,7 +73,9 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     norm = LogNorm(low, high := np.clip(np.nanmax(image), 10 * low, 1e4 * low))
     image = np.clip(image, low, high)  # it is infinite where the sensors are blind
     margin = np.ptp(region, axis=0).max() / 2 or np.inf
-    (axes,), bar = _lay_out(figure, np.clip(region + np.array([[-margin], [margin]]), *picture["box"]), 1, result)
+    (axes,), bar = _lay_out(
+        figure, np.clip(region + np.array([[-margin], [margin]]), *picture["box"]), 1, picture, result
+    )
     pad = (
         np.maximum(
             (region[1] - region[0]) / np.maximum(np.array(image.shape) - 1, 1), np.ptp(picture["box"], axis=0) / 100
@@ -72,7 +83,7 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
         / 2
     )
     shown = axes.imshow(image.T, "YlOrBr", norm, origin="lower", extent=(region + np.array([-pad, pad])).T.ravel())
-    _mark(axes, picture, result)
+    mark_site(axes, picture, result, named=False)
     ticks = LogLocator(subs=(1, 3) if high < 1e3 * low else (1,))
     figure.colorbar(
         shown,
@@ -85,12 +96,14 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     _legend(figure, axes)
 
 
-def _lay_out(figure: Figure, box: np.ndarray, count: int, result: dict[str, Any]) -> tuple[list[Axes], Axes]:
+def _lay_out(
+    figure: Figure, box: np.ndarray, count: int, picture: Picture, result: dict[str, Any]
+) -> tuple[list[Axes], Axes]:
     """Panels in the site's own proportions, as far as the page allows, and a colour bar. Lengths are in inches."""
     aspect = (box[1, 1] - box[0, 1]) / (box[1, 0] - box[0, 0])
-    left, gap, right, bottom, top = 1.0, 0.25, 1.25, 0.95, 0.3
-    width = min((8.8 - left - right - gap * (count - 1)) / count, max(5.6 / aspect, 1.5))
-    height = np.clip(width * aspect, 1.5, 5.6)
+    left, gap, right, bottom, top = 1.0, 0.25, 1.25, 0.95, 0.45
+    width = min((8.8 - left - right - gap * (count - 1)) / count, max(4.8 / aspect, 1.5))
+    height = np.clip(width * aspect, 1.5, 4.8)
     size = np.array([8.8, bottom + height + top])
     figure.set_size_inches(*size)
     start = left + (8.8 - left - right - count * width - gap * (count - 1)) / 2
@@ -104,40 +117,11 @@ def _lay_out(figure: Figure, box: np.ndarray, count: int, result: dict[str, Any]
         axes.locator_params(axis="x", nbins=4 if np.abs(box).max() > 1e4 else "auto")
         axes.tick_params(labelleft=axes is panels[0])
     panels[0].set_ylabel(labelled("y", result, "length"))
+    draw_scale_and_north(panels[0], picture, result)
     return panels, add(start + count * (width + gap) - 0.1, 0.16)
-
-
-def _mark(axes: Axes, picture: Picture, result: dict[str, Any]) -> None:
-    """The region searched, the sensors and the sources."""
-    axes.set_aspect("auto")
-    if "region" in picture:
-        (x0, y0), (x1, y1) = picture["region"][:, :2]
-        axes.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], "--", color="#6b7686", lw=1, label="region searched")
-    if "start" in picture:
-        step = 1 + len(picture["start"]) // MOST_SENSORS
-        start, end = picture["start"][::step, :2], picture["end"][::step, :2]
-        if (beam := (start != end).any(axis=1)).any():
-            lines = np.stack([start[beam], end[beam], np.full_like(start[beam], np.nan)], axis=1).reshape(-1, 2)
-            axes.plot(*lines.T, color=SENSOR, lw=1, path_effects=HALO, label="beam")
-        if not beam.all():
-            size = 7 if len(start) < 100 else 4
-            axes.plot(*start[~beam].T, "^", ms=size, color=SENSOR, mec="white", mew=0.6, label="sensor")
-    others = [source["position"][:2] for other in result.get("alternatives", []) for source in other["sources"]]
-    if others:
-        axes.plot(*np.transpose(others), "x", color=SOURCE, ms=7, path_effects=HALO, label="fits about as well")
-    for number, source in enumerate(result["sources"], 1):
-        position = source["position"][:2]
-        if "outline" in source:
-            axes.plot(*np.transpose(source["outline"] + source["outline"][:1]), color=SOURCE, lw=1.3, path_effects=HALO)
-        axes.plot(
-            *position, "o", ms=7, color=SOURCE, mec="white", clip_on=False, label="source" if number == 1 else None
-        )
-        axes.annotate(
-            str(number), position, (6, 6), textcoords="offset points", color=SOURCE, weight="bold", path_effects=HALO
-        )
 
 
 def _legend(figure: Figure, axes: Axes) -> None:
     handles, labels = axes.get_legend_handles_labels()
     if handles:
-        figure.legend(handles, labels, loc="lower center", ncols=6, fontsize=9, columnspacing=1.2, handletextpad=0.4)
+        figure.legend(handles, labels, loc="lower center", ncols=7, fontsize=9, columnspacing=1, handletextpad=0.4)

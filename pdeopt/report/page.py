@@ -1,25 +1,49 @@
-"""The report: one page that needs no other file."""
+"""The report: one page that needs no other file. It has the answer first, and the record of the run last."""
 
 import base64
+import re
 from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
 
 from jinja2 import Environment
 
-from pdeopt.report import summary
+from pdeopt.report import dates, summary
 from pdeopt.report.results import Results
+
+JOBS = {"localisation": "Source localisation", "source control": "Source placement", "monitoring": "Site monitoring"}
+VERDICTS = {
+    "explained": "The model accounts for the readings.",
+    "unexplained": "The readings hold more than the model and its errors account for, so treat the answer with care.",
+    "undetermined": "The readings leave the answer open.",
+}
 
 
 def render_page(results: Results) -> str:
-    from pdeopt.report.figures import figures  # matplotlib is slow to import, and the terminal need not wait for it
+    from pdeopt.report import figures  # matplotlib is slow to import, and the terminal need not wait for it
 
-    template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(
-        files("pdeopt.report").joinpath("page.html").read_text("utf-8")
-    )
+    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
+    template = environment.from_string(files("pdeopt.report").joinpath("page.html").read_text("utf-8"))
+    result, period = results.result, dates.period(results.picture)
     return template.render(
-        result=results.result,
+        result=result,
+        subject=" · ".join(filter(None, [JOBS.get(result.get("job", "")), period and f"Readings from {period}"])),
+        verdict=VERDICTS.get(result.get("verdict", "")) if result.get("converged", True) else None,
         sentence=summary.sentence(results),
+        warnings=[without_folders(warning, result) for warning in result.get("warnings", [])],
         tables=list(summary.tables(results)),
-        stages=summary.stages(results),
         facts=list(summary.facts(results)),
-        figures=[(title, caption, base64.b64encode(png).decode()) for title, caption, png in figures(results)],
+        figures=list(figures.of_answer(results)),
+        notes=[without_folders(note, result) for note in result.get("notes", [])],
+        search=figures.of_search(results),
+        stages=summary.stages(results),
     )
+
+
+def without_folders(text: str, result: dict[str, Any]) -> str:
+    """Name the run's inputs by their files alone. The text may have any end of an input's path, as the user gave it."""
+    for path in (PurePath(each["path"]) for each in result["inputs"]):
+        folders = "|".join(re.escape(str(PurePath(*path.parts[i:-1]))) for i in range(len(path.parts) - 1))
+        text = re.sub(rf"(?<!\S)(?:\S*\.\./)?(?:(?:{folders})/)?(?={re.escape(path.name)})", "", text)
+    return text

@@ -1,6 +1,7 @@
 """Reading a results folder, finished or not."""
 
 import json
+import math
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from pdeopt.errors import InputError
 
 FORMAT = 1
 
+type Picture = dict[str, np.ndarray]  # The arrays of site.npz.
+
 
 @dataclass(frozen=True)
 class Results:
@@ -22,7 +25,7 @@ class Results:
     finished: bool
     values: np.ndarray  # of each evaluation of the main search; NaN if it failed
     kinds: np.ndarray
-    picture: dict[str, np.ndarray]  # empty unless this is a finished study or PdeProblem
+    picture: Picture  # empty unless this is a finished study or PdeProblem
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -40,8 +43,19 @@ class Results:
             best = evaluations[np.nanargmin(values)] if np.isfinite(values).any() else None
             result |= {"evaluations": len(values), "x": best and best.x, "objective": best and best.value}
             result["stage"] = records[-1].stage if records else MAIN
-        picture = read_picture(folder) if "sources" in result or "terms" in result else {}
+        picture = read_picture(folder) if result.keys() & {"sources", "events", "terms"} else {}
         return cls(result, finished, values, np.array([evaluation.kind for evaluation in evaluations]), picture)
+
+    @property
+    def extent(self) -> float:
+        """The length of the site, which decides how finely its coordinates are written."""
+        return float(np.ptp(self.picture["box"], axis=0).max()) if "box" in self.picture else 1.0
+
+
+def coordinate(value: float, extent: float, digits: int) -> str:
+    """Write a coordinate to so many digits of the site's extent. Rounding errors about zero then do not show."""
+    decimals = max(digits - 1 - math.floor(math.log10(extent or 1.0)), 0)
+    return np.format_float_positional(round(value, decimals) + 0.0, trim="-")
 
 
 def labelled(name: str, result: dict[str, Any], quantity: str) -> str:
@@ -54,7 +68,7 @@ def unit_of(result: dict[str, Any], quantity: str) -> str:
     return f" {unit}" if (unit := result.get("units", {}).get(quantity)) else ""
 
 
-def read_picture(folder: Path) -> dict[str, np.ndarray]:
+def read_picture(folder: Path) -> Picture:
     path = folder / "site.npz"
     try:
         with np.load(path, allow_pickle=False) as arrays:

@@ -18,8 +18,10 @@ from pdeopt.problems.sources.lattice import Lattice
 from pdeopt.problems.transport.control import SourceControl
 from pdeopt.workflows.caveats import bound_warnings
 from pdeopt.workflows.coarse import coarse_levels, coarsened
+from pdeopt.workflows.description import describe_mesh_study
 from pdeopt.workflows.job import Finding
 from pdeopt.workflows.setup import Setup
+from pdeopt.workflows.site_arrays import site_arrays
 
 MANY = 7  # sources or more cost less by a solve for each point of a lattice than by a global search.
 LATTICE_POINTS = 900  # leave a few points between neighbours, even for twenty sources.
@@ -84,12 +86,14 @@ class Control:
         case = self.setup.case
         field, target = case.field_scale * (base + fit.added), case.field_scale * self.own.wanted
         write_field(transport.V, folder, field)
+        site = site_arrays(case, self.own.space.box)
         images = {"field": raster.image(field), "target": raster.image(target)}
-        write_picture(transport.dofs.comm, folder, raster.frame | images | {"region": self.own.space.box})
+        write_picture(transport.dofs.comm, folder, raster.frame | images | site | {"region": self.own.space.box})
         order = np.lexsort(fit.sources.T[::-1])
         return {
             "job": "source control",
             "units": case.units,
+            "model": describe_mesh_study(case, transport.dim),
             "sources": [{"position": fit.sources[i], "strength": fit.strengths[i]} for i in order],
             "relative_mismatch": np.sqrt(max(fit.mismatch, 0) / unmatched) if unmatched else None,
             "notes": self.setup.notes,
