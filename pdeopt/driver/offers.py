@@ -68,6 +68,7 @@ def engine_arguments(problem: Any) -> dict[str, Any]:
     """Return what the problem tells an `Optimizer` about itself."""
     hints = hints_of(problem)
     shared = {name: getattr(hints, name) for name in ("names", "log", "blocks", "cheap", "scouted")}
+    shared["audited"] = not hints.derived_gradient
     return {"bounds": problem.bounds, "x0": hints.starts, "gradients": offers_derivatives(problem), **shared}
 
 

@@ -130,7 +130,8 @@ class Lago:
 
     def _absorb_step(self, row: int, descent: Descent) -> None:
         history = self.history
-        self._audit.observe(history.evaluations[descent.centre], history.evaluations[row], self._progress.spread)
+        if self.task.audited:
+            self._audit.observe(history.evaluations[descent.centre], history.evaluations[row], self._progress.spread)
         descent.absorb(row)
         self.explorer.admit_step(row, descent.centre)
         if self._audit.complaint and history.keeps_derivatives:

@@ -49,6 +49,7 @@ class Optimizer:
         cheap: True if an evaluation costs less than choosing the next point.
         scouted: True if x0 holds the minima of a cheaper model. LAGO has then converged once they are finished.
         workers: how many points are evaluated side by side.
+        audited: False if the gradients are known to be right, so that LAGO need not compare them with the values.
         settings: those of the method.
     """
 
@@ -66,6 +67,7 @@ class Optimizer:
         cheap: bool = False,
         scouted: bool = False,
         workers: int = 1,
+        audited: bool = True,
         **settings: Any,
     ) -> None:
         if not isinstance(method, str) or method not in METHODS:
@@ -81,7 +83,7 @@ class Optimizer:
         self._used_up = False
         starts = space.to_unit(space.points([] if x0 is None else x0, "x0"))
         scouted = scouted and len(starts) > 0
-        task = Task(self._history, self._rng, starts, space.unit_blocks(blocks), cheap, scouted, workers)
+        task = Task(self._history, self._rng, starts, space.unit_blocks(blocks), cheap, scouted, workers, audited)
         if not space.dim:  # the method is never asked, but still checks its settings
             task = task._replace(history=History(1), starts=np.empty((0, 1)))
         self._strategy = METHODS[method](task, **settings)

@@ -18,6 +18,7 @@ class Task(NamedTuple):
     cheap: bool  # an evaluation costs less than choosing the next point
     scouted: bool  # the starts come from a global search, and only need finishing
     workers: int
+    audited: bool = True  # the gradients may be wrong
 
 
 class Strategy(Protocol):

@@ -6,5 +6,6 @@ Fitting       model_fit                       a forward model's parameters
 Deciding      estimate, minima                what is known so far, and the search for its minima
               robust, count, levels           outliers, the number of sources, and coarse and fine models
 Judging       uncertainty, resampling         standard deviations, intervals and regions
-              verdict, sensor_design          whether the fit explains the readings; blind spots, and the next sensor
+              verdict, diagnosis              whether the fit explains the readings, and if not, why
+              sensor_design                   blind spots, and the next sensor
 """

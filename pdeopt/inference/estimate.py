@@ -17,6 +17,7 @@ from pdeopt.problem import Fitting, LinearResponse
 
 if TYPE_CHECKING:
     from pdeopt.inference.count import Counts
+    from pdeopt.inference.diagnosis import Checks
 
 type Descend = Callable[[Fitting[SourceFit], np.ndarray, float], SourceFit]  # From a start, to a tolerance.
 
@@ -29,6 +30,9 @@ class Models(Protocol):
 
     @property
     def ranges(self) -> Ranges: ...
+
+    @property
+    def checks(self) -> "Checks": ...
 
     @property
     def descend(self) -> Descend:

@@ -79,6 +79,7 @@ def calibration(estimate: Estimate, models: Models) -> Calibration:
     known = () if estimate.problem(models).response.free else estimate.minima[:1]
     return Calibration(
         models.ranges,
+        estimate.misfit.absolute,
         lambda constants: replace(estimate, constants=constants).problem(models),
         lambda problem: descents(problem, [*known, *problem.lattice_starts()], models.descend),
     )

@@ -46,6 +46,7 @@ class Misfit:
     term: np.ndarray  # The number of the table that the reading is from.
     place: np.ndarray  # It is -1 for a prior.
     condition: np.ndarray
+    repeats: np.ndarray  # Readings with the same number here were taken at one place, time and condition.
     absolute: bool  # The weights are one over known variances, and need no unknown factor.
     scale: float = 1.0
 
@@ -85,13 +86,14 @@ class Misfit:
             term=np.zeros(m, int),
             place=readings.place,
             condition=readings.condition,
+            repeats=np.arange(m) if readings.time is not None else readings.place + m * readings.condition,
             absolute=readings.absolute,
         )
 
     @classmethod
     def of_prior(cls, mean: np.ndarray, sigma: np.ndarray) -> Self:
         nowhere, never = np.full(len(mean), -1), np.zeros(len(mean), bool)
-        labels = {"sensor": nowhere, "place": nowhere, "condition": nowhere}
+        labels = {"sensor": nowhere, "place": nowhere, "condition": nowhere, "time": None}
         return cls.of(SimpleNamespace(value=mean, weight=sigma**-2, below=never, absolute=True, **labels))
 
     @classmethod

@@ -32,9 +32,10 @@ def source_uncertainty(
         np.vstack([np.tile(each, (problem.count, 1)), ranges.bounds]),
         np.r_[np.zeros(len(own), bool), ranges.log],
         J.T,
+        np.r_[np.full(len(own), np.inf), ranges.std],
     )
     in_residuals = problem.misfit.effect(mesh_error[None], fit.derivative)[0] if len(mesh_error) else np.zeros(m)
-    fit = replace(fit, dof=fit.dof - len(ranges.names))
+    fit = replace(fit, dof=fit.dof - int(np.isinf(ranges.std).sum()))
     return Uncertainty(unknowns, fit, problem.misfit, in_residuals, doubted=True, converged=converged)
 
 

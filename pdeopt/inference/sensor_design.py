@@ -6,7 +6,6 @@ from pdeopt.inference.count import THRESHOLD
 from pdeopt.inference.projection import squares_left_over
 from pdeopt.inference.sources import SourceFit
 from pdeopt.inference.uncertainty import Uncertainty
-from pdeopt.inference.verdict import MESH_MARGIN
 from pdeopt.problem import SourceSpace
 
 
@@ -14,8 +13,7 @@ def smallest_seen(responses: np.ndarray, uncertainty: Uncertainty) -> np.ndarray
     """Return the strength at which each of n further sources, with these (n, m) responses, would have been believed."""
     effects = uncertainty.misfit.effect(responses, uncertainty.fit.derivative)
     visible = np.sqrt(squares_left_over(effects, uncertainty.unknowns.J[:, uncertainty.prior > 0]))
-    noise = THRESHOLD * uncertainty.noise**2 * uncertainty.inflation
-    needed = np.sqrt(noise + np.sum((MESH_MARGIN * uncertainty.mesh_error) ** 2))
+    needed = uncertainty.detectable(THRESHOLD)
     seen = visible > 1e-12 * np.sqrt(np.vecdot(effects, effects).max())  # Anything less is rounding.
     return np.divide(needed, visible, np.full(len(visible), np.inf), where=seen)
 

@@ -3,7 +3,8 @@
 z holds the n unknowns, each as it is searched: a logarithm where it has one. J = dr/dz is (m, n).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
@@ -12,7 +13,7 @@ import numpy as np
 from scipy.special import chdtri, fdtri, ndtri, stdtrit
 
 from pdeopt.inference.misfit import Misfit
-from pdeopt.inference.verdict import MESH_MARGIN, Pairs, agrees_with_sigma, is_unexplained
+from pdeopt.inference.verdict import MESH_MARGIN, agrees_with_sigma
 from pdeopt.problem import Fit
 
 LEVEL = 0.95
@@ -92,7 +93,7 @@ class Uncertainty:
         self._information = self._scaled.T @ self._scaled
         self._information += np.diag(1 + 1e-13 * np.diag(self._information))
         self.covariance = np.linalg.inv(self._information) * np.outer(self.prior, self.prior)
-        self.mesh_shift = -self.prior * np.linalg.solve(self._information, self._scaled.T @ mesh_error / self.noise)
+        self.shifts = self.shift(mesh_error)[None]  # There is one for each systematic error, and first the mesh's.
         pull = self._scaled.T @ r / self.noise
         self.stationary = converged or bool(pull @ np.linalg.solve(self._information, pull) < 1)  # within a deviation
         self.inflation = 1.0  # of the variances, by the model's errors.
@@ -129,13 +130,26 @@ class Uncertainty:
         takes_part = (vectors[:, null] ** 2).sum(axis=1) > SINGULAR**0.5
         return (self.prior > 0) & ~has_prior & (takes_part | (variances > OPEN**2))
 
-    def verdict(self, tolerated: float, pairs: Callable[[], Pairs], matters: np.ndarray) -> str:
-        """Return the verdict, for which only the unknowns with the indices `matters` have to be determined."""
-        if self.stationary and is_unexplained(self.fit, self.misfit, self.mesh_error, tolerated, pairs):
-            return "unexplained"
-        return (
-            "undetermined" if self.undetermined[matters].any() or self.dof < 1 or not self.stationary else "explained"
-        )
+    def shift(self, error: np.ndarray) -> np.ndarray:
+        """Return how far an error in the residuals has moved the unknowns."""
+        return -self.prior * np.linalg.solve(self._information, self._scaled.T @ error / self.noise)
+
+    def widened(self, errors: Sequence[np.ndarray], factor: float, is_open: np.ndarray) -> Self:
+        """Return it with further systematic errors, its random part times a factor, and more unknowns left open."""
+        other = copy(self)
+        other.shifts = np.vstack([self.shifts, *map(self.shift, errors)])
+        other.covariance, other.inflation = factor**2 * self.covariance, factor**2 * self.inflation
+        other.samples = None if self.samples is None else self.z + factor * (self.samples - self.z)
+        other.undetermined = self.undetermined | is_open
+        return other
+
+    def refutes_sigma(self, norm: float) -> bool:
+        """Return whether residuals of this norm are too large for the readings' sigma, if they have one."""
+        return self.misfit.absolute and not agrees_with_sigma(norm**2, self.dof)
+
+    def detectable(self, evidence: float) -> float:
+        """Return the norm of the smallest change in the residuals that would have this much evidence."""
+        return float(np.sqrt(evidence * self.noise**2 * self.inflation + np.sum((MESH_MARGIN * self.mesh_error) ** 2)))
 
     def of_sum(self, indices: np.ndarray) -> Interval:
         """Return the interval of the sum of some unknowns."""
@@ -146,7 +160,7 @@ class Uncertainty:
             offsets = (self.samples - self.z) @ weights
             std = np.sqrt(np.mean(offsets**2)) / self.t_over_normal
             down, up = np.maximum(np.quantile(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]) * [-1, 1], 0)
-        down, up = np.hypot([down, up], MESH_MARGIN * weights @ self.mesh_shift)
+        down, up = np.hypot([down, up], MESH_MARGIN * np.linalg.norm(self.shifts @ weights))
         return Interval(value, std, np.clip([value - down, value + up], *self.bounds[indices].sum(axis=0)))
 
     def of(self, index: int) -> Interval:
@@ -168,9 +182,10 @@ class Uncertainty:
         if self.samples is not None and (np.diag(spread) <= (OPEN * self.prior[axes]) ** 2).all():
             offsets = (self.samples - self.z)[:, axes] / self.t_over_normal
             spread = offsets.T @ offsets / len(offsets)
-        count, shift = max(free.sum(), 1), MESH_MARGIN * self.mesh_shift[axes]
-        mesh = np.outer(shift, shift) + shift @ shift / 16 * np.diag(free)  # Its direction is known to about 15°.
-        return count * fdtri(count, self._degrees, LEVEL) * spread + mesh
+        count, shifts = max(free.sum(), 1), MESH_MARGIN * self.shifts[:, axes]
+        systematic = shifts.T @ shifts + np.sum(shifts**2) / 16 * np.diag(free)  # Directions are known to about 15°.
+        anywhere = np.diag(self.undetermined[axes] * np.diff(self.bounds[axes])[:, 0] ** 2) * count
+        return count * fdtri(count, self._degrees, LEVEL) * spread + systematic + anywhere
 
     def fits_as_well(self, value: float) -> bool:
         """Return whether another minimum's objective is within what the errors could make up."""

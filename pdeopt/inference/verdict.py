@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri, ndtri, stdtrit
 
 from pdeopt.inference.misfit import Misfit
 from pdeopt.problem import Fit
 
 FALSE_ALARMS = 0.001  # The share of right models that each test rejects.
 MESH_MARGIN = 2  # times the estimate of the mesh's error, which is itself only that good.
+SPIKE = 6  # standard deviations are beyond Gaussian noise, even in a million readings.
+GROSS = 0.5  # of the readings' variation. Plumes always leave patterns, and the intervals allow for smaller ones.
 MOST_CORRELATION = 0.9  # At 1, no two readings would count as independent.
 
 type Pairs = tuple[np.ndarray, np.ndarray]  # Some readings, and the neighbour of each.
@@ -42,18 +44,25 @@ def nearest_readings(coordinates: np.ndarray) -> Pairs:
     return own, np.where(first == own, second, first)
 
 
-def is_unexplained(
-    fit: Fit, misfit: Misfit, mesh_error: np.ndarray, tolerated: float, pairs: Callable[[], Pairs]
-) -> bool:
-    """Return whether the readings hold more than the model, its mesh's error and their noise account for.
+def is_noise(residuals: np.ndarray, pairs: Callable[[], Pairs]) -> bool:
+    """Return whether the residuals have no spike, no offset and no pattern."""
+    counted = residuals[residuals != 0]
+    if len(counted) < 2:
+        return len(counted) == 0
+    has_spike = np.abs(counted).max() > SPIKE * 1.48 * np.median(np.abs(counted))  # 1.48 is right for Gaussian noise.
+    has_offset = abs(counted.mean()) * len(counted) ** 0.5 > stdtrit(
+        len(counted) - 1, 1 - FALSE_ALARMS / 2
+    ) * counted.std(ddof=1)
+    return not (has_spike or has_offset or is_patterned(residuals, pairs()))
 
-    Readings with a sigma get the χ² test. Without one, only a pattern can show that the residuals are more than noise.
-    It counts if they are larger than the `tolerated` share of the readings' own variation.
-    """
-    excess = max(np.linalg.norm(fit.residuals) - MESH_MARGIN * np.linalg.norm(mesh_error), 0)
-    if misfit.absolute:
-        return not agrees_with_sigma(excess**2, fit.dof)
+
+def excess(residuals: np.ndarray, known_error: np.ndarray) -> float:
+    """Return the part of the residuals' norm that the estimated errors of the mesh cannot account for."""
+    return float(max(np.linalg.norm(residuals) - MESH_MARGIN * np.linalg.norm(known_error), 0))
+
+
+def variation(fit: Fit, misfit: Misfit) -> float:
+    """Return the norm of the residuals that a constant field would leave."""
     is_reading = misfit.place >= 0
     level = np.median((misfit.measured - misfit.background)[is_reading]) / misfit.scale
-    variation = np.linalg.norm(misfit.fit(fit.x, np.where(is_reading, level, misfit.measured)).residuals)
-    return bool(excess > tolerated * variation) and is_patterned(fit.residuals, pairs())
+    return float(np.linalg.norm(misfit.fit(fit.x, np.where(is_reading, level, misfit.measured)).residuals))

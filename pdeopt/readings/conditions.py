@@ -150,7 +150,11 @@ def _drop_unbinnable(
     records: Records, wind: WindSection, states: Columns, state: np.ndarray, sensor: np.ndarray
 ) -> None:
     records.drop((states["speed"] == 0)[state], "a calm has no direction to be binned by")
+    wind_bin = bins(wind, states, np.bincount(state, records.keep) + 1e-9)  # a bin of dropped rows needs a mean too
+    if wind_bin.max() > bins(wind, states, None).max():
+        records.table.changes.add(change := "winds far lighter or stronger than the rest of a bin get their own")
+        records.table.notes.append(f"{records.table.label}: {change}")
     if wind.min_count > 1:
-        _, group = distinct([bins(wind, states)[state], sensor], len(records))
+        _, group = distinct([wind_bin[state], sensor], len(records))
         rare = np.bincount(group, records.keep)[group] < wind.min_count
         records.drop(rare, f"the sensor has fewer than min_count = {wind.min_count} in that wind bin")

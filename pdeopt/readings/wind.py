@@ -16,6 +16,8 @@ from pdeopt.tables.sentinels import WIND_CODES
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
 
+FAR_SPEED = 4  # times the geometric mean of a bin, either way. Ordinary gusts and lulls stay within that
+
 Columns = dict[str, np.ndarray]
 
 KINDS = {"speed": Kind.SPEED, "direction": Kind.ANGLE}
@@ -112,17 +114,25 @@ def velocity(wind: WindSection, frame: Frame, speed: np.ndarray, direction: np.n
     return {"wind_x": speed * along[0].round(15) + 0.0, "wind_y": speed * along[1].round(15) + 0.0}
 
 
-def bins(wind: WindSection, columns: Columns) -> np.ndarray:
-    """Each row's bin. Sectors are centred on multiples of their width, and calm is a bin of its own."""
+def bins(wind: WindSection, columns: Columns, counts: np.ndarray | None) -> np.ndarray:
+    """Each row's bin. Sectors are centred on multiples of their width, and calm is a bin of its own.
+
+    Given how many times each row `counts`, so is any speed that is far from its bin's usual one. A mean would be ruled
+    by the lightest winds, and wrong for a field that is not proportional to 1/speed.
+    """
     speed, moving = columns["speed"], columns["speed"] > 0
     width = wind.bin_degrees or 360
     sector = (columns["direction"] + width / 2 + 1e-9) % 360 // width
-    return distinct([np.where(moving, sector, -1), np.digitize(speed, sorted(wind.bin_speeds))], len(speed))[1]
+    group = distinct([np.where(moving, sector, -1), np.digitize(speed, sorted(wind.bin_speeds))], len(speed))[1]
+    if counts is None:
+        return group
+    level = np.log(speed, np.zeros(len(speed)), where=moving) / np.log(FAR_SPEED)
+    return distinct([group, np.trunc(level - mean(group, level, counts)[group]) + 0.0], len(speed))[1]
 
 
 def bin_means(wind: WindSection, columns: Columns, counts: np.ndarray) -> Columns:
     """The columns with each row's values replaced by the means of its bin. A row counts so many times."""
-    group = bins(wind, columns)
+    group = bins(wind, columns, counts)
     means = {name: mean(group, values, counts) for name, values in columns.items()}
     angle = np.radians(columns["direction"])
     sine, cosine = mean(group, np.sin(angle), counts), mean(group, np.cos(angle), counts)

@@ -32,36 +32,59 @@ def sentence(results: Results) -> str:
     if cut := next((stage for stage in result.get("stages", []) if stage["cut_short"]), None):
         why = f"The run has not finished: its {cut['name']} was cut short ({cut['cut_short']})."
         return f"{why} What follows is only the best so far, with an objective of {result['objective']:.6g}."
+    if result.get("verdict") == "unexplained":
+        causes = result.get("causes") or (
+            ["a wrong wind, region, diffusivity or background"] if "sources" in result else []
+        )
+        likeliest = f" Likeliest cause{'s' * (len(causes) > 1)}: {'. Or '.join(causes)}." if causes else ""
+        best = f" The best fit, which is not to be relied on, has {_located(result)}." if result.get("sources") else ""
+        return f"Unexplained: {result['unexplained']}.{likeliest}{best}"
     if "sources" in result:
         return _on_sources(result)
     if "verdict" not in result:
         return f"The best objective found is {result['objective']:.6g}, in {result['evaluations']} evaluations."
-    if result["verdict"] == "unexplained":
-        return "The model does not explain the readings: they hold more than its best fit and their noise account for."
     if result["verdict"] == "undetermined":
-        return f"The readings leave {_listed(result['undetermined']) or 'the answer'} undetermined."
+        return f"Undetermined: the readings leave {_listed(result['undetermined']) or 'the answer'} open."
     values = [f"{name} = {_plus_minus(x, result['parameter_std'][name])}" for name, x in result["parameters"].items()]
     listed = _listed(values) if len(values) <= MOST_LISTED else "the values below"
-    return f"The model explains the readings, with {listed}."
+    return f"Explained: the model fits the readings, with {listed}."
+
+
+def _located(result: dict[str, Any]) -> str:
+    sources = result["sources"]
+    where = _listed([_position(source) for source in sources]) + unit_of(result, "length")
+    where = where if len(sources) <= MOST_LISTED else "the places below"
+    return f"one source at {where}" if len(sources) == 1 else f"{len(sources)} sources at {where}"
 
 
 def _on_sources(result: dict[str, Any]) -> str:
-    sources = result["sources"]
+    sources, lead = result["sources"], f"{result['verdict'].capitalize()}: " if "verdict" in result else ""
     if not sources:
-        return "The readings give no convincing evidence of a source."
-    where = _listed([_position(source) for source in sources]) + unit_of(result, "length")
-    where = where if len(sources) <= MOST_LISTED else "the places below"
-    one = len(sources) == 1
-    subject = f"One source at {where}" if one else f"{len(sources)} sources at {where}"
+        noise = "The readings are mere noise, with" if lead else "The readings give"
+        return f"{lead}{noise} no convincing evidence of a source."
+    one, located = len(sources) == 1, _located(result)
+    subject = lead + located[0].upper() + located[1:]
     if "total" not in result:
-        share = result["relative_mismatch"]
-        closeness = "best" if share is None else f"best, and cut{'s' * one} the mismatch to {100 * share:.3g}%"
-        return f"{subject} {'matches' if one else 'match'} the target {closeness}."
+        return _on_target(result, subject, one)
+    if result.get("verdict") == "undetermined":
+        is_open = _listed(result["undetermined"]) or "the answer"
+        why = "other sources fit about as well" if result["alternatives"] else f"the readings leave {is_open} open"
+        return f"{lead}{why}. The best fit has {located}."
     unit = unit_of(result, "strength")
     total, interval = result["total"]["strength"], result["total"]["strength_interval"]
     strength = f"{'' if one else 'total '}strength of {rounded(total, min(_reach(interval), abs(total)))}{unit}"
     verb = "explains" if one else "explain"
     return f"{subject} {verb} the readings best, with a {strength} (95% interval: {_span(interval)}{unit})."
+
+
+def _on_target(result: dict[str, Any], subject: str, one: bool) -> str:
+    share, doubts = result["relative_mismatch"], [check for check in result.get("checks", []) if not check["holds"]]
+    if doubts:
+        others = _listed([f"{check['relative_mismatch']:.0%} with {check['method']}" for check in doubts])
+        claim = f"the best on this mesh is {_located(result)}, with a mismatch of {share:.0%}"
+        return f"Unresolved: {claim}; but it is {others}."
+    closeness = "best" if share is None else f"best, and cut{'s' * one} the mismatch to {100 * share:.3g}%"
+    return f"{subject} {'matches' if one else 'match'} the target {closeness}."
 
 
 def tables(results: Results) -> Iterator[Table]:
@@ -127,6 +150,8 @@ def facts(results: Results) -> Iterator[str]:
                 f"The resolution moves a source by up to {moved:.2g}{length}, judging by {result['discretisation']}; "
                 "the intervals include that."
             )
+        if separations := [source["separation"] for source in result["sources"] if "separation" in source]:
+            yield f"Two equal sources up to {max(separations):.2g}{length} apart could pass for one."
         if coarse := result.get("searched_on"):
             steps = f" and {coarse['steps']} time steps" if coarse["steps"] else ""
             cells = " × ".join(map(str, coarse["cells"]))
@@ -138,6 +163,8 @@ def facts(results: Results) -> Iterator[str]:
             share = f"about {cut:.0%}" if cut >= 0.01 else "under 1%"
             gain = f"it would cut the positions' standard deviations by {share}"
             yield f"One more sensor would help most at {_position(sensor)}{length}: {gain}."
+    for check in result.get("checks", []):
+        yield f"With {check['method']}, these sources leave a mismatch of {100 * check['relative_mismatch']:.3g}%."
     count = result["evaluations"]
     cost = f"{count} evaluation{'s' * (count != 1)} and {result['solves']} linear solves"
     yield f"Objective {result['objective']:.6g}, after {cost}. Stopped: {result['stop']}."
@@ -174,7 +201,9 @@ def _sources(sources: list[dict[str, Any]], result: dict[str, Any]) -> Table:
     for number, source in enumerate(sources, 1):
         deviations = source.get("position_std", [None] * len(axes))
         row = [str(number), *(_plus_minus(*pair) for pair in zip(source["position"], deviations, strict=True))]
-        row += [_estimate(source, "strength"), *([_span(source["strength_interval"])] if sure else [])]
+        is_open = f"strength{number}" in result.get("undetermined", [])
+        row += ["undetermined" if is_open else _estimate(source, "strength")]
+        row += [_span(source["strength_interval"])] if sure else []
         row += ["still on" if key == "off" and source["still_on"] else _estimate(source, key) for key in times]
         rows.append(row + [f"{source[key]:.7f}" for key in degrees])
     header = ["", *(labelled(axis, result, "length") for axis in axes), labelled("strength", result, "strength")]

@@ -77,7 +77,8 @@ def _name_fitted_values(document: dict[str, Any]) -> None:
     """`diffusivity = { fit = ... }` is short for a formula that is the name of a fitted constant."""
 
     def visit(value: Any, name: str, depth: int) -> Any:
-        if isinstance(value, dict) and "fit" in value and depth and isinstance(document.get("constants", {}), dict):
+        is_constant = isinstance(value, dict) and ("fit" in value or "sigma" in value)
+        if is_constant and depth and isinstance(document.get("constants", {}), dict):
             name = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name)
             while name in document.setdefault("constants", {}):
                 name += "_"

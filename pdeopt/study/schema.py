@@ -126,8 +126,8 @@ class Study(Section):
     units: UnitsSection = Field(default_factory=UnitsSection)
     mesh: MeshSection
     constants: dict[str, Constant] = Field(default_factory=dict)
-    """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources. They hide columns
-    of the same name."""
+    """Names for formulas: a number; `{ fit = [low, high] }` to fit it with the sources; or
+    `{ value = 2, sigma = "10%" }` to give it an uncertainty. They hide columns of the same name."""
     physics: PhysicsSection
     boundary: dict[str, BoundaryCondition]
     """A condition for each boundary by name; `default` covers the rest."""
@@ -193,6 +193,8 @@ class Study(Section):
         for key, coefficient in self.physics:
             for region, formulas in coefficient.items() if isinstance(coefficient, dict) else ():
                 yield from ((f"physics.{key}" + f".{region}" * (region != "default"), item) for item in formulas)
+        if self.physics.turn:
+            yield "physics.turn", self.physics.turn
         for name, boundary in self.boundary.items():
             yield from ((f"boundary.{name}.{key}", formula) for key, formula in boundary.formulas.items())
         if self.target and self.target.value:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pdeopt.inference.count import catalogue_of, neighbours
+from pdeopt.inference.diagnosis import Diagnosis, separations
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.resampling import matched
 from pdeopt.inference.sources import SourceFit
@@ -23,9 +23,6 @@ from pdeopt.workflows.setup import Setup
 
 MOST_ALTERNATIVES = 5  # More would not help a reader, who by then knows that the answer is open.
 NEAR = 0.01  # of the region. An alternative that is this close is the same answer, however small the intervals are.
-TOLERATED = (
-    0.5  # of the readings' variation. A plume's model leaves patterns, and the intervals allow for smaller ones.
-)
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,12 @@ class Answer:
     pool: np.ndarray  # For each given reading, the one that stands for it in the fit.
     estimate: Estimate
     fit: SourceFit
-    uncertainty: Uncertainty
+    diagnosis: Diagnosis
     reference: Reference | None  # The model that the mesh's error was judged by.
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return self.diagnosis.uncertainty
 
     @property
     def _index(self) -> np.ndarray:
@@ -52,14 +53,15 @@ class Answer:
         scatter = given.weight @ (given.value - readings.value[self.pool]) ** 2 / 2  # It is about the pooled means.
         residuals = misses(fit.predicted[self.pool], given.value, given.below)
         sources = [self._source(index) for index in self._index]
+        if sources and problem.response.free:
+            for source, separation in zip(sources, separations(problem, fit, uncertainty), strict=True):
+                source["separation"] = separation
         constants = {name: self._index.size + i for i, name in enumerate(estimate.constants)}
-        matters = np.r_[self._index[:, [*range(models.space.dim), -1]].ravel(), list(constants.values())].astype(int)
         study, far = models.studies[estimate.level], discounted(estimate.misfit)
         coarse = {"cells": study.mesh.cells, "steps": study.time and study.time.steps}
         entries: dict[str, Any] = fit_entries(uncertainty, residuals) | {
             "job": "localisation",
             "units": self.setup.case.units,
-            "verdict": uncertainty.verdict(TOLERATED, lambda: neighbours(catalogue_of(problem)), matters),
             "objective": fit.value + scatter,
             "sources": sources,
             "total": _entry("strength", uncertainty.of_sum(self._index[:, -1])),
@@ -74,6 +76,7 @@ class Answer:
             "alternatives": self._alternatives(scatter),
             "notes": given.notes + self.setup.notes,
         }
+        entries |= self._verdict(entries)
         if far.any():
             rows = f"{readings.path}, {spans(readings.rows[far])}"
             entries["notes"].append(f"{rows}: far off the fit, and so all but ignored by the robust misfit")
@@ -94,6 +97,19 @@ class Answer:
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))
         return entries
 
+    def _verdict(self, entries: dict[str, Any]) -> dict[str, Any]:
+        """Other minima that fit as well leave the answer open too."""
+        space, diagnosis = self.models.space, self.diagnosis
+        verdict = diagnosis.verdict(self._index[:, [*range(space.dim), -1]].ravel())
+        names = [f"{name}{i + 1}" for i in range(self.estimate.count) for name in (*space.names, "strength")]
+        flags = zip([*names, *self.estimate.constants], self.uncertainty.undetermined, strict=True)
+        return {
+            "verdict": "undetermined" if verdict == "explained" and entries["alternatives"] else verdict,
+            "unexplained": diagnosis.unexplained,
+            "causes": diagnosis.causes,
+            "undetermined": [name for name, is_open in flags if is_open],
+        }
+
     def _source(self, index: np.ndarray) -> dict[str, Any]:
         uncertainty, space = self.uncertainty, self.models.space
         axes = [_entry("position", uncertainty.of(i)) for i in index[: space.dim]]
@@ -107,8 +123,12 @@ class Answer:
         angles = np.linspace(0, 2 * np.pi, 36, endpoint=False)
         circle = np.c_[np.cos(angles), np.sin(angles)]
         source["outline"] = source["position"][:2] + (circle * np.sqrt(np.maximum(values, 0))) @ vectors.T
-        shift = uncertainty.mesh_shift[index]
-        source["mesh_error"] = {"position": float(np.linalg.norm(shift[: space.dim])), "strength": abs(shift[-1])}
+        for name, shift in ("mesh_error", uncertainty.shifts[0]), ("box_error", self.diagnosis.box_error):
+            if shift is not None:
+                source[name] = {
+                    "position": np.linalg.norm(shift[index[: space.dim]]),
+                    "strength": abs(shift[index[-1]]),
+                }
         if site := self.setup.study.site:
             source["longitude"], source["latitude"] = site.to_degrees(source["position"][None])[0]
         return source

@@ -14,7 +14,6 @@ from pdeopt.workflows.fit_entries import fit_warnings
 CLOSE_CALL = 1.3  # The case for another count is within this factor of convincing, which other noise could undo.
 FEW = 8  # degrees of freedom estimate a variance only to a factor of two.
 FAR_BETTER = 0.01  # of the misfit. A fit of noise never gains that much.
-PATTERN = 0.6  # is a correlation between neighbours' residuals that noise does not reach in a dozen readings.
 NOTABLE_MOVE, NOTABLE_CHANGE = 0.003, 0.02  # of the region's diagonal and of a strength. Less would not show on a map.
 
 
@@ -31,6 +30,8 @@ def caveats(
         yield from _on_count(entries["counts"], study, problem, uncertainty)
     if entries["smallest_seen"] == np.inf:
         yield "The sensors would see no source at all in more than half of the region."
+    if not entries["sources"] and entries["unexplained"]:
+        yield "The readings are not mere noise. Check the wind, the region, the background and the strengths' range."
     if entries["alternatives"]:
         yield "Other layouts fit about as well, and the intervals do not cover them."
 
@@ -62,20 +63,21 @@ def _on_count(
     chosen, best = counts[problem.count], min(counts, key=lambda entry: entry["objective"])
     if best["objective"] < FAR_BETTER * chosen["objective"] and problem.with_count(best["count"]).dof >= FEW:
         yield "More sources fit far better, but the mesh's error could explain that. Refine the mesh."
-    if not problem.count and counts[0]["correlation"] > PATTERN:
-        yield "The readings are not mere noise, yet no source explains them. Check the background, wind and strengths."
 
 
 def _on_resolution(entries: dict[str, Any], study: Study, space: SourceSpace) -> Iterator[str]:
     if entries["discretisation"] is None:
         yield "The mesh's error is unknown: the study is too large, or fails, at another resolution. Try one by hand."
     what = "the mesh or the time steps" if study.time else "the mesh"
+    causes = {
+        "mesh_error": ("The resolution is too coarse", f"Refine {what}"),
+        "box_error": ("The box is too small", "Move its open sides further out"),
+    }
     diagonal = np.linalg.norm(np.ptp(space.box, axis=0))
     for number, source in enumerate(entries["sources"], 1):
-        moved, changed = source["mesh_error"]["position"], source["mesh_error"]["strength"]
-        far = moved > max(NOTABLE_MOVE * diagonal, np.linalg.norm(source["position_std"]) / 2)
-        if far or changed > max(NOTABLE_CHANGE * abs(source["strength"]), source["strength_std"] / 2):
-            yield (
-                f"The resolution is too coarse for source {number}: it accounts for about {moved:.2g} in position "
-                f"and {changed:.2g} in strength. Refine {what}."
-            )
+        for key, (cause, remedy) in causes.items():
+            moved, changed = source.get(key, {}).get("position", 0), source.get(key, {}).get("strength", 0)
+            far = moved > max(NOTABLE_MOVE * diagonal, np.linalg.norm(source["position_std"]) / 2)
+            if far or changed > max(NOTABLE_CHANGE * abs(source["strength"]), source["strength_std"] / 2):
+                share = f"it accounts for about {moved:.2g} in position and {changed:.2g} in strength"
+                yield f"{cause} for source {number}: {share}. {remedy}."

@@ -1,11 +1,16 @@
-"""Coarse versions of a study, which do its global search. Only a box's mesh can be made coarser."""
+"""Other versions of a study: coarse ones that do its global search, and those that its errors are judged by.
+
+Only a box's mesh can be made coarser.
+"""
 
 from collections.abc import Callable
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from pdeopt.problems.fem.solver_choice import estimated_seconds
+from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.experiment import Experiment
 from pdeopt.study.schema import SolverSection, Study
 
@@ -15,6 +20,17 @@ CORRECTIONS = 3  # is the typical number of forward runs of the own model that c
 CALIBRATIONS = 10  # is the typical number of times that the adjoints are solved, where constants are fitted.
 SET_UP = 0.2  # seconds go into one more mesh and its forms.
 SAVING = 1.5  # times faster a coarse level must promise to be, since the estimates are rough.
+SMALL, LARGE = 20_000, 500_000  # unknowns over all conditions: a finer mesh is free; half the cells cost too much.
+LARGEST = 1_500_000  # unknowns of the next degree on a mesh file, past which the comparison would outlast the run.
+BOX_UNKNOWNS = {2: 700, 3: 1_000}  # What a box's limits do is smooth, so a very coarse mesh shows it.
+
+
+class Resolution(NamedTuple):
+    """The study at another resolution. The error of its own is the `factor` times the other less its own."""
+
+    study: Study
+    factor: float
+    method: str
 
 
 def coarse_levels(study: Study, unknowns: int, is_worthwhile: Callable[[Study], bool]) -> list[Study]:
@@ -38,6 +54,42 @@ def coarsened(study: Study, unknowns: float, steps: float) -> Study:
         mesh = mesh.model_copy(update={"cells": choices[best].astype(int).tolist()})
     shorter = study.coarser(1, max(1.0, study.steps / steps))
     return shorter.model_copy(update={"mesh": mesh, "solver": SolverSection()})
+
+
+def other_resolution(study: Study, own: Transport, conditions: int) -> Resolution | None:
+    """A box gets fewer cells or, if it is small, more, with Richardson's factor. A mesh file gets the next degree."""
+    cells, degree = study.mesh.cells, study.mesh.degree
+    if not cells:
+        other = study.model_copy(update={"mesh": study.mesh.model_copy(update={"degree": degree + 1})}).coarser(1, 0.5)
+        return (
+            Resolution(other, -1.0, f"elements of degree {degree + 1}") if 2**own.dim * own.unknowns < LARGEST else None
+        )
+    work = 2**own.dim * study.mesh.size[0] * conditions
+    ratio = 0.5 if work < (SMALL if min(cells) > 3 else LARGE) else 4 if work > LARGE and min(cells) >= 64 else 2
+    other, order = study.coarser(ratio, ratio), 2 if study.time else degree + 1
+    return Resolution(other, 1 / (ratio**order - 1), f"a mesh of {' × '.join(map(str, other.mesh.cells or []))} cells")
+
+
+def box_and_larger(study: Study) -> tuple[Study, Study] | None:
+    """Return a coarse version of a box, and the same with as large cells and each open side half the box further out.
+
+    An axis whose cells are graded stays as it is. Its outer cells are large so that its sides can be far away.
+    """
+    if not study.mesh.box:
+        return None
+    coarse = coarsened(study, BOX_UNKNOWNS[len(study.mesh.box[0])], STEPS / 2)
+    box, cells = np.array(study.mesh.box), np.array(coarse.mesh.cells)
+    conditions = [
+        [study.boundary.get(axis + end) or study.boundary["default"] for axis in "xyz"[: len(cells)]]
+        for end in ("min", "max")
+    ]
+    is_open = np.array([[condition.kind == "open" for condition in row] for row in conditions])
+    added = is_open * (np.array(study.mesh.grading or 1) == 1) * (cells // 2)
+    if not added.any():
+        return None
+    box += added * np.array([[-1], [1]]) * (box[1] - box[0]) / cells
+    larger = coarse.mesh.model_copy(update={"box": tuple(box.tolist()), "cells": (cells + added.sum(axis=0)).tolist()})
+    return coarse, coarse.model_copy(update={"mesh": larger})
 
 
 def saves_adjoints(study: Study, experiment: Experiment, coarse: Study) -> bool:

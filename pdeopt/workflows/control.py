@@ -1,7 +1,7 @@
 """Source control: place sources so that their field matches a target. Read it from top to bottom."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -11,13 +11,14 @@ import numpy as np
 from mpi4py import MPI
 
 from pdeopt.driver.stages import Driver, Stage
-from pdeopt.errors import InputError
+from pdeopt.errors import InputError, SolveFailed
 from pdeopt.inference.starts import promising_layouts
 from pdeopt.problems.fem.picture import Raster, write_field, write_picture
 from pdeopt.problems.sources.lattice import Lattice
-from pdeopt.problems.transport.control import SourceControl
+from pdeopt.problems.transport.control import Match, SourceControl
+from pdeopt.study.schema import Study
 from pdeopt.workflows.caveats import bound_warnings
-from pdeopt.workflows.coarse import coarse_levels, coarsened
+from pdeopt.workflows.coarse import box_and_larger, coarse_levels, coarsened, other_resolution
 from pdeopt.workflows.job import Finding
 from pdeopt.workflows.setup import Setup
 
@@ -27,6 +28,8 @@ COARSEST, COARSEST_FOR_MANY = {2: 10_000, 3: 8_000}, {2: 4_500, 3: 8_000}  # unk
 LARGEST_FOR_MANY = 30_000  # unknowns of a mesh file, for which the lattice's fields take about 200 MB.
 SMALLER = 4  # times fewer unknowns make a coarse search pay for the finish on the own mesh.
 CLOSE, MOST_STARTS = 1.5, 3  # A coarse minimum within this factor of the best might be the best on the own mesh.
+HOLDS, NEGLIGIBLE = 0.1, 0.02  # A mismatch holds if its error is under this share of it, or of the target.
+REMEDY = "Refine the mesh, or move the box's open sides further out."
 
 
 class Control:
@@ -79,7 +82,10 @@ class Control:
     def _write(self, x: np.ndarray, folder: Path) -> dict[str, Any]:
         """Write the field, and return the entries for result.json."""
         fit, transport = self.own.fit(x), self.own.transport
-        base, _, unmatched = self.own.without_sources
+        base, checks = self.own.without_sources[0], list(self._checks(fit))
+        doubts = [
+            f"The answer does not hold with {check['method']}. {REMEDY}" for check in checks if not check["holds"]
+        ]
         raster = Raster(transport.V, transport.domain.cells, fit.sources[:, -1].mean())
         case = self.setup.case
         field, target = case.field_scale * (base + fit.added), case.field_scale * self.own.wanted
@@ -91,10 +97,31 @@ class Control:
             "job": "source control",
             "units": case.units,
             "sources": [{"position": fit.sources[i], "strength": fit.strengths[i]} for i in order],
-            "relative_mismatch": np.sqrt(max(fit.mismatch, 0) / unmatched) if unmatched else None,
+            "relative_mismatch": self.own.relative_mismatch(fit),
+            "checks": checks,
+            "resolved": not doubts,
             "notes": self.setup.notes,
-            "warnings": list(bound_warnings(self.own.space, fit.sources[order], fit.strengths[order])),
+            "warnings": [*doubts, *bound_warnings(self.own.space, fit.sources[order], fit.strengths[order])],
         }
+
+    def _checks(self, fit: Match) -> Iterator[dict[str, Any]]:
+        """Yield the answer's mismatch at another resolution, and in a larger box, as far as those can be had."""
+        study, claimed = self.setup.study, self.own.relative_mismatch(fit)
+        if claimed is None:
+            return
+        with suppress(InputError, SolveFailed):
+            if other := other_resolution(study, self.own.transport, 1):
+                share = self._mismatch_in(other.study, fit)
+                yield _check(other.method, share, other.factor * (share - claimed), claimed)
+        with suppress(InputError, SolveFailed):
+            if study.target and study.target.region and (studies := box_and_larger(study)):
+                small, large = (self._mismatch_in(each, fit) for each in studies)
+                yield _check("a larger box", claimed + large - small, large - small, claimed)
+
+    def _mismatch_in(self, study: Study, fit: Match) -> float:
+        transport = self.setup.transport_of(study, self.own.transport.dofs.comm, False)
+        with closing(self.setup.control(transport)) as other:
+            return other.relative_mismatch(other.fit(fit.sources.ravel(), fit.strengths)) or 0.0
 
     def problem_to_check(self) -> SourceControl:
         return self.own
@@ -102,3 +129,11 @@ class Control:
     def close(self) -> None:
         for problem in filter(None, [self.own, self.coarse]):
             problem.close()
+
+
+def _check(method: str, mismatch: float, error: float, claimed: float) -> dict[str, Any]:
+    return {
+        "method": method,
+        "relative_mismatch": mismatch,
+        "holds": bool(abs(error) <= max(HOLDS * claimed, NEGLIGIBLE)),
+    }

@@ -23,8 +23,9 @@ from pdeopt.problems.transport.responses import Adjoints, Solved, Stored, solve_
 from pdeopt.problems.transport.store import Store
 from pdeopt.readings import Readings
 from pdeopt.study.schema import Study
-from pdeopt.workflows.coarse import coarse_levels, saves_adjoints
+from pdeopt.workflows.coarse import coarse_levels, other_resolution, saves_adjoints
 from pdeopt.workflows.job import digest
+from pdeopt.workflows.mesh_checks import MeshChecks
 from pdeopt.workflows.setup import Setup
 
 # Unknowns of the coarsest level, by dimension. It has fewer where each evaluation solves all the adjoints anew.
@@ -34,11 +35,6 @@ SEARCH = 150  # evaluations for each source are typical of a whole search by the
 QUICK = 4e8  # unknowns over all adjoint solves take some 20 s. Up to this, storing is worth the refits that it allows.
 LATTICE_POINTS = 4096  # Finer lattices have not given better starts.
 CHEAP_ENTRIES, MOST_ENTRIES = 2e6, 8e6  # of the catalogue. Past the first, points lie no closer than a source is wide.
-SMALL, LARGE = (
-    20_000,
-    500_000,
-)  # unknowns over all conditions: a finer mesh costs nothing; half the cells cost too much.
-LARGEST = 1_500_000  # unknowns of the next degree on a mesh file, past which the comparison would outlast the run.
 
 
 class Reference(NamedTuple):
@@ -55,11 +51,15 @@ class Hierarchy:
     descend = staticmethod(least_squares)
 
     def __init__(self, setup: Setup, readings: Readings, peers: MPI.Comm | None, store: Path | None) -> None:
-        self._setup, self.readings, self._peers = setup, readings, peers
+        self.setup, self.readings, self._peers = setup, readings, peers
         self.study = study = setup.study
         fitted = study.fitted.values()
         bounds = np.array([[constant.low, constant.high] for constant in fitted]).reshape(-1, 2)
-        self.ranges = Ranges(list(study.fitted), bounds, np.array([constant.log for constant in fitted], bool))
+        log, std = (
+            np.array([constant.log for constant in fitted], bool),
+            np.array([constant.std for constant in fitted]),
+        )
+        self.ranges, self.checks = Ranges(list(study.fitted), bounds, log, std), MeshChecks(self)
         self._store = None if fitted else store
         self._placement = setup.placement(setup.transport)
         self.own = setup.model(setup.transport, study, readings, self._placement.hull)
@@ -79,7 +79,7 @@ class Hierarchy:
         if previous:
             previous.experiment.close()
         with suppress(InputError):  # A formula may be undefined in the middle of a larger cell.
-            if level < self.own_level and self._is_worth_storing(coarse := self._model(self.studies[level], True)):
+            if level < self.own_level and self._is_worth_storing(coarse := self.model_of(self.studies[level], True)):
                 model = coarse
         level, model = self.own_level if model is self.own else level, model.at(constants)
         response = Solved(model, self.space)
@@ -122,32 +122,24 @@ class Hierarchy:
         """Return the model that a level's error is judged by, if there is one to be had."""
         if level not in self._references:
             self._references[level] = None
+            other = other_resolution(self.studies[level], self.own.transport, self.own.experiment.forward_runs)
             with suppress(InputError):  # A formula may be undefined closer to a wall.
-                self._references[level] = self._reference(self.studies[level], level < self.own_level)
+                if other:
+                    model = self.model_of(other.study, level < self.own_level)
+                    self._references[level] = Reference(model, other.factor, other.method)
         return self._references[level]
 
     def close(self) -> None:
         for model in self._models:
             model.experiment.close()
 
-    def _model(self, study: Study, quadrilaterals: bool) -> Model:
-        transport = self._setup.transport_of(study, self.own.transport.dofs.comm, quadrilaterals)
-        self._models.append(self._setup.model(transport, study, self.readings, self._placement.hull))
+    def model_of(self, study: Study, quadrilaterals: bool, hull: np.ndarray | None = None) -> Model:
+        """Return the model of another version of the study, for sources within its region or the given `hull`."""
+        transport = self.setup.transport_of(study, self.own.transport.dofs.comm, quadrilaterals)
+        self._models.append(
+            self.setup.model(transport, study, self.readings, self._placement.hull if hull is None else hull)
+        )
         return self._models[-1]
-
-    def _reference(self, study: Study, quadrilaterals: bool) -> Reference | None:
-        """A box gets fewer cells or, if it is small, more, with Richardson's factor. A file gets the next degree."""
-        cells, degree, growth = study.mesh.cells, study.mesh.degree, 2**self.space.dim
-        if not cells:
-            other = study.model_copy(update={"mesh": study.mesh.model_copy(update={"degree": degree + 1})})
-            if growth * self.own.transport.unknowns >= LARGEST:
-                return None
-            return Reference(self._model(other.coarser(1, 0.5), False), -1.0, f"elements of degree {degree + 1}")
-        work = growth * study.mesh.size[0] * self.own.experiment.forward_runs
-        ratio = 0.5 if work < (SMALL if min(cells) > 3 else LARGE) else 4 if work > LARGE and min(cells) >= 64 else 2
-        other, order = study.coarser(ratio, ratio), 2 if study.time else degree + 1
-        method = f"a mesh of {' × '.join(map(str, other.mesh.cells or []))} cells"
-        return Reference(self._model(other, quadrilaterals), 1 / (ratio**order - 1), method)
 
     def _is_worth_storing(self, model: Model) -> bool:
         """Choose the stored route as the study says, or else by its cost and its memory."""
@@ -179,10 +171,10 @@ class Hierarchy:
     def _adjoints(self, model: Model, level: int) -> Adjoints:
         if self._store is None:
             return solve_adjoints(model, self._peers)
-        study, velocity = self.studies[level], self._setup.physics.velocity
+        study, velocity = self.studies[level], self.setup.physics.velocity
         sections = study.mesh, study.physics, study.boundary, study.time, study.solver, study.constant_values
         sources = study.sources.width, study.sources.switching, self._placement.hull.tolist()
-        data = [self._setup.interpretation, *(digest(file) for file in study.mesh.files)]
+        data = [self.setup.interpretation, *(digest(file) for file in study.mesh.files)]
         if isinstance(velocity, PointTable):
             data.append(hashlib.sha256(np.c_[velocity.points, velocity.values].tobytes()).hexdigest())
         folder = self._store if level == self.own_level else self._store / f"coarse-{level + 1}"

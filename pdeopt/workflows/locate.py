@@ -14,7 +14,7 @@ from mpi4py import MPI
 
 from pdeopt.driver.stages import Driver, Stage
 from pdeopt.engine.result import Result
-from pdeopt.inference import count, levels, minima, resampling, robust
+from pdeopt.inference import count, diagnosis, levels, minima, resampling, robust
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.sources import SourceProblem
@@ -49,6 +49,7 @@ class Localisation(Hierarchy):
         constants = {name: constant.middle for name, constant in study.fitted.items()}
         level = self.enter(0, constants)
         self.start = Estimate(misfit=misfit, count=study.sources.count_or(1), constants=constants, level=level)
+        self.start = replace(self.start, calibrated=bool(np.isfinite(self.ranges.std).all()))  # Priors locate a basin.
 
     @property
     def solves(self) -> int:
@@ -158,7 +159,7 @@ class Localisation(Hierarchy):
         return self._finish(driver, count.at_count(final, final.counts.chosen))
 
     def _judge(self, driver: Driver, estimate: Estimate) -> Answer:
-        """Find the uncertainty of the answer, whose sources are numbered from left to right."""
+        """Find the uncertainty of the answer and its verdict. Its sources are numbered from left to right."""
         problem = estimate.problem(self)
         with driver.timed("intervals"):
             sources, _ = self.space.sources(estimate.minima[0])
@@ -169,8 +170,13 @@ class Localisation(Hierarchy):
         uncertainty = driver.stage(
             "intervals", lambda stage: [resampling.with_refits(linear, problem, fit, stage.descend)], linear
         )
+        with driver.timed("verdict"):
+            found = diagnosis.diagnosed(self.checks, estimate, problem, fit, uncertainty)
+        found = driver.stage(
+            "verdict", partial(diagnosis.with_causes, self.checks, estimate, found, self.descend), found
+        )
         reference = self.reference(self.own_level) if len(mesh_error) else None
-        return Answer(self, self.setup, self.pool, estimate, fit, uncertainty, reference)
+        return Answer(self, self.setup, self.pool, estimate, fit, found, reference)
 
     def problem_to_check(self) -> SourceProblem:
         """Return the problem over the sources that a run starts from, for the gradient check."""

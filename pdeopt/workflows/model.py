@@ -10,11 +10,12 @@ import numpy as np
 
 from pdeopt.driver.offers import hints_of, misspellings, offered
 from pdeopt.driver.stages import Driver, Stage
+from pdeopt.inference.diagnosis import Diagnosis
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.model_fit import ModelFit, Observations
 from pdeopt.inference.robust import reweighted
 from pdeopt.inference.uncertainty import Uncertainty, Unknowns
-from pdeopt.inference.verdict import is_patterned, nearest_readings
+from pdeopt.inference.verdict import is_patterned, nearest_readings, variation
 from pdeopt.problem import Fit
 from pdeopt.space import Space
 from pdeopt.workflows.fit_entries import discounted, fit_arrays, fit_entries, fit_warnings, misses
@@ -110,9 +111,15 @@ class OwnModel:
         notes = [] if observations.are_the_objective else ["The intervals leave out the objective's other terms."]
         if far := np.count_nonzero(discounted(misfit)):
             notes.append(f"{far} of the readings are far off the fit, and so all but ignored by the robust misfit.")
-        pairs = partial(nearest_readings, observations.coordinates)
+        unexplained, size = None, np.linalg.norm(fit.residuals)
+        if uncertainty.refutes_sigma(float(size)):
+            unexplained = f"the residuals are {uncertainty.noise:.3g} times as large as sigma allows"
+        elif not misfit.absolute and size > TOLERATED * variation(fit, misfit):
+            patterned = is_patterned(fit.residuals, nearest_readings(observations.coordinates))
+            unexplained = "the residuals of neighbouring readings are alike" if patterned else None
         return fit_entries(uncertainty, misses(fit.predicted, misfit.measured, misfit.below)[:m]) | {
-            "verdict": uncertainty.verdict(TOLERATED, pairs, np.arange(len(names))),
+            "verdict": Diagnosis(uncertainty, unexplained).verdict(np.arange(len(names))),
+            "unexplained": unexplained,
             "undetermined": [name for name, is_open in zip(names, uncertainty.undetermined, strict=True) if is_open],
             "parameter_std": {name: interval.std for name, interval in intervals.items()},
             "parameter_interval": {name: interval.ends for name, interval in intervals.items()},

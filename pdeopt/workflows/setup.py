@@ -60,6 +60,7 @@ class Setup:
             else velocity,
             physics.decay,
             {name: BoundaryData(data.kind, data.formulas) for name, data in self.study.boundary.items()},
+            physics.turn,
         )
         self._target = None
         if target:

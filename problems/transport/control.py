@@ -74,11 +74,12 @@ class SourceControl:
         unmatched = float(self._dofs.total(fem.assemble_scalar(self._square))) / 2
         return self._base.x.array, fem.assemble_vector(self._load).array.copy(), unmatched
 
-    def fit(self, x: np.ndarray) -> Match:
+    def fit(self, x: np.ndarray, strengths: np.ndarray | None = None) -> Match:
+        """The strengths are the best ones, unless they are given."""
         sources, chain = self.space.sources(x)
         (low, high), (_, lack, unmatched) = self.space.strength, self.without_sources
-        if low == high:
-            strengths = np.full(self.count, low)
+        if low == high or strengths is not None:
+            strengths = np.full(self.count, low) if strengths is None else strengths
             added = self._operator.forward(self._shape.total_load(sources, strengths))[:, 0]
         else:
             fields = self._operator.forward(self._shape.loads(sources))
@@ -87,6 +88,11 @@ class SourceControl:
             added = fields @ strengths
         mismatch = float(self._dofs.total(added @ (self._mass @ added - 2 * lack))) / 2 + unmatched
         return Match(x, sources, chain, strengths, added, mismatch, mismatch + self._cost * strengths @ strengths / 2)
+
+    def relative_mismatch(self, fit: Match) -> float | None:
+        """Return the norm of u - target, over what it is without sources."""
+        unmatched = self.without_sources[2]
+        return np.sqrt(max(fit.mismatch, 0) / unmatched) if unmatched else None
 
     def gradient(self, fit: Match) -> np.ndarray:
         excess = self._mass @ fit.added - self.without_sources[1]

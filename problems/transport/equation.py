@@ -25,6 +25,7 @@ import scipy.sparse as sp
 import ufl
 from dolfinx import fem, la, mesh
 
+from pdeopt.errors import InputError
 from pdeopt.formula import Formula
 from pdeopt.meshes import Domain
 from pdeopt.problems.fem.dofs import Dofs
@@ -33,6 +34,10 @@ from pdeopt.problems.transport.boundaries import assign_facets
 from pdeopt.problems.transport.coefficients import Coefficients, Values
 from pdeopt.problems.transport.physics import Physics, PointTable
 from pdeopt.problems.transport.tabulated import tabulated_function
+
+# Beside the names of formulas, values may hold these errors of the whole model, for the checks that question it: a
+# share of the diffusivity and of the speed, an angle in radians, and whether the wind's x and y are swapped.
+SPREAD, SPEED, TURN, MIRRORED = "error of diffusivity", "error of speed", "error of direction", "mirrored wind"
 
 
 @dataclass
@@ -56,12 +61,19 @@ class Transport:
             np.copyto(self.nodes, corner, where=np.abs(self.nodes - corner) <= 1e-3 * domain.cells.tolerance)
         self.coefficients = make = Coefficients(domain)
         self.rate = fem.Constant(domain.mesh, 0.0)
-        self._K = make.by_region("physics.diffusivity", physics.diffusivity, "positive", self.dim)
+        self._spread, self._wind_map = fem.Constant(domain.mesh, 1.0), fem.Constant(domain.mesh, np.eye(self.dim))
+        self._K = [
+            self._spread * K for K in make.by_region("physics.diffusivity", physics.diffusivity, "positive", self.dim)
+        ]
         self._v: Any = None
         if isinstance(physics.velocity, PointTable):
             self._v = tabulated_function(domain, physics.velocity, everywhere=True)[0]
         elif physics.velocity is not None:
             self._v = make.velocity(physics.velocity)
+        if self._v is not None:
+            self._v = self._wind_map * self._v
+        if physics.turn and (physics.turn.spatial or self._v is None):
+            raise InputError(f"physics.turn = {physics.turn} turns a whole velocity; give one, and no x, y or z here")
         self._k = make.by_region("physics.decay", physics.decay or {"default": (Formula(0),)}, "zero or more", 1)[0]
         self._u, self._w = ufl.TrialFunction(self.V), ufl.TestFunction(self.V)
         smooth = any(formula.spatial for formula in physics.formulas())
@@ -74,6 +86,16 @@ class Transport:
         self.fixed_dofs = np.unique(np.concatenate([np.zeros(0, np.int32), *(dofs for _, dofs in self._fixed)]))
         self.bcs = [fem.dirichletbc(0.0, self.fixed_dofs, self.V)]
         self._forms: dict[tuple[str, bool], fem.Form] = {}
+
+    def set(self, values: Values, rate: float) -> None:
+        """Put these values into the forms."""
+        self.coefficients.set(values)
+        self.rate.value, self._spread.value = rate, 1 + values.get(SPREAD, 0)
+        angle = values.get(TURN, 0) + (np.radians(self.physics.turn.at(values)) if self.physics.turn else 0)
+        turn = np.eye(self.dim)
+        turn[:2, :2] = np.cos(angle) * np.eye(2) + np.sin(angle) * np.array([[0, -1], [1, 0]])
+        turn[:2] = turn[1::-1] if values.get(MIRRORED) else turn[:2]
+        self._wind_map.value = (1 + values.get(SPEED, 0)) * turn
 
     def form(self, name: str, stabilised: bool) -> fem.Form:
         """One of "operator", "mass" (the part that `rate` multiplies), or "data" (the load from the boundary data)."""
@@ -130,7 +152,7 @@ class Transport:
         """False only if no cell can have a Péclet number over 1."""
         spreads = [formula for formulas in self.physics.diffusivity.values() for formula in formulas]
         least = min(0.0 if formula.spatial else float(formula.at(values)) for formula in spreads)
-        return self.speed(values) * self._diameter > 2 * self.degree * least
+        return self.speed(values) * self._diameter > 2 * self.degree * least * (1 + values.get(SPREAD, 0))
 
     def stabiliser(self) -> tuple[sp.csr_array, np.ndarray]:
         """S and D of Z = 1 + S/D, for the values last set: both are integrated with equal weights on the nodes."""

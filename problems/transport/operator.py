@@ -40,7 +40,7 @@ class Operator:
             return
         transport, self._state = self.transport, None
         transport.coefficients.check(values)
-        self._apply(values, rate)
+        self.transport.set(values, rate)
         self._stabilised = transport.wind_dominates(values)
         form = transport.form("operator", self._stabilised)
         if self._matrix is None:
@@ -88,7 +88,7 @@ class Operator:
         assert self._state is not None
         if not self.transport.driven:
             return np.zeros((self._dofs.local, 1))
-        self._apply(values, self._state[1])
+        self.transport.set(values, self._state[1])
         lift = self.transport.set_lift(values)
         data = fem.assemble_vector(self.transport.form("data", self._stabilised)).array
         return lift[:, None] + self.solve(data[:, None] + right)
@@ -102,10 +102,6 @@ class Operator:
         if self._matrix is not None:
             self._matrix.destroy()
         self._matrix = self._state = None
-
-    def _apply(self, values: Values, rate: float) -> None:
-        self.transport.coefficients.set(values)
-        self.transport.rate.value = rate
 
     def _refuse_singular(self, A: PETSc.Mat, values: Values) -> None:
         """Singular if a constant on a piece of the mesh solves the equation or its adjoint. Solvers would not say."""

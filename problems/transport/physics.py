@@ -31,10 +31,11 @@ class Physics:
     velocity: ByRegion | PointTable | None
     decay: ByRegion | None
     boundary: Mapping[str, BoundaryData]
+    turn: Formula | None  # Degrees by which the velocity is turned anticlockwise.
 
     def formulas(self, boundary_keys: tuple[str, ...] = ("value", "flux", "transfer", "ambient")) -> list[Formula]:
         """Return the formulas of the coefficients, and those of these kinds of boundary data."""
         tables = [table for table in (self.diffusivity, self.velocity, self.decay) if isinstance(table, Mapping)]
         inside = [formula for table in tables for formulas in table.values() for formula in formulas]
         on_boundary = [data.formulas.get(key) for data in self.boundary.values() for key in boundary_keys]
-        return inside + [formula for formula in on_boundary if formula]
+        return inside + [formula for formula in (self.turn, *on_boundary) if formula]

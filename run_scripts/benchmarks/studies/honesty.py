@@ -35,19 +35,25 @@ def covers(found: dict[str, Any], truth: np.ndarray) -> list[bool]:
 
 
 def main(layouts: int = 100, word: str = "") -> None:
-    print("| readings | right count | positions covered | strengths covered | regions hold |\n|---|---|---|---|---|")
+    columns = ["readings", "right count", "positions", "strengths", "regions", "explained", "both hold, or flagged"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for number, (name, family) in enumerate(FAMILIES.items()):
         if word not in name:
             continue
-        right, covered = 0, []
+        right, explained, covered, honest = 0, 0, [], []
         for seed in range(layouts):
-            tables, columns, truth = family(np.random.default_rng([STREAM, number, seed]), seed % 4)
-            found = solve(tables, columns)["sources"]
-            right += len(found) == len(truth)
+            tables, readings, truth = family(np.random.default_rng([STREAM, number, seed]), seed % 4)
+            result = solve(tables, readings)
+            found, is_explained = result["sources"], result["verdict"] == "explained"
+            right, explained, holds = right + (len(found) == len(truth)), explained + is_explained, [[False] * 4]
             if found and len(found) == len(truth):
-                covered += [covers(*pair) for pair in zip(errors(found, truth)[2], truth, strict=True)]
+                covered += (holds := [covers(*pair) for pair in zip(errors(found, truth)[2], truth, strict=True)])
+            honest += [not is_explained or np.all(np.array(holds)[:, 2:])] if len(truth) else []
         x, y, strength, region = np.mean(covered, axis=0)
-        print(f"| {name} | {right} of {layouts} | {(x + y) / 2:.0%} | {strength:.0%} | {region:.0%} |", flush=True)
+        shares = " | ".join(
+            f"{share:.0%}" for share in ((x + y) / 2, strength, region, explained / layouts, np.mean(honest))
+        )
+        print(f"| {name} | {right} of {layouts} | {shares} |", flush=True)
 
 
 if __name__ == "__main__":
