@@ -2,7 +2,7 @@
 
 Plumes only add, and come and go within minutes as the wind swings, while a background drifts over tens of minutes or
 more. So the background is the lower envelope of the readings: their morphological opening. A plume that stays on a
-sensor lifts the envelope too. It is told from drift by rising much further above the day's low level than the
+sensor lifts the envelope too. It is told from drift by rising steeply, and much further above the day's low level than the
 envelope usually does, and the background is then interpolated beneath it.
 """
 
@@ -18,6 +18,8 @@ ENVELOPE = 21  # Steps, or two blocks if that is more. Few plumes stay on a sens
 DAY = 145  # Blocks over which the low level is taken: a day, and so a whole cycle of the weather.
 LOW = 25  # The percentile that is the low level. A sensor may be in a plume for most of the rest of the time.
 DRIFTS = 8.0  # The envelope strays from the low level by less than this many times its lower quartile of straying.
+STEEP = 8.0  # A plume arrives or leaves by this many times the drift of a block, within the envelope's width.
+LARGE = 85  # The percentile of its changes that stands for a background's drift, which comes in spurts.
 STUCK = 6  # Blocks of one and the same value.
 LIVELY = 0.2  # Equal values show a fault only if the typical sensor changes in at least this share of its steps.
 PRECISION = 1e-4  # The least noise, as a share of the high readings. It serves records that have no noise at all.
@@ -46,8 +48,7 @@ def find_background(value: np.ndarray, block: int, kind: Kind) -> Background:
         elif kind == "drifting":
             level[:, n], dropped = _drifting(series, block, noise[n])
             faulty[:, n] |= dropped
-            changes = np.abs(level[block:, n] - level[:-block, n])[np.isfinite(series[block:])]
-            noise[n] = np.hypot(noise[n], np.median(changes) if len(changes) else 0)  # Drift within a block is noise.
+            noise[n] = np.hypot(noise[n], _drift(level[:, n], np.isfinite(series), block))
         high = max(high, np.nanpercentile(np.abs(series - level[:, n]), 99.9))
     # A sensor that seems quieter than the others is no better at telling a plume from its drift.
     return Background(level, np.maximum(noise, max(np.median(noise), PRECISION * high) or 1.0), faulty)
@@ -76,11 +77,19 @@ def _drifting(series: np.ndarray, block: int, noise: float) -> tuple[np.ndarray,
     dropped = series < low - 2 * allowance
     if dropped.any():
         envelope = ndimage.grey_opening(_filled(np.where(dropped, np.nan, series)), width)
-    lifted = ndimage.maximum_filter1d(envelope > low + allowance, 2 * width + 1)  # With the flanks of the plume.
+    rises = ndimage.morphological_gradient(envelope, width) > STEEP * max(_drift(envelope, known, block), noise)
+    high = ndimage.maximum_filter1d(envelope > low + allowance, 2 * width + 1)  # With the flanks of the plume.
+    lifted = ndimage.binary_propagation(high & rises, mask=high)
     beneath = low + _filled(np.where(lifted, np.nan, envelope - low))
     level = ndimage.uniform_filter1d(np.minimum(envelope, beneath), width // 3)
     # The envelope runs along the bottom of the noise. This lifts it to the middle.
     return level + np.nanpercentile(block_means(series - level, block), LOW) + 0.67 * noise, dropped
+
+
+def _drift(level: np.ndarray, known: np.ndarray, block: int) -> float:
+    """Return a large change of a background within one block. An envelope cannot tell as much from a plume."""
+    changes = np.abs(level[block:] - level[:-block])[known[block:]]
+    return float(np.percentile(changes, LARGE)) if len(changes) else 0.0
 
 
 def _white_noise(series: np.ndarray) -> float:

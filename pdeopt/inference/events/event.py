@@ -3,10 +3,10 @@
 The errors of a model persist, so that twice the readings do not make a source twice as sure. The gain g of ln L at each
 place and rate is therefore tempered: their probability is proportional to exp(g / (1 + PERSISTENCE max g)).
 
-The search fits logarithms, which understates the mean of a plume that comes in puffs. The rate q is instead that at
-which the predictions p add up to the readings y, each weighted by the event's share of p + f:
+The search fits logarithms, which understates the mean of a plume that comes in puffs, while a plain mean is at the
+mercy of one puff. The rate q is the least-squares fit of square roots, which lies between them. In units of the floor,
 
-    Σ w (y - p) q a / (p + f) = 0,        p = q a + (the other events),        a: the event's response
+    Σ w (√(1 + y) - √(1 + p)) a / √(1 + p) = 0,        p = q a + (the other events),        a: the event's response
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ from pdeopt.inference.events.site import Site
 PERSISTENCE = 0.04  # However long an event, a place that explains 4% less of it is only e times less probable.
 RULED_OUT = 2.0  # The loss of ln L that bounds a 95% interval.
 HOUR = 6  # Blocks whose errors are taken to go together.
+SWINGS = np.array([-1.0, 0.0, 1.0])  # Of one event's wind, in the standard deviations of the site's turn.
 ZOOMS = 2  # Each narrows the position by up to a factor of 3.
 Z = 1.96  # The half-width of a 95% interval, in standard deviations.
 
@@ -59,11 +60,7 @@ def judged(site: Site, search: Search, spans: list[Span], steps: slice, block: i
     if not spans:
         return []
     origins = [_origin(site, search, span, [other for other in spans if other != span]) for span in spans]
-    plumes = search.evidence.plumes(site.respond(np.array([origin.position for origin in origins])))
-    on = np.zeros((len(spans), 1, plumes.shape[2]), np.float32)
-    for flags, span in zip(on, spans, strict=True):
-        flags[:, span.blocks] = 1
-    rates, variances = _rates(search, plumes * on, np.array([span.rate for span in spans]))
+    rates, variances = _rates_under_any_wind(site, search, spans, np.array([origin.position for origin in origins]))
 
     def step(number: int) -> int:
         return min(steps.start + number * block, steps.stop)
@@ -127,19 +124,42 @@ def _rate_variance(probabilities: np.ndarray, rates: np.ndarray) -> float:
     return float(probabilities @ np.log(rates / rates[probabilities.argmax()]) ** 2)
 
 
+def _rates_under_any_wind(
+    site: Site, search: Search, spans: list[Span], positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rates and the variances of their logarithms, given that each event's wind may be off the vane's.
+
+    This matters where only the fringe of a plume was seen, since a few degrees then change the rate severalfold.
+    """
+    on = np.zeros((len(spans), 1, search.known.shape[1]), np.float32)
+    for flags, span in zip(on, spans, strict=True):
+        flags[:, span.blocks] = 1
+    logs, variances, gains = np.zeros((3, len(SWINGS), len(spans)))
+    for i, swing in enumerate(SWINGS):
+        plumes = on * search.evidence.plumes(site.turned(site.turn + swing * site.turn_std).respond(positions))
+        rates, variances[i] = _rates(search, plumes, np.array([span.rate for span in spans]))
+        parts = rates[:, None, None] * plumes
+        total, likelihood = search.known + parts.sum(axis=0), search.evidence.log_likelihood
+        logs[i], gains[i] = np.log(rates), (likelihood(total) - likelihood(np.maximum(total - parts, 0))).sum(axis=1)
+    prior = -(SWINGS[:, None] ** 2) / 2 - logs  # Leaks are the rarer the larger they are.
+    weights = softmax(gains / (1 + PERSISTENCE * np.maximum(gains.max(axis=0), 0)) + prior, axis=0)
+    mean = (weights * logs).sum(axis=0)
+    return np.exp(mean), (weights * (variances + (logs - mean) ** 2)).sum(axis=0)
+
+
 def _rates(search: Search, plumes: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the rates of the (k, N, B) plumes, and the variances of their logarithms from the hourly residuals."""
-    evidence, start = search.evidence, rates
+    evidence, start, excess = search.evidence, rates, np.maximum(search.evidence.excess, 0)
     for _ in range(20):  # Richardson and Lucy's iteration.
         predicted = search.known + np.tensordot(rates, plumes, 1)
-        weights = evidence.weight * plumes / (predicted + 1)
-        measured, expected = (np.einsum("knb,nb->kb", weights, each) for each in (evidence.excess, predicted))
+        weights = evidence.weight * plumes / np.sqrt(1 + predicted)
+        measured, expected = (np.einsum("knb,nb->kb", weights, np.sqrt(1 + each) - 1) for each in (excess, predicted))
         total = expected.sum(axis=1) + 1e-30
         rates = np.maximum(rates * measured.sum(axis=1) / total, start / 10)
     residuals, shares = (block_sums(each.T / total, HOUR) for each in (measured - expected, expected))
     # An hour's error counts in full only if the other hours could outvote it. A single hour is trusted to 30%.
     concentration = (shares**2).sum(axis=0)
-    return rates, (residuals**2).sum(axis=0) / np.maximum(1 - concentration, 0.25) + (0.3 * concentration) ** 2
+    return rates, 4 * (residuals**2).sum(axis=0) / np.maximum(1 - concentration, 0.25) + (0.3 * concentration) ** 2
 
 
 def _extent(search: Search, span: Span, held: list[Span]) -> tuple[int, int, bool]:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
 
 from pdeopt.inference.events.event import Event, judged, sharpened
 from pdeopt.inference.events.evidence import FLOOR, Evidence
@@ -59,8 +58,12 @@ class Monitor:
             yield log
 
     def aligned(self, log: Log) -> "Monitor":
-        """Return the monitor whose wind is turned by the posterior mean of the angle."""
-        turn = self.site.turn_std * TURNS @ softmax(log.turn_scores - TURNS**2 / 2)
+        """Return the monitor whose wind is turned by the most probable angle."""
+        posterior = log.turn_scores - TURNS**2 / 2
+        peak = int(np.clip(posterior.argmax(), 1, len(TURNS) - 2))
+        fine = np.linspace(TURNS[peak - 1], TURNS[peak + 1], 41)
+        parabola = np.polyfit(TURNS[peak - 1 : peak + 2], posterior[peak - 1 : peak + 2], 2)
+        turn = self.site.turn_std * fine[np.polyval(parabola, fine).argmax()]
         return replace(self, site=self.site.turned(round(float(turn), 4) + 0.0))
 
     def with_events(self, log: Log) -> Iterator[Log]:

@@ -19,13 +19,13 @@ import numpy as np
 
 from pdeopt.inference.events.evidence import Evidence
 
-PENALTY = 12.0  # About the logarithm of the number of distinct events in a week. One stray block gains less.
+PENALTY = 10.0  # About the logarithm of the number of distinct events in a week. One stray block gains less.
 UPKEEP = 0.1  # An event that has gone unseen for a while is more likely to have ended.
 RATE_STEP = 1.6  # The ratio of successive rates. The nearest one is then off by less than the model's scatter.
 MOST_RATES = 24
 MOST_LAYERS = 4  # A handful of sensors cannot tell more sources apart at once.
 ELSEWHERE = 0.6  # Among so many places one always fits well. Beside candidates, only this share of its gain counts.
-PATCH = 0.25  # The share of the evidence that a second event has to add, beyond the penalty.
+PATCH = 0.1  # The share of the evidence that a second event has to add, beyond the penalty.
 NEAR = 12  # Blocks between two events that may still be one.
 
 
