@@ -14,6 +14,7 @@ OPENING = """\
 # Study keys
 
 A study is a TOML file. Its model is `du/dt + div(v u - K grad u) + k u = sum of sources`, steady without `[time]`.
+In the open air, `[atmosphere]` stands for the model.
 Paths are relative to the study. [Writing a study](studies.md) has examples. This page is generated from the schema.
 """
 
@@ -79,7 +80,8 @@ def table(fields: dict[str, FieldInfo]) -> Iterator[str]:
 
 
 def page() -> str:
-    fields = schema.Study.model_fields
+    fields = schema.Study.model_fields | schema.OpenAirStudy.model_fields
+    fields = {key: fields[key] for key in ("title", "units", "atmosphere", "mesh", "physics")} | fields
     lines = [OPENING, *table({key: field for key, field in fields.items() if not section_of(field)})]
     for key, field in fields.items():
         if section := section_of(field):

@@ -10,6 +10,7 @@ from pdeopt.formula import KNOWN_NUMBERS
 from pdeopt.readings.field_tables import FieldTable, open_field
 from pdeopt.readings.frame import Frame, choose_frame
 from pdeopt.readings.from_tables import ReadingsTables, open_readings
+from pdeopt.readings.gas import reading_of_unit_response
 from pdeopt.readings.kinds import kinds_by_use
 from pdeopt.readings.maps import distortion
 from pdeopt.readings.readings import Readings
@@ -17,15 +18,19 @@ from pdeopt.readings.rescaling import Scaling, rescaled, scaling_of
 from pdeopt.readings.wind import open_profile, profile_columns, wind_constants
 from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.load import table_variables
-from pdeopt.study.schema import Study
+from pdeopt.study.schema import BaseStudy, OpenAirStudy, Study
+from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.table import Table
+from pdeopt.tables.units import METRE, SECOND
 
 TRUE_TO_SCALE = 1.1e-3  # a UTM zone is true to within this, and nobody's wind or diffusivity is known as well
 
 
 @dataclass(frozen=True)
 class Case:
-    study: Study  # for the numerics: with the velocity that [wind] stands for, and in the mesh's coordinates
+    study: (
+        Study | OpenAirStudy
+    )  # for the numerics: with the velocity that [wind] stands for, and in the mesh's coordinates
     readings: Readings | None
     values: dict[str, float]  # of the names in formulas, as far as no reading sets them
     units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value in results, where known
@@ -34,10 +39,13 @@ class Case:
     field_scale: float = 1.0  # times the computed field gives the field in the study's units
     notes: list[str] = field(default_factory=list)  # on the map and the wind's profile, unless `readings` has them
     frame: Frame = field(default_factory=Frame)
+    to_metres: np.ndarray = field(default_factory=lambda: np.eye(3))  # in the open air, from positions to the ground
 
 
-def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
+def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool) -> Case:
     """`dim` is the mesh's. Unless the readings are `measured`, their table needs no values."""
+    if isinstance(study, OpenAirStudy):
+        return _open_air_case(study, measured)
     study, notes = study.with_wind(dim), list[str]()
     variables = table_variables(study, path)
     tables = _open_readings(study, dim, variables, notes)
@@ -70,6 +78,33 @@ def load_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
         field_scale=scaling.field,
         notes=[] if readings else notes,
         frame=frame,
+    )
+
+
+def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
+    """Its `readings.scale` leads from the model's response to the readings' unit, for each unit of strength."""
+    assert study.readings is not None
+    tables = replace(open_readings(study.readings, dim=3, variables={}, wind=study.wind), atmosphere=study.atmosphere)
+    columns = tables.columns(study.site)
+    keys = study.units.model_copy(update={"strength": study.units.strength or "kg/h"})
+    frame = choose_frame(keys, columns, study.site, study.readings.unit)
+    is_stated = any(stated_unit(*column) for column in columns if column.kind is Kind.SPEED)
+    if not (is_stated or keys.time or frame.unit_of(Kind.SPEED) == METRE * SECOND**-1):
+        raise InputError(
+            f"the wind's speed has no unit, and the other columns would make it {frame.unit_of(Kind.SPEED)}; give the "
+            'column its unit, as [wind] units = { speed = "m/s" }, or give [units] both `length` and `time`'
+        )
+    frame, stretch, changes = _on_the_map(study, frame, 3, [tables])
+    readings = tables.read(frame, values=measured)
+    section = study.readings.model_copy(update={"scale": reading_of_unit_response(study.atmosphere, frame)})
+    return Case(
+        study=study.model_copy(update={"site": frame.site, "readings": section}),
+        readings=replace(readings, notes=readings.notes + changes),
+        values={},
+        units=frame.labels,
+        interpretation="; ".join(changes + readings.changes),
+        frame=frame,
+        to_metres=frame.metres * np.linalg.inv(stretch),
     )
 
 
@@ -134,7 +169,7 @@ def _with_implied_units(frame: Frame, study: Study, scaling: Scaling) -> Frame:
 
 
 def _on_the_map(
-    study: Study, frame: Frame, dim: int, tables: list[ReadingsTables | FieldTable]
+    study: BaseStudy, frame: Frame, dim: int, tables: list[ReadingsTables | FieldTable]
 ) -> tuple[Frame, np.ndarray, list[str]]:
     """The frame with its north, the (d, d) stretch from the study's lengths to the mesh's, and what they change."""
     stretch, site = np.eye(dim), frame.site
@@ -152,10 +187,11 @@ def _on_the_map(
     return replace(frame, turn=turn), stretch, changes
 
 
-def _middle(study: Study, frame: Frame, tables: list[ReadingsTables | FieldTable]) -> np.ndarray:
+def _middle(study: BaseStudy, frame: Frame, tables: list[ReadingsTables | FieldTable]) -> np.ndarray:
     """A place in the mesh. A mesh file has not been read yet, so the study's other positions stand in for it."""
     region = study.sources.region if isinstance(study.sources.region, tuple) else None
-    points = study.mesh.box or region or (tables[0].points(frame) if tables else study.sources.given)
+    box = study.mesh.box if isinstance(study, Study) else None
+    points = box or region or (tables[0].points(frame) if tables else study.sources.given)
     if points is None or not len(points) or len(points[0]) < 2:
         raise InputError("[site] needs to know where on its map the mesh lies; give sources.region as two corners")
     return np.median([point[:2] for point in points] if isinstance(points, list) else np.array(points)[:, :2], axis=0)

@@ -52,6 +52,7 @@ class Conditions:
     carried: dict[str, np.ndarray | TextCells]
     time: np.ndarray | None = None
     schedule: list[tuple[float, int]] = field(default_factory=list)
+    weather: Columns = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,12 @@ One reading passes through these modules:
     frame                   its numbers are converted to the study's units, which all headers together decide
     positions, values       it gets its place, its value and its weight
     conditions, schedule    and its condition, in a steady study or in time
+    weather                 or, in the open air, its weather
     pooling                 readings in one wind bin become their mean
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +23,7 @@ import numpy as np
 
 from pdeopt.errors import InputError
 from pdeopt.formula import KNOWN_NUMBERS
+from pdeopt.readings.clock import Clock, read_clock
 from pdeopt.readings.conditions import Conditions, Wind, find_quantities, steady_conditions
 from pdeopt.readings.frame import Column, Frame, choose_frame
 from pdeopt.readings.kinds import kind_of
@@ -31,8 +34,10 @@ from pdeopt.readings.records import Joined, Records, read_records
 from pdeopt.readings.schedule import Start, timed_conditions
 from pdeopt.readings.selecting import selected
 from pdeopt.readings.values import Measured, read_measured
+from pdeopt.readings.weather import weather_conditions
 from pdeopt.readings.wind import KINDS, fixed_wind, open_profile, profile_columns
 from pdeopt.readings.wind_table import join_wind, of_one_station, refuse_several_stations, stamp_of
+from pdeopt.study.atmosphere_section import AtmosphereSection
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, UnitsSection, WindSection
 from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.groups import distinct, first_rows, renumbered
@@ -63,6 +68,7 @@ class ReadingsTables:
     timed: bool
     records: Records  # its wind is not paired yet
     profile: Table | None
+    atmosphere: AtmosphereSection | None = None
 
     def columns(self, site: SiteSection | None) -> list[Column]:
         """Those that may state units."""
@@ -100,7 +106,9 @@ class ReadingsTables:
         records.refuse_unlisted()
         measured = read_measured(records, frame, section.detection_limit, values)
         wind = Wind(keys, frame, fixed_wind(keys, frame, self.profile)) if keys else None
-        if self.timed:
+        if wind and self.atmosphere:
+            conditions = weather_conditions(records, quantities, wind, self.atmosphere)
+        elif self.timed:
             conditions = timed_conditions(records, quantities, names, wind, start, frame)
         else:
             sensor = places.index if records.sensor is None else records.sensor
@@ -112,6 +120,7 @@ class ReadingsTables:
             _kept_readings(section.file, records, places, measured, conditions),
             headers={name: quantity.header for name, quantity in quantities.items()},
             stamp=stamp_of(records.table) if self.timed else None,
+            clock=_clock_if_readable(records, frame),
             units=frame.labels,
             changes=sorted({change for table in tables for change in table.changes}),
         )
@@ -200,6 +209,15 @@ def _read_places(records: Records, source: Joined, dim: int, frame: Frame) -> Pl
     return Places(source, start[first] + 0.0, end[first] + 0.0, place[source.row])  # + 0.0: no -0.0
 
 
+def _clock_if_readable(records: Records, frame: Frame) -> Clock | None:
+    """A study that needs the times has read them by now. In any other, a fault in them does no harm."""
+    table = records.table
+    with suppress(InputError):
+        quiet = table if "times" in vars(table) else replace(table, notes=[], used=set(), changes=set())
+        return read_clock(quiet, records.kept(records.row), frame)
+    return None
+
+
 def _account_for_units(tables: list[Table], names: set[str]) -> None:
     """A unit for a misspelt column must not pass unseen."""
     for name in sorted(names):
@@ -252,4 +270,5 @@ def _kept_readings(
         schedule=conditions.schedule,
         notes=records.table.notes,
         carried=conditions.carried,
+        weather=conditions.weather,
     )

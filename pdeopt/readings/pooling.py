@@ -60,5 +60,6 @@ def _means(readings: Readings, first: np.ndarray, group: np.ndarray) -> Readings
         weight=weight,
         below=below,
         time=None if readings.time is None else readings.time[first],
+        clock=readings.clock and readings.clock.only(first),
         carried={name: values[first] for name, values in readings.carried.items()},
     )

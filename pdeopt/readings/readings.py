@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pdeopt.readings.clock import Clock
 from pdeopt.tables.cells import TextCells
 
 
@@ -20,7 +21,7 @@ class Readings:
     conditions: list[dict[str, float]]  # (c,) the values of the columns that formulas use; [{}] if they use none
     place: np.ndarray  # (m,) index into `start` and `end`
     sensor: np.ndarray  # (m,) index into `names`
-    condition: np.ndarray  # (m,) index into `conditions`
+    condition: np.ndarray  # (m,) index into `conditions`, or into the columns of `weather`
     rows: np.ndarray  # (m,) the row's number in the file, as a spreadsheet shows it
     value: np.ndarray  # (m,); NaN where values were not asked for
     weight: np.ndarray  # (m,) positive: 1/sigma², or the `weight` column, or 1
@@ -34,3 +35,6 @@ class Readings:
     stamp: str | None = None  # with [time]: which end of its period a reading's time marks, if that is known
     units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value, where they are known
     changes: list[str] = field(default_factory=list)  # how the numbers came to differ from those in the files
+    clock: Clock | None = None  # when each reading was taken, if its table says, also in a steady study
+    # With [atmosphere], in place of `conditions`: the (c,) columns of `Weather` in problems/atmosphere, in SI units.
+    weather: dict[str, np.ndarray] = field(default_factory=dict)

@@ -37,6 +37,9 @@ def _number_or_word(value: Any) -> str | float:
     raise ValueError("give a number, or a word in quotes")
 
 
+NumberOrColumn = Annotated[float | str, PlainValidator(_number_or_column)]
+
+
 class UnitsSection(Section):
     """The units of the study's own numbers, and of the results. Tables are [converted](units.md) to them."""
 
@@ -45,7 +48,8 @@ class UnitsSection(Section):
     time: str | None = None
     """Such as `"s"` or `"h"`. Default: the one that all headers agree on, or else seconds."""
     strength: str | None = None
-    """Of a source, such as `"kg/h"`. The field is then in that amount, here kg, for each unit of area or volume."""
+    """Of a source, such as `"kg/h"`. The field is then in that amount, here kg, for each unit of area or volume.
+    Default with `[atmosphere]`: kg/h."""
 
 
 class TableLayout(Section):
@@ -138,10 +142,15 @@ class WindSection(TableFormat):
     convention: Annotated[Literal["from", "towards", "anticlockwise-from-x"], AnyCase]
     """What a direction means: the compass bearing that the wind blows "from" or "towards", or the angle of its
     velocity, "anticlockwise-from-x". North is true north with `[site]`, and otherwise +y."""
-    speed: Annotated[float | str, PlainValidator(_number_or_column)] = "speed"
+    speed: NumberOrColumn = "speed"
     """A number, or the column that holds the speed."""
-    direction: Annotated[float | str, PlainValidator(_number_or_column)] = "direction"
+    direction: NumberOrColumn = "direction"
     """A number, or the column that holds the direction, in degrees."""
+    height: Positive | None = None
+    """With `[atmosphere]`: that of the anemometer above the ground. Default: 2 m."""
+    sigma_theta: NumberOrColumn | None = None
+    """With `[atmosphere]`: the standard deviation of the direction within a reading, in degrees, as a number or a
+    column. Default: a column of this name, or else from the record of directions or the stability."""
     file: File | None = None
     """A table of the wind by time. Without it, the columns are those of the readings."""
     select: Select | None = None
@@ -169,6 +178,10 @@ class WindSection(TableFormat):
     def _consistent(self) -> Self:
         if isinstance(self.speed, float) and self.speed < 0:
             raise ValueError(f"speed = {self.speed:g} is negative; turn the direction by 180 degrees instead")
+        if isinstance(self.sigma_theta, float) and not 0 <= self.sigma_theta <= 180:
+            raise ValueError(
+                f"sigma_theta = {self.sigma_theta:g} is no deviation of a direction; give 0 to 180 degrees"
+            )
         if self.profile and "speed" in self.model_fields_set:
             raise ValueError("the profile gives the speed; remove `speed` or `profile`")
         if self.bin_degrees is None and (self.bin_speeds or self.min_count > 1):

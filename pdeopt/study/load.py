@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.formula import ARITY, KNOWN_NUMBERS, SPACE
-from pdeopt.study.schema import Study
+from pdeopt.study.schema import BaseStudy, OpenAirStudy, Study
 
 MAX_BYTES = 1_000_000
 MAX_DOTS = 4000  # the time to read a dotted key grows with the square of its parts
@@ -40,18 +40,19 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: its brackets are nested too deeply; no key needs more than 4 levels") from None
 
 
-def load_study(path: Path) -> Study:
+def load_study(path: Path) -> Study | OpenAirStudy:
     document = read_document(path)
+    kind = OpenAirStudy if "atmosphere" in document else Study
     _name_fitted_values(document)
     try:
-        study = Study.model_validate(document, context=path.parent)
+        study = kind.model_validate(document, context=path.parent)
     except ValidationError as error:
-        raise InputError("\n".join(f"{path}: {line}" for line in _describe(error.errors()))) from None
+        raise InputError("\n".join(f"{path}: {line}" for line in _describe(kind, error.errors()))) from None
     _check_names(study, path)
     return study
 
 
-def _check_names(study: Study, path: Path) -> None:
+def _check_names(study: BaseStudy, path: Path) -> None:
     used = {name for _, formula in study.formulas() for name in formula.names}
     for name in study.constants:
         if name in (*SPACE, "t", *ARITY, *KNOWN_NUMBERS):
@@ -63,7 +64,7 @@ def _check_names(study: Study, path: Path) -> None:
             raise InputError(f"{path}: {key} = {formula} uses t, but the study is steady; add [time], or remove t")
 
 
-def table_variables(study: Study, path: Path) -> dict[str, str]:
+def table_variables(study: BaseStudy, path: Path) -> dict[str, str]:
     """The names that formulas need from a table, each with a place where it is used."""
     known = {*SPACE, "t", *KNOWN_NUMBERS, *study.constants}
     return {
@@ -94,10 +95,10 @@ def _name_fitted_values(document: dict[str, Any]) -> None:
             document[table] = visit(document[table], prefix, 0)
 
 
-def _describe(errors: list[ErrorDetails]) -> list[str]:
+def _describe(kind: type[BaseStudy], errors: list[ErrorDetails]) -> list[str]:
     """One line for each key. A misspelt key is not also reported as a missing one."""
     unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
-    hints = {place: suggest(str(place[-1]), _keys_beside(place)) for place in unknown[:MAX_FAULTS]}
+    hints = {place: suggest(str(place[-1]), _keys_beside(kind, place)) for place in unknown[:MAX_FAULTS]}
     lines: dict[str, str] = {}
     for error in errors:
         place, value = error["loc"], error["input"]
@@ -118,12 +119,11 @@ def _describe(errors: list[ErrorDetails]) -> list[str]:
     return list(lines.values())
 
 
-def _keys_beside(place: tuple[int | str, ...]) -> list[str]:
-    section: type[BaseModel] = Study
+def _keys_beside(section: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:
     for part in place[:-1]:
         kind = section.model_fields[str(part)].annotation
         section = next(k for k in (kind, *get_args(kind)) if isinstance(k, type) and issubclass(k, BaseModel))
-    return list(section.model_fields)
+    return [*section.model_fields, *["atmosphere"] * (section is Study)]
 
 
 def _shown(value: Any) -> str:

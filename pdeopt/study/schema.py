@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
 from pdeopt.formula import Formula
+from pdeopt.study.atmosphere_section import AtmosphereSection
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, TableLayout, UnitsSection, WindSection
 from pdeopt.study.key_types import AnyCase, Box, Count, Expression, File, Number, Range, Section, fold, is_number
 from pdeopt.study.physics_sections import (
@@ -60,12 +61,14 @@ class SourcesSection(Section):
     """How many sources to find, or `"auto"`, which also allows none. `simulate` does not need it."""
     max_count: Annotated[Count, Field(le=MAX_SOURCES)] = 8
     """The most that `"auto"` tries."""
-    width: Annotated[Number, Field(ge=0)]
-    """The standard deviation of each Gaussian source; 0 for point sources."""
+    width: Annotated[Number, Field(ge=0)] = 0.0
+    """The standard deviation of each Gaussian source; 0 for point sources. Only `[atmosphere]` can do without it."""
     region: Region = None
-    """Where a source's centre may lie: two corners, or the names of regions. Default: anywhere in the mesh."""
+    """Where a source's centre may lie: two corners, or the names of regions. Default: anywhere in the mesh or,
+    with `[atmosphere]`, around the sensors."""
     height: Number | None = None
-    """In 3D, a known z for every source. `region` may then have x and y alone."""
+    """In 3D, a known z for every source. `region` may then have x and y alone. With `[atmosphere]`, a height that
+    neither key gives is sought up to 10 m."""
     strength: Annotated[tuple[float, float], PlainValidator(_strength)] = (0.0, math.inf)
     """A source's integral over all space: a range, or a fixed number. Default: any that is not negative."""
     switching: Flag = False
@@ -120,17 +123,15 @@ class SolverSection(Section):
     """PETSc options, such as `{ ksp_type = "gmres", pc_type = "gamg" }`. Default: by size and rank count."""
 
 
-class Study(Section):
+class BaseStudy(Section):
+    """What a study on a mesh and one in the open air have in common."""
+
     title: str | None = None
     """For the summary and the report. Default: the file's name, or its folder's for `study.toml`."""
     units: UnitsSection = Field(default_factory=UnitsSection)
-    mesh: MeshSection
     constants: dict[str, Constant] = Field(default_factory=dict)
     """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources. They hide columns
     of the same name."""
-    physics: PhysicsSection
-    boundary: dict[str, BoundaryCondition]
-    """A condition for each boundary by name; `default` covers the rest."""
     wind: WindSection | None = None
     time: TimeSection | None = None
     sources: SourcesSection
@@ -171,9 +172,61 @@ class Study(Section):
     @property
     def files(self) -> list[Path]:
         """The files that the study names."""
+        return [file for section in (self.readings, self.wind) if section for file in section.files]
+
+    def formulas(self) -> Iterator[tuple[str, Formula]]:
+        """Every formula of the PDE and the target, with its key."""
+        yield from ()
+
+
+class OpenAirStudy(BaseStudy):
+    """A study over flat, open ground."""
+
+    atmosphere: AtmosphereSection
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_mesh(cls, keys: Any) -> Any:
+        for name in sorted(keys.keys() & {"mesh", "physics", "boundary", "constants", "time", "target", "solver"}):
+            raise ValueError(f"[{name}] belongs to a study on a mesh; remove it, or remove [atmosphere]")
+        if not keys.keys() >= {"wind", "readings"}:
+            raise ValueError("[atmosphere] needs [wind], and [readings] with the sensors; add what is missing")
+        return {"sources": {}} | keys
+
+    @model_validator(mode="after")
+    def _suits_the_open_air(self) -> Self:
+        assert self.wind and self.readings
+        for key in sorted(self.wind.model_fields_set & {"bin_degrees", "bin_speeds", "min_count"}):
+            raise ValueError(f"with [atmosphere] each reading keeps its own wind; remove wind.{key}")
+        if self.wind.profile:
+            raise ValueError("[atmosphere] has its own profile; replace wind.profile with a `speed` and its `height`")
+        if "scale" in self.readings.model_fields_set:
+            raise ValueError("with [atmosphere] the units give the scale; replace readings.scale with `unit`")
+        if isinstance(self.sources.region, list):
+            raise ValueError("the open air has no named regions; give sources.region as two corners")
+        return self
+
+
+class Study(BaseStudy):
+    """A study on a mesh."""
+
+    mesh: MeshSection
+    physics: PhysicsSection
+    boundary: dict[str, BoundaryCondition]
+    """A condition for each boundary by name; `default` covers the rest. Not with `[atmosphere]`."""
+
+    @model_validator(mode="after")
+    def _suits_a_mesh(self) -> Self:
+        if "width" not in self.sources.model_fields_set:
+            raise ValueError("sources.width is missing; add it")
+        for key in sorted(self.wind.model_fields_set & {"height", "sigma_theta"}) if self.wind else ():
+            raise ValueError(f"wind.{key} serves [atmosphere] alone; remove it")
+        return self
+
+    @property
+    def files(self) -> list[Path]:
         named = [*self.mesh.files, *self.physics.files, self.target and self.target.file]
-        tables = [file for section in (self.readings, self.wind) if section for file in section.files]
-        return [file for file in named if isinstance(file, Path)] + tables
+        return [file for file in named if isinstance(file, Path)] + super().files
 
     def with_wind(self, dim: int) -> Self:
         """With the velocity of [wind], unless [physics] gives one."""
@@ -189,7 +242,6 @@ class Study(Section):
         return self.model_copy(update={"mesh": self.mesh.model_copy(update={"cells": cells}), "time": time})
 
     def formulas(self) -> Iterator[tuple[str, Formula]]:
-        """Every formula of the PDE and the target, with its key."""
         for key, coefficient in self.physics:
             for region, formulas in coefficient.items() if isinstance(coefficient, dict) else ():
                 yield from ((f"physics.{key}" + f".{region}" * (region != "default"), item) for item in formulas)

@@ -47,6 +47,7 @@ class Setup:
     """
 
     def __init__(self, domain: Domain, case: Case) -> None:
+        assert isinstance(case.study, Study)
         self.domain, self.case, self.study = domain, case, case.study
         self.notes = list(case.notes)
         self.interpretation = case.interpretation + domain.interpretation

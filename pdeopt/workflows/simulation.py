@@ -20,6 +20,7 @@ class Simulation:
     """`field` is under the first reading's condition, or at the last reading's time. `predicted` has no noise."""
 
     def __init__(self, domain: Domain, case: Case) -> None:
+        assert isinstance(case.study, Study)
         study, readings, d = case.study, case.readings, domain.cells.dim
         self.readings, self._field_scale = readings, case.field_scale
         self.sources, self.strengths = _given(domain, study)

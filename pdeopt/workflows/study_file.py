@@ -13,6 +13,7 @@ from pdeopt.errors import InputError
 from pdeopt.readings.case import Case, load_case
 from pdeopt.study.capacity import require_memory
 from pdeopt.study.load import load_study, read_document
+from pdeopt.study.schema import Study
 from pdeopt.workflows.job import default_title, digest
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class StudyJob:
             raise InputError(f'{path}: sources.count is missing; give the number of sources, or "auto"')
         # Tables need the mesh's dimension. A box tells it, so their mistakes need not wait for the mesh.
         with nullcontext() if study.readings else self.named():
-            self._early_case = self._case(len(study.mesh.box[0])) if study.mesh.box else None
+            dim = len(study.mesh.box[0] if study.mesh.box else ()) if isinstance(study, Study) else 3
+            self.early_case = self._case(dim) if dim else None
 
     def fingerprint(self) -> str:
         settings = {k: v for k, v in self._document.get("optimizer", {}).items() if k not in NOT_INPUTS}
@@ -52,15 +54,18 @@ class StudyJob:
         return hashlib.sha256(contents + self._interpretation.encode()).hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
+        if not isinstance(self.study, Study):
+            return 1
         unknowns, dim = self.study.mesh.size
         return next((n for n in range(1, ranks) if ranks % n == 0 and unknowns <= n * UNKNOWNS_PER_RANK[dim]), ranks)
 
     def load(self, comm: MPI.Comm) -> tuple[Domain, Case]:
+        assert isinstance(self.study, Study)
         require_memory(self.study.mesh, comm.size)
         from pdeopt.workflows.setup import make_domain
 
         domain = make_domain(comm, self.study.mesh)
-        return domain, self._early_case or self._case(domain.cells.dim)
+        return domain, self.early_case or self._case(domain.cells.dim)
 
     def prepare(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Control | Localisation:
         with self.named():

@@ -32,6 +32,9 @@ class OpenAir:
     `region` holds the two corners of the box in which sources may lie. Their height is given if the corners' z are
     equal, and sought otherwise. `width` is a source's horizontal standard deviation.
 
+    The region and the sources may be in other coordinates, such as feet or a map's. The symmetric matrix `to_metres`
+    then leads from those to metres, and keeps z apart from x and y.
+
     `constants` declares the model's uncertain constants, and `values` has those at which this response stands.
     """
 
@@ -46,9 +49,12 @@ class OpenAir:
         region: ArrayLike,
         width: float = 0.0,
         strength: tuple[float, float] = (0.0, np.inf),
+        to_metres: np.ndarray | None = None,
     ) -> None:
-        box = _checked_box(region, width)
-        self.space = SourceSpace(box, strength, width, _anywhere)
+        self._to_metres, self._width = np.eye(3) if to_metres is None else to_metres, max(width, NARROWEST)
+        box = _checked_box(region, width, self._to_metres[2, 2])
+        self.space = SourceSpace(box, strength, width / self._to_metres[0, 0], _anywhere)
+        self._source_heights = box[:, 2] * self._to_metres[2, 2]
         self.sensors, self.conditions = sensors, complete(weather)
         self.constants = self.conditions.constants
         self.values: Mapping[str, float] = dict.fromkeys(CONSTANTS, 0.0)
@@ -56,7 +62,7 @@ class OpenAir:
         self._heights = np.array([sensors.start[:, 2], sensors.far_end[:, 2]])
         self._stabilities = Levels.covering(self.conditions.stability, STABILITY_STEP)
         levels = Levels.covering(graded(self._heights), HEIGHT_STEP, between=sensors.sloping)
-        self._adjoints = Adjoints(self.conditions.roughness, weather.height, levels, box[:, 2])
+        self._adjoints = Adjoints(self.conditions.roughness, weather.height, levels, self._source_heights)
 
     def at(self, constants: Mapping[str, float]) -> Self:
         """Return the response at other values of some constants. It shares this one's solutions."""
@@ -107,29 +113,31 @@ class OpenAir:
 
     def cell_size(self, point: np.ndarray) -> np.ndarray:
         """Return the narrowest source's width along x and y, where nothing is meshed, and the cells' height."""
-        return np.array([NARROWEST, NARROWEST, HEIGHT_STEP * (point[2] + GROUND)])
+        metres = self._to_metres.diagonal()
+        return np.array([NARROWEST, NARROWEST, HEIGHT_STEP * (point[2] * metres[2] + GROUND)]) / metres
 
     def field(
         self, sources: np.ndarray, strengths: np.ndarray, reading: int, x: np.ndarray, y: np.ndarray
     ) -> np.ndarray:
         """Return the (len(y), len(x)) concentration under one reading's weather, at the mean height of its sensor."""
-        grid = (x + 1j * y[:, None]).ravel()
+        along_x, along_y = self._to_metres[:2, :2] @ [1, 1j]
+        grid = (x * along_x + y[:, None] * along_y).ravel()
         height = np.full(len(grid), self._heights[:, self._sensor[reading]].mean())
         condition = np.full(len(grid), self._condition[reading])
         total = np.zeros(len(grid))
-        for (east, north, up), strength in zip(sources, strengths, strict=True):
+        for (east, north, up), strength in zip(sources @ self._to_metres, strengths, strict=True):
             total += strength * self._plume(up).at_points(grid - complex(east, north), height, condition, VALUE)[0]
         return total.reshape(len(y), len(x))
 
     def _plume(self, height: float) -> Plume:
-        low, high = self.space.box[:, 2]
+        low, high = self._source_heights
         if not low - 1e-6 <= height <= high + 1e-6:
             raise ValueError(f"a source is {height:g} m high, but the region's heights run from {low:g} to {high:g} m")
         vertical = self._adjoints.slice(height, self._stabilities, self.values["stability"], self.values["roughness"])
-        return Plume(vertical, self.conditions, self.values, max(self.space.width, NARROWEST), height)
+        return Plume(vertical, self.conditions, self.values, self._width, height)
 
     def _respond(self, sources: np.ndarray, rows: int) -> np.ndarray:
-        result = np.empty((len(sources), rows, len(self._sensor)))
+        sources, result = sources @ self._to_metres, np.empty((len(sources), rows, len(self._sensor)))
         places, starts, ends = (p[:, 0] + 1j * p[:, 1] for p in (sources, self.sensors.start, self.sensors.far_end))
         is_beam = self.sensors.is_beam[self._sensor]
         points, beams = np.flatnonzero(~is_beam), np.flatnonzero(is_beam)
@@ -145,6 +153,8 @@ class OpenAir:
                 result[source, :, reading] = plume.along_beams(
                     offset, span, self._heights[:, sensor], condition, rows
                 ).T
+        if rows >= POSITION:
+            result[:, VALUE:POSITION] = self._to_metres @ result[:, VALUE:POSITION]
         return result
 
 
@@ -173,11 +183,11 @@ def _anywhere(centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centres, np.tile(np.eye(3), (len(centres), 1, 1))
 
 
-def _checked_box(region: ArrayLike, width: float) -> np.ndarray:
+def _checked_box(region: ArrayLike, width: float, metres: float) -> np.ndarray:
     box = np.array(region, float)
     if box.shape != (2, 3) or not np.isfinite(box).all() or (box[0] > box[1]).any():
         raise InputError(f"the sources' region is {box.tolist()}; give its lowest x, y and z, and then its highest")
-    if box[0, 2] < 0 or box[1, 2] > HIGHEST:
+    if box[0, 2] < 0 or box[1, 2] * metres > HIGHEST:
         raise InputError(f"the sources' heights are {box[:, 2].tolist()}; give heights from 0 to {HIGHEST:g} m")
     if not 0 <= width < np.inf:
         raise InputError(f"the sources' width is {width:g}; give a finite width of zero or more")

@@ -1,0 +1,53 @@
+"""From a study with [atmosphere] to the open-air model."""
+
+import numpy as np
+
+from pdeopt.errors import InputError
+from pdeopt.problems.atmosphere import OpenAir, Sensors, Weather
+from pdeopt.readings.case import Case
+from pdeopt.study.schema import OpenAirStudy
+
+ANEMOMETER = 2.0  # m is the usual height of a mast in the field.
+TALLEST = 10.0  # m. A source of unknown height is sought up to here, which is about the top of a tank or a barn.
+MARGIN, LEAST_MARGIN = (
+    0.5,
+    50.0,
+)  # The default region goes past the sensors by this share of their extent, or so many m.
+
+
+def open_air(case: Case, region: np.ndarray | None = None) -> tuple[OpenAir, float]:
+    """Return the response of the case's readings, and the factor from it to their unit for each unit of strength.
+
+    Sources are in the study's own coordinates. They lie in the (2, 3) `region`, which by default is the study's.
+    """
+    study, readings, metres = case.study, case.readings, case.to_metres
+    assert isinstance(study, OpenAirStudy) and study.wind and study.readings and readings
+    height = ANEMOMETER if study.wind.height is None else study.wind.height * case.frame.metres
+    response = OpenAir(
+        Sensors(readings.start @ metres, readings.end @ metres),
+        Weather(**readings.weather, height=height, roughness=study.atmosphere.roughness),
+        readings.place,
+        readings.condition,
+        source_region(case) if region is None else region,
+        study.sources.width * case.frame.metres,
+        study.sources.strength,
+        metres,
+    )
+    return response, study.readings.scale
+
+
+def source_region(case: Case) -> np.ndarray:
+    """Return the two corners of the box in which sources are sought."""
+    sources, readings = case.study.sources, case.readings
+    assert readings is not None
+    if sources.region is None:
+        places = np.r_[readings.start, readings.end][:, :2]
+        margin = max(MARGIN * np.ptp(places, axis=0).max(), LEAST_MARGIN / case.to_metres[0, 0])
+        box = np.array([places.min(axis=0) - margin, places.max(axis=0) + margin])
+    else:
+        box = np.array(sources.region, float)
+    if sources.height is None:
+        return box if box.shape[1] == 3 else np.c_[box, [0, TALLEST / case.to_metres[2, 2]]]
+    if box.shape[1] == 3 and not box[0, 2] <= sources.height <= box[1, 2]:
+        raise InputError(f"sources.height = {sources.height:g} is outside sources.region; give that x and y alone")
+    return np.c_[box[:, :2], [sources.height] * 2]
