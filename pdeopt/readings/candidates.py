@@ -8,7 +8,7 @@ from pdeopt.readings import positions
 from pdeopt.readings.frame import Column, Frame
 from pdeopt.readings.records import NamedRows, named_rows
 from pdeopt.study.data_sections import SiteSection, TableFormat
-from pdeopt.study.schema import Study
+from pdeopt.study.schema import BaseStudy
 from pdeopt.tables.column_units import Kind
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
@@ -62,7 +62,7 @@ class CandidatesTable:
         return heights
 
 
-def open_candidates(study: Study, dim: int, notes: list[str]) -> CandidatesTable | None:
+def open_candidates(study: BaseStudy, dim: int, notes: list[str]) -> CandidatesTable | None:
     """Find the table of `sources.candidates`. The keys of [readings] describe it, as they do the sensors' table."""
     sources = study.sources
     if sources.candidates is None:
