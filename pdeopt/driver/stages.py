@@ -193,6 +193,13 @@ class Stage:
             self._solved[key] = self._recall_or_solve(label, x, compute)
         return self._solved[key]
 
+    def until_halted[T](self, values: Iterable[T]) -> Iterator[T]:
+        """Pass on the values of work that needs no solves, as long as the run may go on."""
+        self._go_on(costs_solves=False)
+        for value in values:
+            yield value
+            self._go_on(costs_solves=False)
+
     def optimise(self, recipe: Recipe, label: str, hints: dict[str, Any], most: int | None = None) -> Result:
         """Run one journalled search on all the groups, within the stage's budget and the `most` that it needs."""
         driver, options = self._driver, self._driver.options

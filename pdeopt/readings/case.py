@@ -131,7 +131,7 @@ def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: lis
     if study.readings is None:
         return None
     formulas = [*(formula for _, formula in study.formulas()), *filter(None, [study.readings.select])]
-    return open_readings(
+    tables = open_readings(
         study.readings,
         dim=dim,
         variables=variables,
@@ -141,6 +141,7 @@ def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: lis
         kinds=kinds_by_use(study.physics),
         notes=notes,
     )
+    return replace(tables, pooled=not study.sources.intermittent)
 
 
 def _open_fields(study: Study, dim: int) -> dict[str, FieldTable]:

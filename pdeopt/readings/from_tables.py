@@ -69,6 +69,7 @@ class ReadingsTables:
     records: Records  # its wind is not paired yet
     profile: Table | None
     atmosphere: AtmosphereSection | None = None
+    pooled: bool = True  # the readings in one wind bin become their mean, unless their times matter
 
     def columns(self, site: SiteSection | None) -> list[Column]:
         """Those that may state units."""
@@ -124,7 +125,12 @@ class ReadingsTables:
             units=frame.labels,
             changes=sorted({change for table in tables for change in table.changes}),
         )
-        return averaged_by_bin(readings) if keys and keys.bin_degrees and not self.timed else readings
+        if self.timed or not (keys and keys.bin_degrees):
+            return readings
+        if self.pooled:
+            return averaged_by_bin(readings)
+        own = {quantity.header: records.kept(quantity.by_record()) for quantity in quantities.values()}
+        return replace(readings, carried=readings.carried | own)
 
     @property
     def _placed(self) -> Joined:

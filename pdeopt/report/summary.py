@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+from pdeopt.report import events
 from pdeopt.report.results import Results, labelled, unit_of
 
 MOST_LISTED = 4  # sources or parameters fit into a headline.
@@ -29,6 +30,8 @@ def sentence(results: Results) -> str:
         if not result["evaluations"]:
             return f"The run has not finished: it has come as far as its {result['stage']}."
         return f"The run has not finished: after {result['evaluations']} evaluations {so_far}."
+    if "events" in result:
+        return events.sentence(result)
     if cut := next((stage for stage in result.get("stages", []) if stage["cut_short"]), None):
         why = f"The run has not finished: its {cut['name']} was cut short ({cut['cut_short']})."
         return f"{why} What follows is only the best so far, with an objective of {result['objective']:.6g}."
@@ -66,7 +69,9 @@ def _on_sources(result: dict[str, Any]) -> str:
 
 def tables(results: Results) -> Iterator[Table]:
     result = results.result
-    if sources := result.get("sources"):
+    if "events" in result:
+        yield from (Table(*listing) for listing in events.tables(result))
+    elif sources := result.get("sources"):
         yield _sources(sources, result)
     elif "sources" not in result and result["x"] is not None:
         yield _parameters(result)
@@ -111,6 +116,9 @@ def stages(results: Results) -> Table:
 def facts(results: Results) -> Iterator[str]:
     result = results.result
     if not results.finished:
+        return
+    if "events" in result:
+        yield from events.facts(result)
         return
     length, strength, value = (unit_of(result, quantity) for quantity in ("length", "strength", "value"))
     if "uncertainty" in result:

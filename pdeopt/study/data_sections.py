@@ -16,9 +16,9 @@ KARMAN = 0.4  # von Kármán's constant, in the logarithmic wind profile
 def _background(value: Any) -> str | float:
     if is_finite(value):
         return float(value)
-    if fold(value) in ("per-sensor", "shared"):
+    if fold(value) in ("per-sensor", "shared", "drifting"):
         return fold(value)
-    raise ValueError('give "per-sensor", "shared" or a number')
+    raise ValueError('give "per-sensor", "shared", "drifting" or a number')
 
 
 def _number_or_column(value: Any) -> str | float:
@@ -109,8 +109,9 @@ class ReadingsSection(TableFormat):
     """Of the readings where the header does not say, and of this table's numbers. Other units are converted to it."""
     scale: Number = 1.0
     """The reading that a field of 1 gives. Default: 1, or what follows from the units of strength and readings."""
-    background: Annotated[Literal["per-sensor", "shared"] | float, PlainValidator(_background)] = 0.0
-    """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared"."""
+    background: Annotated[Literal["per-sensor", "shared", "drifting"] | float, PlainValidator(_background)] = 0.0
+    """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared". With `intermittent` it may
+    be "drifting", which is then the default."""
     misfit: Annotated[Literal["squares", "log", "robust"], AnyCase] = "squares"
     """How readings are compared: "log" suits values of many magnitudes, and "robust" discounts outliers."""
     floor: Positive | None = None

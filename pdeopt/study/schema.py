@@ -75,6 +75,8 @@ class SourcesSection(Section):
     With `[atmosphere]`, a height that neither key gives is sought up to 10 m."""
     strength: Annotated[tuple[float, float], PlainValidator(_strength)] = (0.0, math.inf)
     """A source's integral over all space: a range, or a fixed number. Default: any that is not negative."""
+    intermittent: Flag = False
+    """[Monitoring](monitoring.md): sources come and go, and the result is a log of events. `count` is not needed."""
     switching: Flag = False
     """With `[time]`: also find when each source switches on and off."""
     given: list[list[Number]] | None = None
@@ -164,6 +166,21 @@ class BaseStudy(Section):
                 raise ValueError(f"{feature} needs [readings]; add them, or remove it")
         if self.sources.switching and not self.time:
             raise ValueError("sources.switching needs [time]; add that, or remove the key")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_monitoring(self) -> Self:
+        if not self.sources.intermittent:
+            if self.readings and self.readings.background == "drifting":
+                raise ValueError('background = "drifting" needs sources.intermittent; add that, or give "per-sensor"')
+            return self
+        if not self.readings:
+            raise ValueError("sources.intermittent needs [readings]; add them, or remove it")
+        others: dict[str, Any] = {"[time]": self.time, "fitted constants": self.fitted}
+        others |= {f"readings.{key}": True for key in sorted(self.readings.model_fields_set & {"misfit", "floor"})}
+        others["a strength that is not positive"] = self.sources.strength[0] < 0 or self.sources.strength[1] <= 0
+        for feature in filter(others.get, others):
+            raise ValueError(f"sources.intermittent does not work with {feature}; remove one of them")
         return self
 
     @property

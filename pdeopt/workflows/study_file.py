@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pdeopt.errors import InputError
 from pdeopt.readings.case import Case, load_case
+from pdeopt.readings.timeline import Timeline
 from pdeopt.study.capacity import require_memory
 from pdeopt.study.load import load_study, read_document
 from pdeopt.study.schema import Study
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from pdeopt.meshes import Domain
     from pdeopt.workflows.control import Control
     from pdeopt.workflows.locate import Localisation
+    from pdeopt.workflows.monitor import Monitoring
 
 UNKNOWNS_PER_RANK = {2: 400_000, 3: 60_000}  # past this, a split mesh beats ranks that each hold all of it
 NOT_INPUTS = ("budget", "stop_early", "method", "seed")  # the run adds the method and seed that it really uses
@@ -35,12 +37,13 @@ class StudyJob:
         self.study = study = load_study(path)
         self._document = read_document(path)
         self.digests: list[str] = []
+        self._lineage = ""  # of a record that grows; it takes the place of the digests of its files
         self._interpretation = ""  # how the files' numbers are converted, once they are read
         self.title, self.inputs = study.title or default_title(path), [path, *study.files]
         self.options: dict[str, Any] = study.optimizer.model_dump(exclude_none=True)
         if purpose != "simulate" and not (study.readings or study.target):
             raise InputError(f"{path}: there is nothing to optimise; add [readings] to locate sources, or a [target]")
-        if purpose != "simulate" and study.sources.count is None:
+        if purpose != "simulate" and study.sources.count is None and not study.sources.intermittent:
             raise InputError(f'{path}: sources.count is missing; give the number of sources, or "auto"')
         # Tables need the mesh's dimension. A box tells it, so their mistakes need not wait for the mesh.
         with nullcontext() if study.readings else self.named():
@@ -50,7 +53,10 @@ class StudyJob:
     def fingerprint(self) -> str:
         settings = {k: v for k, v in self._document.get("optimizer", {}).items() if k not in NOT_INPUTS}
         document = json.dumps(self._document | {"optimizer": settings}, default=str)
-        contents = document.encode() + bytes.fromhex("".join(self.digests[1:]))
+        sections = (self.study.readings, self.study.wind) if self.study.sources.intermittent else ()
+        growing = [self.path, *(section.file for section in sections if section)]
+        digests = [each for file, each in zip(self.inputs, self.digests, strict=True) if file not in growing]
+        contents = document.encode() + bytes.fromhex("".join(digests) + self._lineage)
         return hashlib.sha256(contents + self._interpretation.encode()).hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
@@ -67,8 +73,12 @@ class StudyJob:
         domain = make_domain(comm, self.study.mesh)
         return domain, self.early_case or self._case(domain.cells.dim)
 
-    def prepare(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Control | Localisation:
+    def prepare(
+        self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None
+    ) -> Control | Localisation | Monitoring:
         with self.named():
+            if self.study.sources.intermittent:
+                return self._monitoring(comm, peers, store)
             domain, case = self.load(comm)
             self.digests = [digest(file) for file in self.inputs]  # now: a file may be edited during a long set-up
             from pdeopt.workflows import control, locate, setup
@@ -90,6 +100,22 @@ class StudyJob:
             yield
         except InputError as error:
             raise InputError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from None
+
+    def _monitoring(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Monitoring:
+        from pdeopt.workflows import monitor, monitor_models
+
+        domain, case = self.load(comm) if isinstance(self.study, Study) else (None, self.early_case)
+        assert case and case.readings
+        self.digests, self._lineage = [digest(file) for file in self.inputs], ""
+        timeline = Timeline.of(case.readings, bool(case.frame.time))
+        if domain:
+            model = monitor_models.on_a_mesh(domain, case, peers, store)
+        else:
+            model = monitor_models.in_the_open_air(case)
+        self._interpretation = case.interpretation + (domain.interpretation if domain else "")
+        workflow = monitor.Monitoring(case, timeline, model, self.fingerprint(), store and store.parent)
+        self._lineage = workflow.kept.lineage
+        return workflow
 
     def _case(self, dim: int) -> Case:
         return load_case(self.study, self.path, dim, measured=self._purpose != "simulate")

@@ -36,7 +36,7 @@ class Evidence:
     def of(cls, record: Record, noise: np.ndarray, steps: slice, block: int, readings: int) -> Self:
         """`record` holds the excess over the background, and the response has so many `readings`."""
         value = record.value[steps]
-        weight = block_sums(np.isfinite(value) * record.weight[steps, None], block) / block
+        weight = block_sums(np.isfinite(value) * record.weight[steps], block) / block
         excess = np.nan_to_num(block_means(value, block))
         highest = ndimage.maximum_filter1d(excess.max(axis=1), 7 * record.block // block)
         floor = np.maximum(FLOOR * noise, FRINGE * highest[:, None])

@@ -12,12 +12,12 @@ from scipy import sparse
 
 @dataclass(frozen=True)
 class Record:
-    """Of a source, sensor n reads at step t `factor[t]` times the response's reading number `reading[t, n]`."""
+    """Of a source, sensor n reads at step t `factor[t, n]` times the response's reading number `reading[t, n]`."""
 
     value: np.ndarray  # (T, N), NaN in gaps.
     reading: np.ndarray  # (T, N)
-    factor: np.ndarray  # (T,)
-    weight: np.ndarray  # (T,), from 0 to 1: how far a steady model holds.
+    factor: np.ndarray  # (T, N)
+    weight: np.ndarray  # (T, N), from 0 to 1: how far a steady model holds.
     block: int  # The number of steps in a block.
 
     def averaging(self, steps: slice, block: int, readings: int) -> sparse.csr_array:
@@ -26,7 +26,7 @@ class Record:
         count = block_sums(known, block)
         step, sensor = np.nonzero(known)
         row = step // block * known.shape[1] + sensor
-        entries = self.factor[steps][step] / count.ravel()[row]
+        entries = self.factor[steps][known] / count.ravel()[row]
         return sparse.csr_array((entries, (row, self.reading[steps][known])), shape=(count.size, readings))
 
 

@@ -26,9 +26,16 @@ class Site:
     turn: float = 0.0  # The angle that is added to the wind's direction.
 
     @classmethod
-    def of(cls, response: LinearResponse, candidates: np.ndarray, turn_std: float = 0, scale_std: float = 0) -> Self:
-        """Return the site of (k, d) candidates, where k may be 0, with a lattice over the response's region."""
-        low, high = response.space.box
+    def of(
+        cls,
+        response: LinearResponse,
+        candidates: np.ndarray,
+        box: np.ndarray,
+        turn_std: float = 0,
+        scale_std: float = 0,
+    ) -> Self:
+        """Return the site of (k, d) candidates, where k may be 0, with a lattice that fills a (2, d) box."""
+        low, high = box
         sides, most = high - low, BESIDE_CANDIDATES if len(candidates) else ALONE
         counts = np.ones(len(sides), int)
         while sides.any() and counts.prod() < most:  # The longest side of a cell is divided further.
@@ -62,5 +69,8 @@ class Site:
         """Return what a sensor typically reads of a unit source whose plume passes over it, or 1 if none ever does."""
         steps = np.flatnonzero(np.isfinite(record.value).any(axis=1))
         steps = steps[:: len(steps) // SAMPLE + 1]
-        highest = self.table[record.reading[steps]].max(axis=1) * record.factor[steps, None]
+        highest = (
+            self.table[record.reading[steps]] * (record.factor[steps] * np.isfinite(record.value[steps]))[..., None]
+        )
+        highest = highest.max(axis=1)
         return float(np.percentile(highest, 90)) or float(highest.max()) or 1.0

@@ -94,7 +94,10 @@ def simulate(rng: np.random.Generator, minutes: int, leaks: list[Leak], count: i
     values += 0.03 * rng.normal(size=values.shape)
     visible, error = [], np.exp(0.25 * wander(60) - 0.03)
     for leak in leaks:
-        source, plume = CANDIDATES[leak.name] + np.r_[rng.normal(0, 1.5, 2), 0], np.zeros((leak.stop - leak.first, count))
+        source, plume = (
+            CANDIDATES[leak.name] + np.r_[rng.normal(0, 1.5, 2), 0],
+            np.zeros((leak.stop - leak.first, count)),
+        )
         for letter in "CDE":
             rows = np.flatnonzero(stability[leak.first : leak.stop] == letter)
             wind = np.repeat(speed[leak.first + rows], count)
@@ -121,7 +124,9 @@ def write(folder: Path, site: Site, minutes: int | None = None) -> Path:
         ("sensors.csv", names, site.sensors),
         ("equipment.csv", list(CANDIDATES), np.array(list(CANDIDATES.values()), float)),
     ):
-        write_table(folder / file, {"name": labels, **dict(zip(("x (m)", "y (m)", "height (m)"), places.T, strict=True))})
+        write_table(
+            folder / file, {"name": labels, **dict(zip(("x (m)", "y (m)", "height (m)"), places.T, strict=True))}
+        )
     times = np.char.add((START + np.arange(len(site.speed))).astype(str), "Z")
     columns = {"time": times, "speed (m/s)": site.speed, "direction": site.direction}
     columns |= zip(names, site.values.T, strict=True)
