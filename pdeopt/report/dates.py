@@ -24,6 +24,6 @@ def period(picture: Picture) -> str:
     """Return when the readings begin and end, or nothing if they have no timestamps."""
     if not picture.get("timestamps", False):
         return ""
-    ends = on_site_clock(picture["period"] if "period" in picture else picture["series_time"][[0, -1]], picture)
+    ends = on_site_clock(picture["period"], picture)
     first, last = (datetime.fromtimestamp(seconds, UTC) for seconds in ends)
     return f"{first.day} {first:%B %Y, %H:%M} to {last.day} {last:%B %Y, %H:%M} {zone_name(picture)}".strip()

@@ -54,12 +54,13 @@ def of_answer(results: Results) -> Iterator[Drawn]:
         yield Drawn("The site", caption, _png(draw_site, picture, result))
     if "series_time" in picture:
         yield Drawn("The site", "Where each event was, by its number.", _png(draw_plan, picture, result))
-        yield Drawn("Timeline", timeline_caption(picture, result), _png(draw_timeline, picture, result))
     if np.any(picture.get("wind_speed", 0) * np.isfinite(picture.get("wind_from", 0)) > 0):
         calm = np.mean(picture["wind_speed"] == 0)
         caption = "Where the wind came from, as a share of its record. Sensors see a source only from downwind of it."
         caption += f" It was calm for {100 * calm:.2g}% of the record." if calm else ""
         yield Drawn("The wind", caption, _png(draw_wind_rose, picture))
+    if "series_time" in picture:
+        yield Drawn("Timeline", timeline_caption(picture, result), _png(draw_timeline, picture, result))
     if "measured" in picture:
         caption = "A pattern here is a sign that the model, or a sensor, is wrong."
         caption += " Hollow points were below the detection limit." if picture["below"].any() else ""

@@ -18,8 +18,8 @@ MOST_STATES = 6
 def draw_plan(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
     """Draw a site that has no field to show. A margin leaves room for the names of what lies at its edge."""
     places = [each["position"][:2] for each in [*result["events"], *result["candidates"]] if each["position"]]
-    points = np.vstack([picture["box"], picture["start"][:, :2], picture["end"][:, :2], *places])
-    margin = 0.06 * np.ptp(points, axis=0).max() or 1.0
+    points = np.vstack([*(picture[key][:, :2] for key in ("start", "end", "region") if key in picture), *places])
+    margin = 0.12 * np.ptp(points, axis=0).max() or 1.0
     box = np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
     (axes,), bar = _lay_out(figure, box, 1, picture, result)
     bar.remove()
@@ -102,8 +102,8 @@ def _lay_out(
     """Panels in the site's own proportions, as far as the page allows, and a colour bar. Lengths are in inches."""
     aspect = (box[1, 1] - box[0, 1]) / (box[1, 0] - box[0, 0])
     left, gap, right, bottom, top = 1.0, 0.25, 1.25, 0.95, 0.45
-    width = min((8.8 - left - right - gap * (count - 1)) / count, max(4.8 / aspect, 1.5))
-    height = np.clip(width * aspect, 1.5, 4.8)
+    width = min((8.8 - left - right - gap * (count - 1)) / count, max(4.6 / aspect, 1.5))
+    height = np.clip(width * aspect, 1.5, 4.6)
     size = np.array([8.8, bottom + height + top])
     figure.set_size_inches(*size)
     start = left + (8.8 - left - right - count * width - gap * (count - 1)) / 2

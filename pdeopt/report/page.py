@@ -12,11 +12,6 @@ from pdeopt.report import dates, summary
 from pdeopt.report.results import Results
 
 JOBS = {"localisation": "Source localisation", "source control": "Source placement", "monitoring": "Site monitoring"}
-VERDICTS = {
-    "explained": "The model accounts for the readings.",
-    "unexplained": "The readings hold more than the model and its errors account for, so treat the answer with care.",
-    "undetermined": "The readings leave the answer open.",
-}
 
 
 def render_page(results: Results) -> str:
@@ -26,11 +21,12 @@ def render_page(results: Results) -> str:
     environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
     template = environment.from_string(files("pdeopt.report").joinpath("page.html").read_text("utf-8"))
     result, period = results.result, dates.period(results.picture)
+    verdict = result.get("verdict", "") if result.get("converged", True) else ""
     return template.render(
         result=result,
         subject=" · ".join(filter(None, [JOBS.get(result.get("job", "")), period and f"Readings from {period}"])),
-        verdict=VERDICTS.get(result.get("verdict", "")) if result.get("converged", True) else None,
-        sentence=summary.sentence(results),
+        verdict=verdict,
+        headline=summary.sentence(results).removeprefix(f"{verdict.capitalize()}: "),
         warnings=[without_folders(warning, result) for warning in result.get("warnings", [])],
         tables=list(summary.tables(results)),
         facts=list(summary.facts(results)),

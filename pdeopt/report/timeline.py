@@ -18,11 +18,10 @@ from pdeopt.report.dates import DAY, on_site_clock, zone_name
 from pdeopt.report.plan import HALO, SOURCE, shortened
 from pdeopt.report.results import Picture, labelled, unit_of
 
-MEASURED, FITTED, UNSEEN = "#59636f", "#1f6fb2", "#c9ced6"
-MOST_TIMES = 1000  # is about one for each pixel. A longer record is drawn as means.
+MEASURED, FITTED, UNSEEN = "#3a424d", "#2f95e8", "#c9ced6"
 MOST_SENSORS, MOST_LANES = 10, 14  # keep the figure on one printed page.
 MOST_NUMBERS = 40  # events have room for their numbers.
-RATES, LANE, SENSOR, GAP, TOP, BOTTOM = 1.3, 0.19, 0.52, 0.12, 0.45, 0.65
+RATES, LANE, SENSOR, GAP, TOP, BOTTOM = 1.3, 0.19, 0.58, 0.12, 0.45, 0.65
 LEFT, WIDTH = 0.17, 0.76  # of the figure's width
 
 
@@ -38,8 +37,6 @@ def timeline_caption(picture: Picture, result: dict[str, Any]) -> str:
         parts.append(f"Of the {candidates} candidates, those with the most events are drawn.")
     which = f"the {MOST_SENSORS} sensors, of {sensors}, that saw most" if sensors > MOST_SENSORS else "each sensor"
     parts.append(f"Then the readings of {which}, each on its own scale.")
-    if (each := _rows_in_a_mean(picture)) > 1:
-        parts.append(f"A point is the mean of {each} readings.")
     return " ".join(parts)
 
 
@@ -87,11 +84,9 @@ def _draw_rates(axes: Axes, spans: np.ndarray, result: dict[str, Any]) -> None:
 def _draw_lanes(
     axes: Axes, lanes: list[int], time: np.ndarray, spans: np.ndarray, picture: Picture, result: dict[str, Any]
 ) -> None:
-    """The grey is paler where a candidate was unseen for only a part of the time that a pixel covers."""
-    names, each = [result["candidates"][i]["name"] for i in lanes], _rows_in_a_mean(picture)
-    share = _means(picture["series_unseen"][:, lanes].astype(float), each).T
-    colours = 1 + share[..., None] * (np.array(to_rgb(UNSEEN)) - 1)
-    axes.pcolorfast(np.r_[time[:-1:each], time[-1]], np.arange(len(lanes) + 1) - 0.5, colours[:, : len(time[:-1:each])])
+    names = [result["candidates"][i]["name"] for i in lanes]
+    colours = np.where(picture["series_unseen"].T[lanes, :, None], to_rgb(UNSEEN), 1.0)
+    axes.pcolorfast((time[0], 2 * time[-1] - time[-2]), (-0.5, len(lanes) - 0.5), colours)
     axes.hlines(np.arange(1, len(lanes)) - 0.5, time[0], time[-1], color="white", lw=2)
     for event, (start, end) in zip(result["events"], spans, strict=True):
         if event["source"] in names:
@@ -102,11 +97,8 @@ def _draw_lanes(
 
 
 def _draw_readings(axes: Axes, sensor: int, time: np.ndarray, picture: Picture, result: dict[str, Any]) -> None:
-    each = _rows_in_a_mean(picture)
-    measured, fitted = picture["series_measured"][:, sensor], picture["series_fitted"][:, sensor]
-    fitted = np.where(np.isnan(measured), np.nan, fitted)
-    axes.plot(_means(time, each), _means(measured, each), color=MEASURED, lw=0.7)
-    axes.plot(_means(time, each), _means(fitted, each), color=FITTED, lw=0.9, alpha=0.9)
+    axes.plot(time, picture["series_measured"][:, sensor], color=MEASURED, lw=0.6)
+    axes.plot(time, picture["series_fitted"][:, sensor], color=FITTED, lw=0.6)
     axes.yaxis.set_major_locator(MaxNLocator(2, min_n_ticks=2))
     name = f"{shortened(str(picture['names'][sensor]), 12)}\n{unit_of(result, 'value').strip()}".strip()
     axes.text(-0.075, 0.5, name, transform=axes.transAxes, ha="right", va="center", fontsize=9)
@@ -145,14 +137,3 @@ def _chosen_candidates(result: dict[str, Any]) -> list[int]:
 def _chosen_sensors(picture: Picture) -> list[int]:
     excess = np.nansum(np.abs(picture["series_measured"] - picture["series_background"]), axis=0)
     return sorted(np.argsort(-excess, kind="stable")[:MOST_SENSORS].tolist())
-
-
-def _rows_in_a_mean(picture: Picture) -> int:
-    return -(-len(picture["series_time"]) // MOST_TIMES)
-
-
-def _means(values: np.ndarray, each: int) -> np.ndarray:
-    """Return the means of each run of so many rows. Gaps do not count, and a run that has nothing else is a gap."""
-    starts, known = np.arange(0, len(values), each), ~np.isnan(values)
-    counts = np.add.reduceat(known, starts, dtype=int)
-    return np.add.reduceat(np.where(known, values, 0), starts, dtype=float) / np.where(counts, counts, np.nan)

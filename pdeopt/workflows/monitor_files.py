@@ -11,8 +11,9 @@ from pdeopt.readings.timeline import Timeline
 from pdeopt.readings.writing import write_table
 from pdeopt.report.results import FORMAT
 from pdeopt.workflows.monitor_models import SiteModel
+from pdeopt.workflows.site_arrays import site_arrays
 
-MOST_STEPS = 6000  # Of the series and the winds. A page shows no more.
+MOST_STEPS = 6000  # Of the series. A page shows no more.
 
 
 def write_events(folder: Path, entries: dict[str, Any], case: Case) -> None:
@@ -62,24 +63,14 @@ def write_site(
     series["background"] = background.level[starts]
     blind = np.add.reduceat(unseen[np.arange(len(times)) // timeline.block], starts, dtype=int)
 
-    north = np.array([0.0, 1.0]) if case.frame.turn is None else case.frame.turn[:, 1]
-    sample = readings.condition[:: len(readings.condition) // MOST_STEPS + 1]
-    wind = model.wind[sample] if len(model.wind) else model.wind
     places = np.vstack([readings.start, readings.end, site.response.space.box])[:, :2]
-    arrays: dict[str, Any] = {
-        "start": readings.start,
-        "end": readings.end,
+    arrays: dict[str, Any] = site_arrays(case, site.response.space.box) | {
         "names": np.array(readings.names),
         "box": np.array([places.min(axis=0), places.max(axis=0)]),
-        "north": north,
-        "timestamps": timeline.clock.timestamps,
-        "utc_offset": timeline.utc_offset,
         "series_time": times[starts],
         **{f"series_{name}": np.where(np.isnan(measured), np.nan, each) for name, each in series.items()},
         "series_unseen": 2 * blind > np.diff(starts, append=len(times))[:, None],
         "event_times": event_times,
-        "wind_speed": np.abs(wind),
-        "wind_from": -np.angle(-wind / complex(*north), deg=True) % 360,
     }
     arrays |= {} if site.candidates else {"region": site.response.space.box}
     np.savez(folder / "site.npz", format=FORMAT, **arrays)
