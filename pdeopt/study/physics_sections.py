@@ -113,6 +113,9 @@ class PhysicsSection(Section):
     turn: Expression | None = None
     """Degrees by which the velocity is turned anticlockwise, seen from above. `{ fit = [-30, 30] }` fits the error of
     a vane."""
+    sigma_theta: Expression | None = None
+    """The standard deviation of the wind's direction within a steady reading, in degrees. It widens the plumes with the
+    distance, for 9 times the solves."""
 
     @property
     def files(self) -> list[Path]:

@@ -175,6 +175,12 @@ class Study(Section):
         tables = [file for section in (self.readings, self.wind) if section for file in section.files]
         return [file for file in named if isinstance(file, Path)] + tables
 
+    @model_validator(mode="after")
+    def _meanders_when_steady(self) -> Self:
+        if self.physics.sigma_theta and (self.time or self.target):
+            raise ValueError("sigma_theta widens the plumes of steady readings, not with [time] or [target]; remove it")
+        return self
+
     def with_wind(self, dim: int) -> Self:
         """With the velocity of [wind], unless [physics] gives one."""
         if self.wind is None or self.physics.velocity is not None:
@@ -193,8 +199,8 @@ class Study(Section):
         for key, coefficient in self.physics:
             for region, formulas in coefficient.items() if isinstance(coefficient, dict) else ():
                 yield from ((f"physics.{key}" + f".{region}" * (region != "default"), item) for item in formulas)
-        if self.physics.turn:
-            yield "physics.turn", self.physics.turn
+            if isinstance(coefficient, Formula):
+                yield f"physics.{key}", coefficient
         for name, boundary in self.boundary.items():
             yield from ((f"boundary.{name}.{key}", formula) for key, formula in boundary.formulas.items())
         if self.target and self.target.value:

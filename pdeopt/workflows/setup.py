@@ -61,6 +61,7 @@ class Setup:
             physics.decay,
             {name: BoundaryData(data.kind, data.formulas) for name, data in self.study.boundary.items()},
             physics.turn,
+            physics.sigma_theta,
         )
         self._target = None
         if target:

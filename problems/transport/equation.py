@@ -38,6 +38,7 @@ from pdeopt.problems.transport.tabulated import tabulated_function
 # Beside the names of formulas, values may hold these errors of the whole model, for the checks that question it: a
 # share of the diffusivity and of the speed, an angle in radians, and whether the wind's x and y are swapped.
 SPREAD, SPEED, TURN, MIRRORED = "error of diffusivity", "error of speed", "error of direction", "mirrored wind"
+MEANDER = "meander of the wind"  # The direction's offset from its mean, in units of sigma_theta.
 
 
 @dataclass
@@ -72,8 +73,10 @@ class Transport:
             self._v = make.velocity(physics.velocity)
         if self._v is not None:
             self._v = self._wind_map * self._v
-        if physics.turn and (physics.turn.spatial or self._v is None):
-            raise InputError(f"physics.turn = {physics.turn} turns a whole velocity; give one, and no x, y or z here")
+        for key, angle in physics.angles.items():
+            if angle.spatial or self._v is None:
+                raise InputError(f"physics.{key} = {angle} turns a whole velocity; give one, and no x, y or z here")
+            make.require_at(f"physics.{key}", angle, "finite" if key == "turn" else "zero or more", None)
         self._k = make.by_region("physics.decay", physics.decay or {"default": (Formula(0),)}, "zero or more", 1)[0]
         self._u, self._w = ufl.TrialFunction(self.V), ufl.TestFunction(self.V)
         smooth = any(formula.spatial for formula in physics.formulas())
@@ -91,7 +94,9 @@ class Transport:
         """Put these values into the forms."""
         self.coefficients.set(values)
         self.rate.value, self._spread.value = rate, 1 + values.get(SPREAD, 0)
-        angle = values.get(TURN, 0) + (np.radians(self.physics.turn.at(values)) if self.physics.turn else 0)
+        degrees = {key: angle.at(values) for key, angle in self.physics.angles.items()}
+        meander = values.get(MEANDER, 0) * degrees.get("sigma_theta", 0)
+        angle = values.get(TURN, 0) + np.radians(degrees.get("turn", 0) + meander)
         turn = np.eye(self.dim)
         turn[:2, :2] = np.cos(angle) * np.eye(2) + np.sin(angle) * np.array([[0, -1], [1, 0]])
         turn[:2] = turn[1::-1] if values.get(MIRRORED) else turn[:2]

@@ -32,10 +32,15 @@ class Physics:
     decay: ByRegion | None
     boundary: Mapping[str, BoundaryData]
     turn: Formula | None  # Degrees by which the velocity is turned anticlockwise.
+    sigma_theta: Formula | None  # The standard deviation of its direction within a steady reading, in degrees.
+
+    @property
+    def angles(self) -> dict[str, Formula]:
+        return {key: angle for key, angle in [("turn", self.turn), ("sigma_theta", self.sigma_theta)] if angle}
 
     def formulas(self, boundary_keys: tuple[str, ...] = ("value", "flux", "transfer", "ambient")) -> list[Formula]:
         """Return the formulas of the coefficients, and those of these kinds of boundary data."""
         tables = [table for table in (self.diffusivity, self.velocity, self.decay) if isinstance(table, Mapping)]
         inside = [formula for table in tables for formulas in table.values() for formula in formulas]
         on_boundary = [data.formulas.get(key) for data in self.boundary.values() for key in boundary_keys]
-        return inside + [formula for formula in (self.turn, *on_boundary) if formula]
+        return inside + [formula for formula in (*self.angles.values(), *on_boundary) if formula]

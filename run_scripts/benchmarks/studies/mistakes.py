@@ -1,6 +1,7 @@
 """What a study says when its readings hold a plain plume, and its wind, region or diffusivity is badly wrong.
 
-Usage: mistakes.py [STUDIES]. An all-clear is a result without sources whose verdict is "explained". The tests use it too.
+Usage: mistakes.py [STUDIES]. An all-clear is a result without sources whose verdict is "explained".
+The tests use this too.
 """
 
 import sys
