@@ -130,8 +130,8 @@ class BaseStudy(Section):
     """For the summary and the report. Default: the file's name, or its folder's for `study.toml`."""
     units: UnitsSection = Field(default_factory=UnitsSection)
     constants: dict[str, Constant] = Field(default_factory=dict)
-    """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources. They hide columns
-    of the same name."""
+    """Names for formulas: a number; `{ fit = [low, high] }` to fit it with the sources; or
+    `{ value = 2, sigma = "10%" }` to give it an uncertainty. They hide columns of the same name."""
     wind: WindSection | None = None
     time: TimeSection | None = None
     sources: SourcesSection
@@ -245,6 +245,8 @@ class Study(BaseStudy):
         for key, coefficient in self.physics:
             for region, formulas in coefficient.items() if isinstance(coefficient, dict) else ():
                 yield from ((f"physics.{key}" + f".{region}" * (region != "default"), item) for item in formulas)
+        if self.physics.turn:
+            yield "physics.turn", self.physics.turn
         for name, boundary in self.boundary.items():
             yield from ((f"boundary.{name}.{key}", formula) for key, formula in boundary.formulas.items())
         if self.target and self.target.value:
