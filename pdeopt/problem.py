@@ -138,6 +138,23 @@ class LinearResponse(Protocol):
         """Return the response at other values of some constants."""
 
 
+@dataclass(frozen=True)
+class Constant:
+    """An uncertain constant of a model. Its prior is normal about 0, where the model is as its study has it."""
+
+    std: float
+    bounds: tuple[float, float]
+    meaning: str
+
+
+@runtime_checkable
+class Adjustable(Protocol):
+    """A linear response whose n uncertain constants cost no solve, so that they can be fitted with the sources."""
+
+    def linearise(self, sources: np.ndarray) -> np.ndarray:
+        """Return the (k, 1 + p + n, m) responses, their derivatives, and those by each constant."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fit:
     """A model compared with the readings at the parameters x, with the best strengths and backgrounds there."""

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdeopt.inference.estimate import Estimate, Models
+from pdeopt.inference.independence import FEWEST, evenness, independent_share
 from pdeopt.inference.minima import BETTER, best_fit, moved, searched, with_one_fewer
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.verdict import MESH_MARGIN, Pairs, agrees_with_sigma, correlation
 from pdeopt.problem import Catalogue, Minimiser
 
 THRESHOLD = 22.0  # of the evidence, for each source added. It is calibrated on synthetic studies with wrong models.
-FEWEST = 20  # readings count as independent, however alike they are. So a misfit cut to a third always convinces.
 PATIENCE = 2  # counts are tried past the best, at least, since two missing sources may each gain little alone.
 FALLING, FALLING_TO_SIGMA = 0.75, 0.9  # A misfit cut to this share is worth one more count; or while sigma is not met.
 SAMPLE, TEST_SOURCES = 1000, 500  # So many readings give a correlation to 0.03, and so many sources tell them apart.
@@ -27,8 +27,7 @@ SOLVED_SOURCES, SOLVED_STARTS = 48, 4  # Where each costs solves, these cost abo
 class CountFit:
     """The best fit with one count."""
 
-    count: int
-    minima: tuple[np.ndarray, ...]
+    estimate: Estimate
     squares: float  # |r|²
     mesh_squares: float  # The |r|² that the resolution alone could explain, with its margin.
     dof: int
@@ -36,18 +35,20 @@ class CountFit:
     evenness: float  # It is 1 if the residuals are of one size, and less if a few dominate.
     plausible: bool  # The readings have a sigma, and the misfit is no larger than that allows.
 
+    @property
+    def count(self) -> int:
+        return self.estimate.count
+
     @classmethod
     def of(cls, estimate: Estimate, fit: SourceFit, pairs: Pairs, mesh_squares: float) -> "CountFit":
         r, counted = fit.residuals, int(np.count_nonzero(fit.derivative))
-        unit = r / (np.abs(r).max() or 1.0)  # Its powers neither overflow nor vanish.
         return cls(
-            count=estimate.count,
-            minima=estimate.minima,
+            estimate=replace(estimate, counts=None),
             squares=float(r @ r),
             mesh_squares=mesh_squares,
             dof=max(fit.dof - len(r) + counted, 1),
             correlation=correlation(r, pairs),
-            evenness=min(1.0, 3 * (unit @ unit) ** 2 / (counted * np.sum(unit**4) or 1.0)),  # Gauss's kurtosis is 3.
+            evenness=evenness(fit),
             plausible=estimate.misfit.absolute and agrees_with_sigma(r @ r, fit.dof),
         )
 
@@ -57,7 +58,7 @@ def evidence(fewer: CountFit, more: CountFit) -> float:
     if more.plausible:
         return (fewer.squares - more.squares) / (1 + fewer.mesh_squares / THRESHOLD)
     alike = more.correlation if fewer.count else 0.0  # Without a source there is no plume to be wrong about.
-    share = max(fewer.evenness, more.evenness) * (1 - alike) / (1 + alike)
+    share = independent_share(max(fewer.evenness, more.evenness), alike)
     independent, floor = max(share * more.dof, min(FEWEST, fewer.dof)), fewer.mesh_squares + 1e-300
     return independent * np.log((fewer.squares + floor) / (more.squares + floor))
 
@@ -100,8 +101,9 @@ def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> 
     """
     problem = estimate.problem(models)
     catalogue = catalogue_of(problem, stage)
-    counts = Counts((), neighbours(catalogue))
+    counts = Counts((), estimate.nuisance.pairs if estimate.nuisance else neighbours(catalogue))
     previous: SourceFit | None = None
+    last = estimate  # Each count starts from the nuisance parameters of the one before.
     for count in range(most + 1):
         if count > 1 and problem.with_count(count).dof < 2:
             break
@@ -109,14 +111,14 @@ def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> 
         if not problem.response.free:
             known += problem.with_count(count).lattice_starts(catalogue)[:SOLVED_STARTS]
         elif count > 1 and previous:
-            known.append(np.r_[previous.x, problem.with_count(count - 1).one_more(previous)[0]])
-        trial = replace(estimate, count=count, minima=tuple(known) if count else (np.zeros(0),))
-        trial = searched(models, trial, stage) if count else trial
-        counts, previous = _with(counts, models, trial, stage)
+            known.append(np.r_[previous.x, last.problem(models).one_more(previous)[0]])
+        trial = replace(last, count=count, minima=tuple(known) if count else (np.zeros(0),))
+        last = searched(models, trial, stage) if count else trial
+        counts, previous = _with(counts, models, last, stage)
         if count > 1 and problem.response.free:  # Each fit also gives a start to the one below it.
-            fewer = with_one_fewer(problem.with_count(count - 1), previous.x, stage.descend)
+            fewer = with_one_fewer(last.problem(models).with_count(count - 1), previous.x, stage.descend)
             if 2 * fewer.value < BETTER * counts.fits[-2].squares:
-                trial = moved(models, replace(estimate, count=count - 1, minima=(fewer.x,)), stage)
+                trial = moved(models, replace(last, count=count - 1, minima=(fewer.x,)), stage)
                 counts, _ = _with(counts, models, trial, stage)
         if counts.is_complete(estimate.misfit.absolute):
             break
@@ -126,7 +128,8 @@ def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> 
 
 
 def at_count(estimate: Estimate, fit: CountFit) -> Estimate:
-    return replace(estimate, count=fit.count, minima=fit.minima, scouted=True, corrected_at=None)
+    own = {name: getattr(fit.estimate, name) for name in ("count", "minima", "misfit", "nuisance")}
+    return replace(estimate, **own, scouted=True, corrected_at=None)
 
 
 def with_final_fit(counts: Counts, estimate: Estimate, fit: SourceFit) -> Counts:

@@ -4,22 +4,21 @@ An `Estimate` holds plain data alone, and defines its problem. So another group 
 that problem with its own models. Each step of a localisation takes an estimate and returns a better one.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from pdeopt.inference.constants import Ranges
 from pdeopt.inference.misfit import Misfit
-from pdeopt.inference.sources import SourceFit, SourceProblem
-from pdeopt.problem import Fitting, LinearResponse
+from pdeopt.inference.nuisance import JointProblem, Nuisance
+from pdeopt.inference.sources import Descend, SourceFit, SourceProblem
+from pdeopt.problem import LinearResponse
 
 if TYPE_CHECKING:
     from pdeopt.inference.count import Counts
     from pdeopt.inference.diagnosis import Checks
-
-type Descend = Callable[[Fitting[SourceFit], np.ndarray, float], SourceFit]  # From a start, to a tolerance.
 
 
 class Models(Protocol):
@@ -52,6 +51,7 @@ class Estimate:
     misfit: Misfit
     count: int
     constants: dict[str, float]  # The values of those that are fitted.
+    nuisance: Nuisance | None = None  # The model's own errors, if it declares any.
     level: int = 0
     defect: np.ndarray | float = 0.0  # What the own level adds to this one at the sensors; see levels.py.
     minima: tuple[np.ndarray, ...] = ()  # Points x, best first.
@@ -67,7 +67,15 @@ class Estimate:
         if self.misfit.robust:
             numbers |= {"corner": self.misfit.corner[0], "robust weights": self.misfit.robust_weight.sum()}
         parts = (f"{name} {number:.{digits}g}" for name, number in numbers.items() if number)
-        return ", ".join([f"count {self.count}", f"level {self.level}", *parts])
+        errors = [f"nuisance {np.linalg.norm(self.nuisance.values):.4g}"] if self.nuisance else []
+        return ", ".join([f"count {self.count}", f"level {self.level}", *parts, *errors])
 
     def problem(self, models: Models) -> SourceProblem:
-        return SourceProblem(models.response(self.level, self.constants), self.misfit, self.count, self.defect)
+        response = models.response(self.level, self.constants)
+        if self.nuisance:
+            response = response.at(self.nuisance.named)
+        return SourceProblem(response, self.misfit, self.count, self.defect)
+
+    def with_joint(self, joint: JointProblem) -> "Estimate":
+        """Return the estimate with the nuisance parameters of a joint problem, and the misfit that goes with them."""
+        return replace(self, misfit=joint.problem.misfit, nuisance=joint.nuisance)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdeopt.inference.estimate import Estimate, Models
-from pdeopt.inference.minima import PRECISE, descents, distinct, exchanged, refitted
+from pdeopt.inference.minima import PRECISE, descents, distinct, exchanged, moved, refitted
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.problem import Minimiser
 
@@ -39,6 +39,8 @@ def finished(models: Models, estimate: Estimate, stage: Minimiser) -> Iterator[E
         best, *others = descents(problem, estimate.minima, stage.descend)
         minima = distinct(problem, [exchanged(problem, best, stage.descend), best, *others])
         estimate = replace(estimate, minima=tuple(fit.x for fit in minima))
+    if estimate.nuisance and estimate.count:
+        estimate = moved(models, estimate, stage)
     yield estimate
     if estimate.level == models.own_level:
         return

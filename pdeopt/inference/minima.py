@@ -12,8 +12,9 @@ from functools import partial
 import numpy as np
 
 from pdeopt.inference.constants import Calibration
-from pdeopt.inference.estimate import Descend, Estimate, Models
-from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.inference.estimate import Estimate, Models
+from pdeopt.inference.nuisance import JointProblem
+from pdeopt.inference.sources import Descend, SourceFit, SourceProblem
 from pdeopt.problem import Minimiser
 
 ROUGH, PRECISE = 1e-4, 1e-11  # tolerances of a descent: enough to rank minima, and as close as rounding allows.
@@ -46,7 +47,11 @@ def descents(problem: SourceProblem, starts: Sequence[np.ndarray], descend: Desc
 def searched(models: Models, estimate: Estimate, stage: Minimiser) -> Estimate:
     """Return the estimate with the minima of a global search over the sources, at its constants."""
     problem = estimate.problem(models)
-    if problem.response.free:
+    if estimate.nuisance:
+        starts = [*estimate.minima, *problem.lattice_starts()] or problem.drawn(RANDOM_STARTS)
+        joint, fits = JointProblem(problem, estimate.nuisance).searched(starts, stage.descend)
+        estimate, minima = estimate.with_joint(joint), [fit.x for fit in fits]
+    elif problem.response.free:
         minima = [fit.x for fit in descents(problem, [*estimate.minima, *problem.lattice_starts()], stage.descend)]
     else:
         minima = [x for x, _ in stage.search(estimate.problem, estimate.label(), estimate.minima, scouted=False)]
@@ -56,7 +61,10 @@ def searched(models: Models, estimate: Estimate, stage: Minimiser) -> Estimate:
 def moved(models: Models, estimate: Estimate, stage: Minimiser) -> Estimate:
     """Return the estimate with its best sources moved to the nearest minimum, at its constants."""
     problem, (best, *others) = estimate.problem(models), estimate.minima
-    if problem.response.free or not problem.count:
+    if estimate.nuisance:
+        joint, fit = JointProblem(problem, estimate.nuisance).settled(best, stage.descend)
+        estimate, best = estimate.with_joint(joint), fit.x
+    elif problem.response.free or not problem.count:
         best = stage.descend(problem, best, PRECISE).x
     else:
         best, _ = stage.search(estimate.problem, estimate.label(), [best], scouted=True)[0]

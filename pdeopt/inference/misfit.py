@@ -4,7 +4,11 @@ The prediction is p = scale (base + q·A) + background, for unit responses A (k,
 
     squares   r = √w (p - y)
     log       r = √w (log(p + floor) - log(y + floor))
+    plume     r = √w (asinh((p - level) / knee) - asinh((y - level) / knee))
     robust    r = ±δ √(2 √(1 + (s/δ)²) - 2), for s = √(v w) (p - y): squares up to about δ, and then linear
+
+The plume misfit is linear within a knee of the background's level and logarithmic beyond, where a plume's errors grow
+with its size.
 
 The robust misfit (pseudo-Huber) is convex in the strengths, so their best is continuous in the other parameters. Gross
 outliers would still pull at it, so they also get a small robust weight v. A reading below its detection limit counts
@@ -28,6 +32,10 @@ CORNER = 2.0  # δ in standard deviations, at which Gaussian noise is fitted wit
 GROSS = 2.5  # times δ. A reading this far off, at five standard deviations, has half its robust weight.
 EXACT = 0.005  # of the signal. No model is believed to be closer than this, so that exact readings are no outliers.
 DEFAULT_FLOOR = 0.01  # of the largest reading. Smaller ones say little about a plume, and much about their noise.
+KNEE = 0.05  # of the largest excess over the level. Fits of measured plumes hardly differ at half or twice this.
+SCATTER = 0.3  # of a plume's reading is the usual error of a model of it, against which a sigma is weighed.
+CLEAR = 0.2  # of the knee. A reading to which the sources add less is taken to be out of their plumes.
+LOWEST = 0.01  # The quantile of its readings that a sensor's background may reach if it is never out of the plumes.
 MOST_STEPS, HALVINGS = 60, 12  # of Gauss-Newton on the linear unknowns, which usually takes under ten steps.
 
 
@@ -41,6 +49,9 @@ class Misfit:
     background: np.ndarray  # The part that is known.
     group: np.ndarray  # The readings of a group share a fitted background; -1 is no group.
     floor: np.ndarray  # It is NaN unless logarithms are compared.
+    knee: np.ndarray  # It is NaN unless plumes are compared.
+    level: np.ndarray  # About that of the background, for plumes.
+    ceiling: np.ndarray  # The most that the fitted background may be.
     corner: np.ndarray  # δ, which is infinite unless the comparison is robust.
     robust_weight: np.ndarray
     term: np.ndarray  # The number of the table that the reading is from.
@@ -62,6 +73,10 @@ class Misfit:
                 f"readings.background = {background!r} would explain every reading of {readings.path}, as "
                 'no sensor has two; give a number or "shared", or readings under more conditions'
             )
+        known = np.full(m, 0.0 if isinstance(background, str) else background)
+        level, knee = _level_and_knee(y, group, known, floor) if kind == "plume" else (known, np.full(m, np.nan))
+        if kind == "plume" and readings.absolute:  # A noisy reading has a higher knee, and so counts for less.
+            knee, root = np.hypot(knee, 1 / (SCATTER * root)), np.ones(m)
         floor = (floor or DEFAULT_FLOOR * np.abs(y).max()) if kind == "log" else np.nan
         if (y + floor <= 0).any():
             row, least = readings.rows[y.argmin()], y.min()
@@ -78,16 +93,19 @@ class Misfit:
             measured=y,
             root=root,
             below=readings.below,
-            background=np.full(m, 0.0 if isinstance(background, str) else background),
+            background=known,
             group=group,
             floor=np.full(m, floor),
+            knee=knee,
+            level=level,
+            ceiling=np.full(m, np.inf),
             corner=np.full(m, corner),
             robust_weight=np.ones(m),
             term=np.zeros(m, int),
             place=readings.place,
             condition=readings.condition,
             repeats=np.arange(m) if readings.time is not None else readings.place + m * readings.condition,
-            absolute=readings.absolute,
+            absolute=readings.absolute and kind != "plume",
         )
 
     @classmethod
@@ -113,6 +131,10 @@ class Misfit:
         return bool(np.isfinite(self.floor).any())
 
     @cached_property
+    def plume(self) -> bool:
+        return bool(np.isfinite(self.knee).any())
+
+    @cached_property
     def robust(self) -> bool:
         return bool(np.isfinite(self.corner).any())
 
@@ -126,6 +148,17 @@ class Misfit:
         """The (backgrounds, m) matrix with a one where a reading has that background."""
         (rows,) = np.nonzero(self.group >= 0)
         return sp.csr_array((np.ones(len(rows)), (self.group[rows], rows)), (self.backgrounds, len(self.group)))
+
+    @cached_property
+    def _ceilings(self) -> np.ndarray:
+        """That of each background."""
+        ceilings = np.empty(self.backgrounds + 1)
+        ceilings[self.group] = self.ceiling
+        return ceilings[:-1]
+
+    @cached_property
+    def _asinh_measured(self) -> np.ndarray:
+        return np.arcsinh((self.measured - self.level) / self.knee)
 
     @cached_property
     def _censored(self) -> bool:
@@ -145,6 +178,10 @@ class Misfit:
             logarithm = np.log(level / (y + floor)) + (predicted + floor) / level - 1
             r = np.where(np.isnan(floor), r, self.root * logarithm)
             derivative = np.where(np.isnan(floor), derivative, self.root / level)
+        if self.plume:
+            excess = (predicted - self.level) / self.knee
+            r = self.root * (np.arcsinh(excess) - self._asinh_measured)
+            derivative = self.root / (self.knee * np.sqrt(1 + excess**2))
         if self.robust:
             size = np.sqrt(1 + self.robust_weight * (r / self.corner) ** 2)
             shrink = np.sqrt(2 / (1 + size))
@@ -174,6 +211,28 @@ class Misfit:
             corner[rows] = float(f"{CORNER * deviation:.1e}")  # It is rounded, to be the same on any ranks.
         return replace(self, corner=corner, robust_weight=np.round(1 / (1 + (errors / (GROSS * corner)) ** 4), 3))
 
+    def with_ceilings(self, signal: np.ndarray) -> Self:
+        """Return the plume misfit with a ceiling on each background, given what the sources add to the field.
+
+        Errors in each reading's wind blur a plume, and free backgrounds would then swallow much of it. So one may
+        reach only the median of as many of its lowest readings as are out of the plumes.
+        """
+        if not (self.plume and self.backgrounds):
+            return self
+        clear, ceiling = self.scale * signal < CLEAR * self.knee, self.ceiling.copy()
+        for rows in np.split(self._members.indices, self._members.indptr[1:-1]):
+            ceiling[rows] = np.quantile(self.measured[rows], max(clear[rows].mean() / 2, LOWEST))
+        return replace(self, ceiling=ceiling)
+
+    def as_squares(self) -> Self:
+        """Return the misfit with plumes compared linearly, in which a spike keeps its size."""
+        m, root = len(self.root), self.root / np.nan_to_num(self.knee, nan=1.0)
+        return replace(self, root=root, knee=np.full(m, np.nan), ceiling=np.full(m, np.inf))
+
+    def held(self, fit: Fit) -> np.ndarray:
+        """Return a flag for each of a fit's backgrounds that is on its ceiling."""
+        return fit.backgrounds >= self._ceilings
+
     def fit(
         self,
         x: np.ndarray,
@@ -195,13 +254,10 @@ class Misfit:
 
         def step(predicted: np.ndarray, residuals: np.ndarray, derivative: np.ndarray) -> Fit:
             rows = np.vstack([derivative * A, derivative * (predicted - offset) - residuals])
-            rows, backgrounds = self._centred(rows, derivative)
-            products = rows[:-1] @ rows.T
-            strengths = best_strengths(products[:, :-1], products[:, -1], *limits)
-            return at(strengths, backgrounds[-1] - strengths @ backgrounds[:-1])
+            return at(*self._best_linear(rows, derivative, limits))
 
         best = step(self.measured, np.zeros(len(base)) - shift, self.derivative * ~self.below)
-        for _ in range(MOST_STEPS if self.logarithmic or self.robust or self._censored else 0):
+        for _ in range(MOST_STEPS if self.logarithmic or self.plume or self.robust or self._censored else 0):
             trial = step(best.predicted, best.residuals, best.derivative)
             for _ in range(HALVINGS):
                 if trial.value <= best.value * (1 + 1e-14):
@@ -212,9 +268,9 @@ class Misfit:
                 break
         return best
 
-    def effect(self, changes: np.ndarray, derivative: np.ndarray) -> np.ndarray:
-        """Return the changes of r that (n, m) changes of the model make, once the backgrounds have adjusted."""
-        return self._centred(changes * (self.scale * derivative), derivative)[0]
+    def effect(self, changes: np.ndarray, derivative: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
+        """Return the changes of r that (n, m) changes of the model make, once backgrounds not `held` have adjusted."""
+        return self._centred(changes * (self.scale * derivative), derivative, held)[0]
 
     def linear_system(self, responses: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return D and b such that r is about q·D - b where the predictions are near the readings."""
@@ -224,10 +280,28 @@ class Misfit:
     def typical_derivative(self, field: np.ndarray) -> np.ndarray:
         """Return dr/du for one more reading of typical weight, taken where the field is u."""
         derivative = np.median(self.root) * self.scale
+        if self.plume:
+            return derivative / np.hypot(np.median(self.knee), self.scale * field)
         if not self.logarithmic:
             return np.full(field.shape, derivative)
         background = max(self.measured.min(), 0) if self.backgrounds else self.background[0]
         return derivative / np.maximum(self.scale * field + background + self.floor[0], self.floor[0])
+
+    def _best_linear(
+        self, rows: np.ndarray, derivative: np.ndarray, limits: tuple[float, float]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the strengths and the backgrounds with which the other rows best make up the last."""
+        rows, means = self._centred(rows, derivative)
+        products, held = rows[:-1] @ rows.T, np.zeros(self.backgrounds, bool)
+        weights = self._members @ derivative**2 if np.isfinite(self._ceilings).any() else held
+        gaps = np.vstack([means[:-1], means[-1] - self._ceilings])
+        for _ in range(self.backgrounds + 1):  # A held background adds the square of its excess over the ceiling.
+            total = products + (gaps[:-1, held] * weights[held]) @ gaps[:, held].T
+            strengths = best_strengths(total[:, :-1], total[:, -1], *limits)
+            backgrounds, before = means[-1] - strengths @ means[:-1], held
+            if np.array_equal(held := backgrounds > self._ceilings, before):
+                break
+        return strengths, np.minimum(backgrounds, self._ceilings)
 
     def _by_reading(self, backgrounds: np.ndarray) -> np.ndarray | float:
         """Spread values over their groups, along the last axis. Group -1 gets the zero that is appended."""
@@ -235,9 +309,24 @@ class Misfit:
             return 0.0
         return np.concatenate([backgrounds, np.zeros((*backgrounds.shape[:-1], 1))], axis=-1)[..., self.group]
 
-    def _centred(self, rows: np.ndarray, derivative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _centred(
+        self, rows: np.ndarray, derivative: np.ndarray, held: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return (n, m) changes of r less what the backgrounds can take up, and those backgrounds."""
         if not self.backgrounds:
             return rows, np.zeros((len(rows), 0))
         backgrounds = (self._members @ (rows * derivative).T).T / np.maximum(self._members @ derivative**2, 1e-300)
+        if held is not None:
+            backgrounds[:, held] = 0
         return rows - derivative * self._by_reading(backgrounds), backgrounds
+
+
+def _level_and_knee(
+    y: np.ndarray, group: np.ndarray, known: np.ndarray, knee: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of the plume misfit, from the readings alone. A fitted background is near their lowest tenth."""
+    level = known.copy()
+    for each in range(group.max() + 1):
+        level[group == each] = np.quantile(y[group == each], 0.1)
+    noise = np.ptp(np.quantile(y - level, [0.02, 0.25]))  # It is 1.4 standard deviations for readings of plain noise.
+    return level, np.full(len(y), knee or max(KNEE * np.max(y - level), noise) or np.abs(y).max() or 1.0)

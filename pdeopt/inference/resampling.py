@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pdeopt.inference.estimate import Descend, Estimate, Models
+from pdeopt.inference.estimate import Estimate, Models
 from pdeopt.inference.minima import ROUGH
-from pdeopt.inference.sources import SourceFit, SourceProblem
-from pdeopt.inference.uncertainty import Uncertainty, Unknowns
+from pdeopt.inference.nuisance import JointProblem, bend
+from pdeopt.inference.sources import Descend, SourceFit, SourceProblem
+from pdeopt.inference.uncertainty import StatedErrors, Uncertainty, Unknowns
 
 SAMPLES = 200  # put the ends of a 95% interval within about a tenth of its length.
 CURVED = 0.25  # The departure from the linear model at two standard deviations, over that model's own change.
 DIRECTIONS = 4  # of the largest variance are tried for curvature, which shows first where the steps are longest.
+ANY_RATE = 1e7  # A factor either way that bounds a strength's logarithm, and says next to nothing about it.
 MOST_WORK = 2e6  # readings × parameters × sources, past which the refits would take minutes.
 
 
@@ -23,6 +25,8 @@ def source_uncertainty(
     models: Models, estimate: Estimate, fit: SourceFit, mesh_error: np.ndarray, converged: bool
 ) -> Uncertainty:
     """Return the linearised uncertainty of the estimate's linearised fit, given the mesh's error at the sensors."""
+    if estimate.nuisance:
+        return _joint_uncertainty(JointProblem(estimate.problem(models), estimate.nuisance), fit, converged)
     problem, ranges, m = estimate.problem(models), models.ranges, len(fit.residuals)
     space, own = problem.response.space, np.c_[fit.sources, fit.strengths].ravel()
     each = np.vstack([space.bounds(1), space.strength])
@@ -39,10 +43,31 @@ def source_uncertainty(
     return Uncertainty(unknowns, fit, problem.misfit, in_residuals, doubted=True, converged=converged)
 
 
+def _joint_uncertainty(joint: JointProblem, fit: SourceFit, converged: bool) -> Uncertainty:
+    """The nuisance parameters follow the sources in z. They act as factors, so a strength enters by its logarithm."""
+    problem, nuisance, m = joint.problem, joint.nuisance, len(fit.residuals)
+    space, own, by_source = problem.response.space, np.c_[fit.sources, fit.strengths], problem.sensitivities(fit)
+    bounds = np.tile(np.vstack([space.bounds(1), space.strength]), (problem.count, 1, 1))
+    log, blur = np.zeros(own.shape, bool), np.zeros(own.shape)
+    log[:, -1], blur[:, :2] = fit.strengths > 0, bend(by_source, fit.strengths)[:, None]
+    bounds[log] = np.clip(own[log][:, None] * [1 / ANY_RATE, ANY_RATE], *space.strength)
+    by_nuisance = problem.misfit.effect(joint.fit(np.r_[fit.x, nuisance.values]).by_nuisance, fit.derivative)
+    zeros = np.zeros(len(nuisance.values))
+    unknowns = Unknowns.of(
+        np.r_[own.ravel(), nuisance.values],
+        np.vstack([bounds.reshape(-1, 2), nuisance.bounds]),
+        np.r_[log.ravel(), zeros > 0],
+        np.vstack([by_source.reshape(own.size, m), by_nuisance]).T,
+        np.r_[np.full(own.size, np.inf), nuisance.std],
+    )
+    stated = StatedErrors(nuisance.noise_of(problem, fit), np.r_[blur.ravel(), zeros])
+    return Uncertainty(unknowns, fit, problem.misfit, np.zeros(m), False, converged, stated=stated)
+
+
 def with_refits(linear: Uncertainty, problem: SourceProblem, fit: SourceFit, descend: Descend) -> Uncertainty:
     """Return the uncertainty from real refits if they are needed and affordable, and else the linear one."""
     refits = SourceRefits(problem, fit, linear.unknowns, descend)
-    if not (
+    if not linear.doubted or not (
         problem.response.free and 0 < linear.unknowns.J.size * problem.count <= MOST_WORK and refits.needed(linear)
     ):
         return linear

@@ -7,13 +7,20 @@ backgrounds can take up (Kaufman's form): it gives the exact gradient, and is ex
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.projection import left_over, squares_left_over
 from pdeopt.inference.starts import promising_layouts
-from pdeopt.problem import Catalogue, Fit, Hints, LinearResponse
+from pdeopt.problem import Catalogue, Fit, Fitting, Hints, LinearResponse
+
+
+class Descend(Protocol):
+    """A local least-squares solver, from a start to a tolerance."""
+
+    def __call__[F: Fit](self, problem: Fitting[F], x: np.ndarray, tolerance: float, /) -> F: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +88,14 @@ class SourceProblem:
             return fit
         if fit.responses.shape[1] == 1:
             fit = replace(fit, responses=self.response.respond(fit.sources, derivatives=True))
-        by_x = fit.chain @ self.sensitivities(fit)[:, :-1]
+        by_x = fit.chain @ self.sensitivities(fit, self.misfit.held(fit))[:, :-1]
         return replace(fit, jacobian=self.unexplained(fit, by_x.reshape(len(fit.x), len(fit.residuals))).T)
 
-    def sensitivities(self, fit: SourceFit) -> np.ndarray:
+    def sensitivities(self, fit: SourceFit, held: np.ndarray | None = None) -> np.ndarray:
         """Return (k, p + 1, m): how a linearised fit's r changes with each source's parameters and its strength."""
         rows = np.roll(fit.responses, -1, axis=1)
         rows[:, :-1] *= fit.strengths[:, None, None]
-        return self.misfit.effect(rows.reshape(-1, rows.shape[2]), fit.derivative).reshape(rows.shape)
+        return self.misfit.effect(rows.reshape(-1, rows.shape[2]), fit.derivative, held).reshape(rows.shape)
 
     def unexplained(self, fit: SourceFit, effects: np.ndarray) -> np.ndarray:
         """Return what is left of (n, m) changes of r once the strengths that are off their bounds have adjusted."""
@@ -113,7 +120,8 @@ class SourceProblem:
         if self.response.catalogue is None:  # A region can be too thin for any point of a lattice.
             return self.response.space.bounds(1).mean(axis=1), 0.0
         sources, responses = self.response.catalogue
-        effects, jacobian = self.misfit.effect(responses, fit.derivative), self.linearised(fit).jacobian
+        effects = self.misfit.effect(responses, fit.derivative, self.misfit.held(fit))
+        jacobian = self.linearised(fit).jacobian
         squares = squares_left_over(effects, np.c_[self._by_free_strengths(fit), jacobian])
         squares += 1e-24 * squares.max() or 1.0  # Some sources are out of every sensor's sight.
         pull = -effects @ fit.residuals
@@ -124,4 +132,5 @@ class SourceProblem:
     def _by_free_strengths(self, fit: SourceFit) -> np.ndarray:
         """Return how r changes with each strength that is off its bounds, in columns."""
         low, high = self.response.space.strength
-        return self.misfit.effect(fit.responses[(low < fit.strengths) & (fit.strengths < high), 0], fit.derivative).T
+        free = (low < fit.strengths) & (fit.strengths < high)
+        return self.misfit.effect(fit.responses[free, 0], fit.derivative, self.misfit.held(fit)).T

@@ -57,6 +57,13 @@ class Refits(Protocol):
         """Return z for many draws of the errors, in rows."""
 
 
+class StatedErrors(NamedTuple):
+    """The errors of a model whose own faults are among the unknowns, which needs no jackknife."""
+
+    noise: float  # Of one residual, were the readings independent.
+    blur: np.ndarray  # A standard deviation of each unknown that no readings remove.
+
+
 class Uncertainty:
     """The uncertainty of a fit. `method` says in words how it was found.
 
@@ -74,8 +81,10 @@ class Uncertainty:
         doubted: bool,
         converged: bool,
         refits: Refits | None = None,
+        stated: StatedErrors | None = None,
     ) -> None:
         self.unknowns, self.fit, self.misfit, self.mesh_error = unknowns, fit, misfit, mesh_error
+        self.doubted = doubted
         self.z, self.bounds, r = unknowns.z, unknowns.bounds, fit.residuals
         self.dof = int(fit.dof - np.sum(fit.derivative == 0))
         self.as_given = misfit.absolute and agrees_with_sigma(r @ r, self.dof)
@@ -84,6 +93,9 @@ class Uncertainty:
         self.noise = 1.0 if self.as_given else max(measured, 1e-12 * self.signal, 1e-150)
         self._degrees = KNOWN if self.as_given else max(self.dof, 2)
         self.method = "from the given sigma" if self.as_given else "from the residuals"
+        if stated:
+            self.noise, self._degrees = max(stated.noise, 1e-150), KNOWN
+            self.method = "from the residuals and from the model's own errors"
 
         # The bounds act as a weak, uniform prior. A strength without one may be a thousand times the largest found.
         ranges = np.diff(self.bounds)[:, 0]
@@ -97,7 +109,9 @@ class Uncertainty:
         pull = self._scaled.T @ r / self.noise
         self.stationary = converged or bool(pull @ np.linalg.solve(self._information, pull) < 1)  # within a deviation
         self.inflation = 1.0  # of the variances, by the model's errors.
-        if doubted and not self.as_given and self.prior.any():
+        if stated:
+            self.covariance += np.diag(np.minimum(stated.blur, self.prior) ** 2)
+        elif doubted and not self.as_given and self.prior.any():
             self._allow_for_model_error(refits)
         self.samples = refits.samples(self) if refits else None
         if self.samples is not None:
@@ -152,7 +166,15 @@ class Uncertainty:
         return float(np.sqrt(evidence * self.noise**2 * self.inflation + np.sum((MESH_MARGIN * self.mesh_error) ** 2)))
 
     def of_sum(self, indices: np.ndarray) -> Interval:
-        """Return the interval of the sum of some unknowns."""
+        """Return the interval of the sum of some unknowns, in their own unit. With logarithms it is a factor wide."""
+        if not (log := self.unknowns.log[indices]).any():
+            return self._of_sum_of_z(indices)
+        slopes = np.exp(self.z[indices] * log)
+        value = np.where(log, slopes, self.z[indices]).sum()
+        std = np.sqrt(slopes @ self.covariance[np.ix_(indices, indices)] @ slopes)
+        return Interval(value, std, value * np.exp(np.array([-1, 1]) * min(self.quantile * std / value, 100)))
+
+    def _of_sum_of_z(self, indices: np.ndarray) -> Interval:
         weights = np.isin(np.arange(len(self.z)), indices).astype(float)
         value, std = weights @ self.z, np.sqrt(max(weights @ self.covariance @ weights, 0))
         down = up = self.quantile * std
@@ -165,7 +187,7 @@ class Uncertainty:
 
     def of(self, index: int) -> Interval:
         """Return the interval of one unknown, in its own unit. One that is still open gets its whole range."""
-        value, std, ends = self.of_sum(np.array([index]))
+        value, std, ends = self._of_sum_of_z(np.array([index]))
         if (self.undetermined[index] or not self.stationary) and np.isfinite(self.bounds[index]).all():
             std, ends = self.prior[index], self.bounds[index]
         if self.unknowns.log[index]:

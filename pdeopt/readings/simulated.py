@@ -7,6 +7,7 @@ from typing import Any
 
 from pdeopt.readings.case import Case
 from pdeopt.study.data_sections import TableFormat
+from pdeopt.study.schema import OpenAirStudy
 
 # These describe the files that the written table replaces, or have been applied to its rows.
 _SPENT = {*TableFormat.model_fields, "file", "sensors", "sensors_sheet", "select", "min_count"}
@@ -30,7 +31,12 @@ def study_of_written(document: dict[str, Any], folder: Path, case: Case, file: s
         if not keeps_wind:
             document["wind"][key] = header
     document["readings"] |= {"file": file} | ({"columns": headers} if headers and not keeps_wind else {})
-    if "time" in document:  # timestamps are written as they were given
+    if isinstance(case.study, OpenAirStudy):  # The weather's columns are written under their own names.
+        for name, key in ("wind", "sigma_theta"), ("atmosphere", "obukhov_length"), ("atmosphere", "stability"):
+            if any(header.startswith(key) for header in readings.carried):
+                document[name].pop(key, None)
+        document["readings"]["unit"] = str(frame.value)
+    if "time" in document or readings.weather:  # timestamps are written as they were given
         clock = given["readings"] if keeps_wind else given["wind"] | given["readings"]
         document["readings"] |= {key: clock[key] for key in ("date_order", "timezone") if key in clock}
         document["readings"] |= {"stamp": readings.stamp} if readings.stamp else {}

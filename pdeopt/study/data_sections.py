@@ -110,11 +110,14 @@ class ReadingsSection(TableFormat):
     scale: Number = 1.0
     """The reading that a field of 1 gives. Default: 1, or what follows from the units of strength and readings."""
     background: Annotated[Literal["per-sensor", "shared"] | float, PlainValidator(_background)] = 0.0
-    """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared"."""
-    misfit: Annotated[Literal["squares", "log", "robust"], AnyCase] = "squares"
-    """How readings are compared: "log" suits values of many magnitudes, and "robust" discounts outliers."""
+    """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared". Default: 0 or, with
+    `[atmosphere]`, "shared" if even the lowest readings are well above 0."""
+    misfit: Annotated[Literal["squares", "log", "robust", "plume"], AnyCase] = "squares"
+    """How readings are compared: "log" suits values of many magnitudes, "robust" discounts outliers, and "plume" is
+    linear near the background and logarithmic above. Default: "squares", or "plume" with `[atmosphere]`."""
     floor: Positive | None = None
-    """The "log" misfit compares log(value + floor). Default: 1% of the largest reading."""
+    """The "log" misfit compares log(value + floor). Default: 1% of the largest reading. For "plume" it is where
+    the logarithm takes over, by default at 5% of the largest excess over the background."""
     sensors: File | None = None
     """A table of the sensors' names and positions, for readings that give only the names."""
     sensors_sheet: str | None = None

@@ -58,7 +58,8 @@ Region = Annotated[Corners | list[str] | None, PlainValidator(_box_or_names)]
 
 class SourcesSection(Section):
     count: Annotated[int | Literal["auto"] | None, PlainValidator(_count)] = None
-    """How many sources to find, or `"auto"`, which also allows none. `simulate` does not need it."""
+    """How many sources to find, or `"auto"`, which also allows none. `simulate` does not need it.
+    Default with `[atmosphere]`: `"auto"`."""
     max_count: Annotated[Count, Field(le=MAX_SOURCES)] = 8
     """The most that `"auto"` tries."""
     width: Annotated[Number, Field(ge=0)] = 0.0
@@ -191,7 +192,8 @@ class OpenAirStudy(BaseStudy):
             raise ValueError(f"[{name}] belongs to a study on a mesh; remove it, or remove [atmosphere]")
         if not keys.keys() >= {"wind", "readings"}:
             raise ValueError("[atmosphere] needs [wind], and [readings] with the sensors; add what is missing")
-        return {"sources": {}} | keys
+        sources = keys.get("sources", {})
+        return keys | {"sources": {"count": "auto"} | sources if isinstance(sources, dict) else sources}
 
     @model_validator(mode="after")
     def _suits_the_open_air(self) -> Self:

@@ -15,11 +15,8 @@ from pdeopt.inference.uncertainty import Interval, Uncertainty
 from pdeopt.readings import geojson
 from pdeopt.readings.writing import describing_columns, with_units, write_table
 from pdeopt.tables.table import spans
-from pdeopt.workflows.caveats import caveats
 from pdeopt.workflows.fit_entries import discounted, fit_entries, misses
-from pdeopt.workflows.hierarchy import Hierarchy, Reference
-from pdeopt.workflows.maps import write_maps
-from pdeopt.workflows.setup import Setup
+from pdeopt.workflows.study_models import StudyModels
 
 MOST_ALTERNATIVES = 5  # More would not help a reader, who by then knows that the answer is open.
 NEAR = 0.01  # of the region. An alternative that is this close is the same answer, however small the intervals are.
@@ -27,13 +24,12 @@ NEAR = 0.01  # of the region. An alternative that is this close is the same answ
 
 @dataclass(frozen=True)
 class Answer:
-    models: Hierarchy
-    setup: Setup
+    models: StudyModels
     pool: np.ndarray  # For each given reading, the one that stands for it in the fit.
     estimate: Estimate
     fit: SourceFit
     diagnosis: Diagnosis
-    reference: Reference | None  # The model that the mesh's error was judged by.
+    discretisation: str | None  # What the mesh's error was judged by.
 
     @property
     def uncertainty(self) -> Uncertainty:
@@ -48,7 +44,7 @@ class Answer:
     def write(self, folder: Path) -> dict[str, Any]:
         """Write the files, and return the entries for result.json."""
         models, estimate, fit, uncertainty = self.models, self.estimate, self.fit, self.uncertainty
-        given, readings, problem = self.setup.case.readings, models.readings, estimate.problem(models)
+        given, readings, problem = models.case.readings, models.readings, estimate.problem(models)
         assert given is not None
         scatter = given.weight @ (given.value - readings.value[self.pool]) ** 2 / 2  # It is about the pooled means.
         residuals = misses(fit.predicted[self.pool], given.value, given.below)
@@ -57,11 +53,9 @@ class Answer:
             for source, separation in zip(sources, separations(problem, fit, uncertainty), strict=True):
                 source["separation"] = separation
         constants = {name: self._index.size + i for i, name in enumerate(estimate.constants)}
-        study, far = models.studies[estimate.level], discounted(estimate.misfit)
-        coarse = {"cells": study.mesh.cells, "steps": study.time and study.time.steps}
         entries: dict[str, Any] = fit_entries(uncertainty, residuals) | {
             "job": "localisation",
-            "units": self.setup.case.units,
+            "units": models.case.units,
             "objective": fit.value + scatter,
             "sources": sources,
             "total": _entry("strength", uncertainty.of_sum(self._index[:, -1])),
@@ -70,29 +64,28 @@ class Answer:
                 zip(readings.names if len(fit.backgrounds) != 1 else ["shared"], fit.backgrounds, strict=False)
             ),
             "route": "stored" if problem.response.free else "solved",
-            "searched_on": coarse if estimate.level < models.own_level else None,
-            "discretisation": self.reference and self.reference.method,
+            "discretisation": self.discretisation,
             "counts": self._counts(scatter),
             "alternatives": self._alternatives(scatter),
-            "notes": given.notes + self.setup.notes,
         }
         entries |= self._verdict(entries)
-        if far.any():
+        entries |= models.write(folder, estimate, fit, uncertainty)
+        entries["notes"] = given.notes + entries["notes"]
+        if (far := discounted(estimate.misfit)).any():
             rows = f"{readings.path}, {spans(readings.rows[far])}"
             entries["notes"].append(f"{rows}: far off the fit, and so all but ignored by the robust misfit")
-        entries |= write_maps(folder, models, estimate, fit, uncertainty, self.setup.case.field_scale)
-        entries["warnings"] = list(caveats(entries, self.setup.study, problem, fit, uncertainty))
+        entries["warnings"] = list(models.caveats(entries, problem, fit, uncertainty))
         if estimate.constants:
             entries["x"] = list(estimate.constants.values())
         else:
             entries |= {"x": fit.x, "names": problem.hints.names, "bounds": problem.bounds}
-        if self.setup.domain.mesh.comm.rank == 0:
+        if models.comm.rank == 0:
             columns = {"row": given.rows, **describing_columns(given), "weight": given.weight, "value": given.value}
             columns |= {"detected": ~given.below} if given.below.any() else {}
             columns |= {"predicted": fit.predicted[self.pool], "residual": residuals}
-            in_units = with_units(columns, self.setup.case.units, ["value", "predicted", "residual"])
+            in_units = with_units(columns, models.case.units, ["value", "predicted", "residual"])
             write_table(folder / "residuals.csv", in_units)
-            if site := self.setup.study.site:
+            if site := models.case.study.site:
                 features = geojson(site, sources, [source["outline"] for source in sources], readings)
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))
         return entries
@@ -102,7 +95,9 @@ class Answer:
         space, diagnosis = self.models.space, self.diagnosis
         verdict = diagnosis.verdict(self._index[:, [*range(space.dim), -1]].ravel())
         names = [f"{name}{i + 1}" for i in range(self.estimate.count) for name in (*space.names, "strength")]
-        flags = zip([*names, *self.estimate.constants], self.uncertainty.undetermined, strict=True)
+        flags = zip(
+            [*names, *self.estimate.constants], self.uncertainty.undetermined, strict=False
+        )  # Nuisances follow.
         return {
             "verdict": "undetermined" if verdict == "explained" and entries["alternatives"] else verdict,
             "unexplained": diagnosis.unexplained,
@@ -129,7 +124,7 @@ class Answer:
                     "position": np.linalg.norm(shift[index[: space.dim]]),
                     "strength": abs(shift[index[-1]]),
                 }
-        if site := self.setup.study.site:
+        if site := self.models.case.study.site:
             source["longitude"], source["latitude"] = site.to_degrees(source["position"][None])[0]
         return source
 

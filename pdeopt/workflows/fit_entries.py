@@ -32,7 +32,8 @@ def fit_arrays(uncertainty: Uncertainty, names: list[str], sensor: np.ndarray) -
     """Return what the report draws the fit from. Priors, which come after the readings, are left out."""
     misfit, m = uncertainty.misfit, len(sensor)
     arrays = {"measured": misfit.measured[:m], "predicted": uncertainty.fit.predicted[:m], "below": misfit.below[:m]}
-    return arrays | {"names": np.array(names), "sensor": sensor, "logarithmic": misfit.logarithmic}
+    logarithmic = misfit.logarithmic or (misfit.plume and not misfit.backgrounds and misfit.measured.min() > 0)
+    return arrays | {"names": np.array(names), "sensor": sensor, "logarithmic": logarithmic}
 
 
 def fit_warnings(uncertainty: Uncertainty) -> Iterator[str]:

@@ -4,39 +4,41 @@ Before this, readings/from_tables.py has made `Readings` of the study's tables. 
 entries and the files that answer.py writes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from mpi4py import MPI
 
 from pdeopt.driver.stages import Driver, Stage
 from pdeopt.engine.result import Result
-from pdeopt.inference import count, diagnosis, levels, minima, resampling, robust
+from pdeopt.inference import count, diagnosis, joint_diagnosis, levels, minima, resampling, robust
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.misfit import Misfit
-from pdeopt.inference.sources import SourceProblem
-from pdeopt.readings import pooled
+from pdeopt.inference.nuisance import JointProblem
+from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.inference.uncertainty import Uncertainty
+from pdeopt.readings import Readings, pooled
+from pdeopt.readings.case import Case
 from pdeopt.workflows.answer import Answer
-from pdeopt.workflows.hierarchy import Hierarchy
 from pdeopt.workflows.job import Finding
-from pdeopt.workflows.setup import Setup
+from pdeopt.workflows.study_models import StudyModels
 from pdeopt.workflows.verified import Verified
 
 RECOUNTS = 2  # A count that still changes after the constants or the defect have been refitted twice is a close call.
 
 
-class Localisation(Hierarchy):
-    """A `Workflow`. Each stage takes an `Estimate`, and returns a better one, or the same if it is cut short."""
+class Localisation:
+    """A `Workflow`. Each stage takes an `Estimate`, and returns a better one, or the same if it is cut short.
+
+    `models_of` makes the models that predict some readings, on a mesh or in the open air.
+    """
 
     bounds = None
 
-    def __init__(self, setup: Setup, peers: MPI.Comm | None, store: Path | None) -> None:
-        self.setup, study, given = setup, setup.study, setup.case.readings
-        assert study.readings is not None and given is not None
-        section = study.readings
+    def __init__(self, case: Case, models_of: Callable[[Readings], StudyModels]) -> None:
+        self.study, section, given = case.study, case.study.readings, case.readings
+        assert section is not None and given is not None
 
         # Many repeats of a reading are pooled into their mean. `pool` leads from each given reading to its mean.
         readings, self.pool = given, np.arange(len(given.value))
@@ -45,15 +47,27 @@ class Localisation(Hierarchy):
 
         # The misfit compares readings with predictions. The models predict them, from each sensor's adjoint.
         misfit = replace(Misfit.of(readings, section.misfit, section.floor, section.background), scale=section.scale)
-        super().__init__(setup, readings, peers, store)
-        constants = {name: constant.middle for name, constant in study.fitted.items()}
-        level = self.enter(0, constants)
-        self.start = Estimate(misfit=misfit, count=study.sources.count_or(1), constants=constants, level=level)
+        self.models = models = models_of(readings)
+        # The driver hands its recipes the workflow, and they ask it for these.
+        self.response, self.ranges, self.descend = models.response, models.ranges, models.descend
+        constants = {name: constant.middle for name, constant in self.study.fitted.items()}
+        level = models.enter(0, constants)
+        self.start = Estimate(misfit=misfit, count=self.study.sources.count_or(1), constants=constants, level=level)
         self.start = replace(self.start, calibrated=bool(np.isfinite(self.ranges.std).all()))  # Priors locate a basin.
+        if models.priors:
+            problem = self.start.problem(models)
+            pairs = count.neighbours(count.catalogue_of(problem))
+            self.start = self.start.with_joint(JointProblem.before_any_source(problem, models.priors, pairs))
 
     @property
     def solves(self) -> int:
-        return self.setup.tally.solves
+        return self.models.solves
+
+    def close(self) -> None:
+        self.models.close()
+
+    def enter(self, level: int, constants: dict[str, float]) -> int:
+        return self.models.enter(level, constants)
 
     def run(self, driver: Driver) -> Finding:
         estimate = self._coarse_to_fine(driver, self._as_last_time(driver))
@@ -67,11 +81,11 @@ class Localisation(Hierarchy):
         """If the choice of the count is cut short, the main search keeps the count that it had in the last sitting."""
         if self.study.sources.count != "auto" or self.study.fitted:
             return self.start
-        return replace(self.start, count=max(driver.recorded_size() // len(self.space.names), 1))
+        return replace(self.start, count=max(driver.recorded_size() // len(self.models.space.names), 1))
 
     def _coarse_to_fine(self, driver: Driver, estimate: Estimate) -> Estimate:
         """Find the coarsest level that proves close enough to the study's own, which is the last resort."""
-        while estimate.level < self.own_level:
+        while estimate.level < self.models.own_level:
             estimate = self._count_and_outliers(driver, estimate)
             estimate = driver.stage("coarse search", partial(self._coarse_search, estimate), estimate)
             if estimate.adequate:
@@ -83,7 +97,9 @@ class Localisation(Hierarchy):
         """Outliers are told by a fit with about the right count, and the count is told without the outliers."""
         estimate = self._count(driver, estimate)
         if estimate.misfit.robust:
-            estimate = driver.stage("robust weights", partial(robust.with_robust_weights, self, estimate), estimate)
+            estimate = driver.stage(
+                "robust weights", partial(robust.with_robust_weights, self.models, estimate), estimate
+            )
             estimate = self._count(driver, estimate)
         return estimate
 
@@ -91,34 +107,38 @@ class Localisation(Hierarchy):
         if self.study.sources.count != "auto":
             return estimate
         most = self.study.sources.max_count
-        return driver.stage("count", lambda stage: count.counted(self, estimate, stage, most), estimate)
+        return driver.stage("count", lambda stage: count.counted(self.models, estimate, stage, most), estimate)
 
     def _coarse_search(self, estimate: Estimate, stage: Stage) -> Iterator[Estimate]:
         """Fit the sources and any constants on this level, and then compare it with the own one."""
         if estimate.constants and not estimate.calibrated:
-            estimate = minima.refitted(self, estimate, stage)
+            estimate = minima.refitted(self.models, estimate, stage)
         elif not estimate.scouted:
-            estimate = minima.searched(self, estimate, stage)
+            estimate = minima.searched(self.models, estimate, stage)
         yield estimate
-        yield from levels.checked(self, estimate, stage)
+        yield from levels.checked(self.models, estimate, stage)
 
     def _next_level(self, driver: Driver, estimate: Estimate) -> Estimate:
         level = driver.everywhere(
-            "set-up", partial(Hierarchy.enter, level=estimate.level + 1, constants=estimate.constants)
+            "set-up", partial(Localisation.enter, level=estimate.level + 1, constants=estimate.constants)
         )
         return replace(estimate, level=level, defect=0.0, adequate=True, scouted=False, corrected_at=None)
 
     def _main_search(self, driver: Driver, estimate: Estimate) -> tuple[Estimate, Result]:
         """Search the constants if any are fitted, and else the sources, with the user's method."""
+        if estimate.nuisance and not estimate.scouted:  # The main search holds the nuisance parameters.
+            estimate = driver.stage("starts", lambda stage: [minima.searched(self.models, estimate, stage)], estimate)
         label = replace(estimate, constants={}).label(digits=1)  # Rounding must never part a run from its journal.
-        problem = estimate.problem(self)
+        problem = estimate.problem(self.models)
         if estimate.constants:
             if not (problem.response.free or estimate.scouted):  # Each evaluation then needs sources to start from.
-                estimate = driver.stage("starts", lambda stage: [minima.searched(self, estimate, stage)], estimate)
+                estimate = driver.stage(
+                    "starts", lambda stage: [minima.searched(self.models, estimate, stage)], estimate
+                )
             start, recipe = list(estimate.constants.values()), partial(minima.calibration, estimate)
             result = driver.main_search(recipe, label, starts=[start], scouted=estimate.calibrated)
             with driver.timed("finish"):
-                return minima.with_constants(self, estimate, result.x), result
+                return minima.with_constants(self.models, estimate, result.x), result
         lattice = [] if estimate.scouted else problem.lattice_starts()  # A lattice is a global search in itself.
         starts, scouted = [*estimate.minima, *lattice], estimate.scouted or bool(lattice)
         result = driver.main_search(estimate.problem, label, starts=starts, scouted=scouted)
@@ -129,7 +149,9 @@ class Localisation(Hierarchy):
         """Make the estimate that of the own level. If a coarse one proves too coarse after all, search a finer one."""
 
         def steps(stage: Stage) -> Iterator[Estimate]:
-            yield from levels.finished(self, minima.refitted(self, estimate, stage) if refit else estimate, stage)
+            yield from levels.finished(
+                self.models, minima.refitted(self.models, estimate, stage) if refit else estimate, stage
+            )
 
         finished = driver.stage("finish", steps, estimate)
         if finished.adequate:
@@ -149,7 +171,7 @@ class Localisation(Hierarchy):
 
         def steps(stage: Stage) -> Iterator[Estimate]:
             yield replace(
-                estimate, counts=count.with_final_fit(counts, estimate, minima.best_fit(self, estimate, stage))
+                estimate, counts=count.with_final_fit(counts, estimate, minima.best_fit(self.models, estimate, stage))
             )
 
         final = driver.stage("count", steps, estimate)
@@ -160,25 +182,36 @@ class Localisation(Hierarchy):
 
     def _judge(self, driver: Driver, estimate: Estimate) -> Answer:
         """Find the uncertainty of the answer and its verdict. Its sources are numbered from left to right."""
-        problem = estimate.problem(self)
+        problem = estimate.problem(self.models)
         with driver.timed("intervals"):
-            sources, _ = self.space.sources(estimate.minima[0])
+            sources, _ = self.models.space.sources(estimate.minima[0])
             x = estimate.minima[0].reshape(sources.shape)[np.lexsort(sources.T[::-1])].ravel()
-            fit = problem.linearised(problem.fit(x, problem.response.respond(self.space.sources(x)[0], True)))
-            mesh_error = self.mesh_error(estimate, fit)
-            linear = resampling.source_uncertainty(self, estimate, fit, mesh_error, driver.converged)
+            fit = problem.linearised(problem.fit(x, problem.response.respond(self.models.space.sources(x)[0], True)))
+            mesh_error = self.models.mesh_error(estimate, fit)
+            linear = resampling.source_uncertainty(self.models, estimate, fit, mesh_error, driver.converged)
         uncertainty = driver.stage(
             "intervals", lambda stage: [resampling.with_refits(linear, problem, fit, stage.descend)], linear
         )
-        with driver.timed("verdict"):
-            found = diagnosis.diagnosed(self.checks, estimate, problem, fit, uncertainty)
-        found = driver.stage(
-            "verdict", partial(diagnosis.with_causes, self.checks, estimate, found, self.descend), found
-        )
-        reference = self.reference(self.own_level) if len(mesh_error) else None
-        return Answer(self, self.setup, self.pool, estimate, fit, found, reference)
+        found = self._verdict(driver, estimate, fit, uncertainty)
+        discretisation = self.models.discretisation() if len(mesh_error) else None
+        return Answer(self.models, self.pool, estimate, fit, found, discretisation)
 
-    def problem_to_check(self) -> SourceProblem:
-        """Return the problem over the sources that a run starts from, for the gradient check."""
-        problem = replace(self.start, count=self.study.sources.count_or(2)).problem(self)
+    def _verdict(self, driver: Driver, estimate: Estimate, fit: SourceFit, sure: Uncertainty) -> diagnosis.Diagnosis:
+        problem, checks = estimate.problem(self.models), self.models.checks
+        with driver.timed("verdict"):
+            if nuisance := estimate.nuisance:
+                found = joint_diagnosis.diagnosed(nuisance, problem, fit, sure)
+                rivals = partial(
+                    joint_diagnosis.with_rivals, checks, estimate, JointProblem(problem, nuisance), fit, found
+                )
+            else:
+                found = diagnosis.diagnosed(checks, estimate, problem, fit, sure)
+                rivals = partial(diagnosis.with_causes, checks, estimate, found, self.descend)
+        return driver.stage("verdict", rivals, found)
+
+    def problem_to_check(self) -> SourceProblem | JointProblem:
+        """Return the problem that a run starts from, for the gradient check."""
+        problem = replace(self.start, count=self.study.sources.count_or(2)).problem(self.models)
+        if self.start.nuisance:
+            return JointProblem(problem, self.start.nuisance)
         return Verified(problem.response, problem.misfit, problem.count) if problem.response.free else problem

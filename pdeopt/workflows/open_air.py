@@ -9,6 +9,7 @@ from pdeopt.study.schema import OpenAirStudy
 
 ANEMOMETER = 2.0  # m is the usual height of a mast in the field.
 TALLEST = 10.0  # m. A source of unknown height is sought up to here, which is about the top of a tank or a barn.
+PIXELS = 140  # along each side are about as fine as the report shows a field.
 MARGIN, LEAST_MARGIN = (
     0.5,
     50.0,
@@ -51,3 +52,23 @@ def source_region(case: Case) -> np.ndarray:
     if box.shape[1] == 3 and not box[0, 2] <= sources.height <= box[1, 2]:
         raise InputError(f"sources.height = {sources.height:g} is outside sources.region; give that x and y alone")
     return np.c_[box[:, :2], [sources.height] * 2]
+
+
+def picture_of(
+    case: Case, air: OpenAir, sources: np.ndarray, strengths: np.ndarray, shown: int
+) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+    """Return what the report draws of the sources' field under one reading's weather, and that reading's wind."""
+    readings, section, condition = case.readings, case.study.readings, air.condition[shown]
+    assert readings and section
+    corners = np.r_[readings.start, readings.end, air.space.box][:, :2]
+    margin = max(np.ptp(corners, axis=0).max() / 20, 1.0)
+    box = np.array([corners.min(axis=0) - margin, corners.max(axis=0) + margin])
+    x, y = (low + (high - low) * (np.arange(PIXELS) + 0.5) / PIXELS for low, high in box.T)
+    field = section.scale * air.field(sources, strengths, shown, x, y).T
+    # The few pixels beside a source would otherwise take up the whole colour scale.
+    field = np.minimum(field, 2 * section.scale * air.predict(sources, strengths).max() or np.inf)
+    height = (readings.start + readings.end)[air.sensor[shown], 2:] / 2
+    row = int(np.argmax(readings.condition == condition))
+    wind = {key: float(np.asarray(readings.carried[header])[row]) for key, header in readings.headers.items()}
+    arrays = {"box": box, "height": height, "field": field, "start": readings.start, "end": readings.end}
+    return arrays, {key: value for key, value in wind.items() if np.isfinite(value)}

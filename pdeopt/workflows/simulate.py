@@ -16,6 +16,7 @@ from pdeopt.readings import Readings, write_readings
 from pdeopt.readings.case import load_case
 from pdeopt.readings.simulated import study_of_written
 from pdeopt.study.load import load_study, read_document
+from pdeopt.study.schema import OpenAirStudy
 from pdeopt.workflows.folder import require_writable
 from pdeopt.workflows.job import digest
 from pdeopt.workflows.study_file import StudyJob
@@ -33,11 +34,16 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
     job = StudyJob(path, "simulate")
     comm = world()
     _refuse_to_overwrite(out, job.inputs)
+    from pdeopt.workflows.open_air_simulation import OpenAirSimulation
     from pdeopt.workflows.simulation import Simulation
 
+    simulation: Simulation | OpenAirSimulation
     with job.named():
-        domain, case = job.load(comm)
-        simulation = Simulation(domain, case)
+        if (case := job.early_case) and isinstance(case.study, OpenAirStudy):
+            simulation, dim = OpenAirSimulation(case, comm), 3
+        else:
+            domain, case = job.load(comm)
+            simulation, dim = Simulation(domain, case), domain.cells.dim
     out.mkdir(parents=True, exist_ok=True)
     stage = Path(comm.bcast(tempfile.mkdtemp(prefix=".pdeopt-stage-", dir=out) if comm.rank == 0 else None))
     integral = simulation.write(stage)
@@ -46,12 +52,14 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
         return
     from pdeopt.report.figures import save_site
 
-    layout = zip(simulation.sources[:, : simulation.transport.dim].tolist(), simulation.strengths.tolist(), strict=True)
+    layout = zip(simulation.sources[:, :dim].tolist(), simulation.strengths.tolist(), strict=True)
     record = {"format": FORMAT, "title": job.title, "noise": noise, "sigma": sigma, "seed": seed, "integral": integral}
     record["sources"] = [{"position": position, "strength": strength} for position, strength in layout]
     record["units"] = case.units
     save_site(stage, record, stage / "field.png")
-    lines = [f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {integral:.6g}."]
+    lines = [f"The field is drawn in {out / 'field.png'}."]
+    if integral is not None:
+        lines = [f"The field is {out / 'field.xdmf'}, drawn in {out / 'field.png'}. Its integral is {integral:.6g}."]
     lines += case.notes
     if (readings := simulation.readings) is not None:
         size = np.abs(simulation.predicted)

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,13 +70,17 @@ class StudyJob:
 
     def prepare(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Control | Localisation:
         with self.named():
+            if not isinstance(self.study, Study):
+                return self._in_the_open_air(comm)
             domain, case = self.load(comm)
             self.digests = [digest(file) for file in self.inputs]  # now: a file may be edited during a long set-up
-            from pdeopt.workflows import control, locate, setup
+            from pdeopt.workflows import control, locate, mesh_models, setup
 
             models = setup.Setup(domain, case)
             self._interpretation = models.interpretation
-            return control.Control(models) if case.readings is None else locate.Localisation(models, peers, store)
+            if case.readings is None:
+                return control.Control(models)
+            return locate.Localisation(case, partial(mesh_models.MeshModels, models, peers=peers, store=store))
 
     def build(self, comm: MPI.Comm) -> Any:
         from pdeopt.driver.offers import LastPoint
@@ -90,6 +95,13 @@ class StudyJob:
             yield
         except InputError as error:
             raise InputError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from None
+
+    def _in_the_open_air(self, comm: MPI.Comm) -> Localisation:
+        assert self.early_case is not None
+        self.digests, self._interpretation = [digest(file) for file in self.inputs], self.early_case.interpretation
+        from pdeopt.workflows import locate, open_air_models
+
+        return locate.Localisation(self.early_case, partial(open_air_models.OpenAirModels, self.early_case, comm=comm))
 
     def _case(self, dim: int) -> Case:
         return load_case(self.study, self.path, dim, measured=self._purpose != "simulate")

@@ -6,6 +6,7 @@ All solves happen on construction. A reading then costs two indices of memory, a
 
 from collections.abc import Iterator, Mapping
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -17,7 +18,16 @@ from pdeopt.problem import SourceSpace
 from pdeopt.problems.atmosphere.plume import ALL, CONSTANTS, POSITION, VALUE, Plume
 from pdeopt.problems.atmosphere.sensors import HIGHEST, NODES, Sensors
 from pdeopt.problems.atmosphere.splines import Levels
-from pdeopt.problems.atmosphere.vertical import GROUND, HEIGHT_STEP, STABILITY_STEP, Adjoints, graded, ungraded
+from pdeopt.problems.atmosphere.vertical import (
+    GROUND,
+    HEIGHT_STEP,
+    ROUGHNESSES,
+    STABILITIES,
+    STABILITY_STEP,
+    Adjoints,
+    graded,
+    ungraded,
+)
 from pdeopt.problems.atmosphere.weather import Weather, complete
 
 NARROWEST = 0.05  # m. A point source is given this width, which keeps its field finite.
@@ -39,6 +49,8 @@ class OpenAir:
     """
 
     free = True
+    solves = len(STABILITIES) * len(ROUGHNESSES)
+    _catalogue_is_fixed, _catalogue_share = False, 1.0
 
     def __init__(
         self,
@@ -58,7 +70,7 @@ class OpenAir:
         self.sensors, self.conditions = sensors, complete(weather)
         self.constants = self.conditions.constants
         self.values: Mapping[str, float] = dict.fromkeys(CONSTANTS, 0.0)
-        self._sensor, self._condition = sensor, condition
+        self.sensor, self.condition = sensor, condition
         self._heights = np.array([sensors.start[:, 2], sensors.far_end[:, 2]])
         self._stabilities = Levels.covering(self.conditions.stability, STABILITY_STEP)
         levels = Levels.covering(graded(self._heights), HEIGHT_STEP, between=sensors.sloping)
@@ -70,27 +82,44 @@ class OpenAir:
             raise ValueError(f"the open air has no constant {min(unknown)!r}; it has {', '.join(CONSTANTS)}")
         other = copy(self)
         other.values = {**self.values, **constants}
-        vars(other).pop("catalogue", None)
+        if not self._catalogue_is_fixed:
+            vars(other).pop("catalogue", None)
+        return other
+
+    def with_fixed_catalogue(self) -> Self:
+        """Return the response whose catalogue `at` hands on as it is. That is close enough for a search's starts."""
+        other = copy(self)
+        other.catalogue, other._catalogue_is_fixed = self.catalogue, True
+        return other
+
+    def variant(self, heading: np.ndarray, region: np.ndarray, share: float) -> Self:
+        """Return the response under other headings, in a region of the same heights, with a share of the catalogue."""
+        other = self.for_readings(self.sensor, self.condition)
+        other.conditions, other.space = replace(self.conditions, heading=heading), replace(self.space, box=region)
+        other._catalogue_share = share
         return other
 
     def for_readings(self, sensor: np.ndarray, condition: np.ndarray) -> Self:
         """Return the response of other pairs of these sensors and conditions, such as a part of a long record."""
-        other = self.at({})
-        other._sensor, other._condition = sensor, condition
+        other = copy(self)
+        vars(other).pop("catalogue", None)
+        other.sensor, other.condition = sensor, condition
         return other
 
     @property
     def base(self) -> np.ndarray:
-        return np.zeros(len(self._sensor))
+        return np.zeros(len(self.sensor))
 
     @cached_property
     def catalogue(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Sources on a lattice and their responses, or None if the readings are too many for a useful lattice."""
-        work = len(self._sensor) + (len(NODES) - 1) * int(self.sensors.is_beam[self._sensor].sum())
+        work = len(self.sensor) + (len(NODES) - 1) * int(self.sensors.is_beam[self.sensor].sum())
         fewest, most = CATALOGUE_SIZE
         if work * fewest > CATALOGUE_WORK:
             return None
-        sources = lattice(self.space.box, int(min(CATALOGUE_WORK / max(work, 1), most)))
+        sources = lattice(
+            self.space.box, max(int(self._catalogue_share * min(CATALOGUE_WORK / max(work, 1), most)), fewest)
+        )
         return sources, self.respond(sources, False)[:, 0]
 
     def respond(self, sources: np.ndarray, derivatives: bool) -> np.ndarray:
@@ -122,8 +151,8 @@ class OpenAir:
         """Return the (len(y), len(x)) concentration under one reading's weather, at the mean height of its sensor."""
         along_x, along_y = self._to_metres[:2, :2] @ [1, 1j]
         grid = (x * along_x + y[:, None] * along_y).ravel()
-        height = np.full(len(grid), self._heights[:, self._sensor[reading]].mean())
-        condition = np.full(len(grid), self._condition[reading])
+        height = np.full(len(grid), self._heights[:, self.sensor[reading]].mean())
+        condition = np.full(len(grid), self.condition[reading])
         total = np.zeros(len(grid))
         for (east, north, up), strength in zip(sources @ self._to_metres, strengths, strict=True):
             total += strength * self._plume(up).at_points(grid - complex(east, north), height, condition, VALUE)[0]
@@ -137,18 +166,18 @@ class OpenAir:
         return Plume(vertical, self.conditions, self.values, self._width, height)
 
     def _respond(self, sources: np.ndarray, rows: int) -> np.ndarray:
-        sources, result = sources @ self._to_metres, np.empty((len(sources), rows, len(self._sensor)))
+        sources, result = sources @ self._to_metres, np.empty((len(sources), rows, len(self.sensor)))
         places, starts, ends = (p[:, 0] + 1j * p[:, 1] for p in (sources, self.sensors.start, self.sensors.far_end))
-        is_beam = self.sensors.is_beam[self._sensor]
+        is_beam = self.sensors.is_beam[self.sensor]
         points, beams = np.flatnonzero(~is_beam), np.flatnonzero(is_beam)
         for height in np.unique(sources[:, 2]):
             plume, level = self._plume(height), np.flatnonzero(sources[:, 2] == height)
             for source, reading in _pairs(level, points, BLOCK):
-                sensor, condition = self._sensor[reading], self._condition[reading]
+                sensor, condition = self.sensor[reading], self.condition[reading]
                 offset = starts[sensor] - places[source]
                 result[source, :, reading] = plume.at_points(offset, self._heights[0, sensor], condition, rows).T
             for source, reading in _pairs(level, beams, BLOCK // len(NODES)):
-                sensor, condition = self._sensor[reading], self._condition[reading]
+                sensor, condition = self.sensor[reading], self.condition[reading]
                 offset, span = starts[sensor] - places[source], ends[sensor] - starts[sensor]
                 result[source, :, reading] = plume.along_beams(
                     offset, span, self._heights[:, sensor], condition, rows

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdeopt.errors import InputError
+from pdeopt.problem import Constant
 from pdeopt.problems.atmosphere.similarity import PASQUILL, SurfaceLayer, stability_of_class, stability_of_length
 from pdeopt.problems.atmosphere.vertical import ROUGHNESSES, STABILITIES
 
@@ -32,15 +33,6 @@ class Weather:
     time: ArrayLike | None = None  # s. It lets σθ be taken from the record of directions.
     height: float = 2.0  # m, of the anemometer.
     roughness: float | None = None  # m.
-
-
-@dataclass(frozen=True)
-class Constant:
-    """An uncertain constant of the model. Its prior is normal about 0, where the model is as the weather has it."""
-
-    std: float
-    bounds: tuple[float, float]
-    meaning: str
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,47 @@
+"""A study's mesh as the `StudyModels` of a localisation."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mpi4py import MPI
+
+from pdeopt.inference.estimate import Estimate
+from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.inference.uncertainty import Uncertainty
+from pdeopt.problem import Constant
+from pdeopt.readings import Readings
+from pdeopt.workflows.caveats import caveats
+from pdeopt.workflows.hierarchy import Hierarchy
+from pdeopt.workflows.maps import write_maps
+from pdeopt.workflows.setup import Setup
+
+
+class MeshModels(Hierarchy):
+    """The hierarchy of resolutions, together with what it adds to the results."""
+
+    def __init__(self, setup: Setup, readings: Readings, peers: MPI.Comm | None, store: Path | None) -> None:
+        super().__init__(setup, readings, peers, store)
+        self.case, self.comm, self.priors = setup.case, setup.domain.mesh.comm, dict[str, Constant]()
+
+    @property
+    def solves(self) -> int:
+        return self.setup.tally.solves
+
+    def discretisation(self) -> str | None:
+        reference = self.reference(self.own_level)
+        return reference.method if reference else None
+
+    def caveats(
+        self, entries: dict[str, Any], problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
+    ) -> Iterator[str]:
+        return caveats(entries, self.study, problem, fit, uncertainty)
+
+    def write(self, folder: Path, estimate: Estimate, fit: SourceFit, uncertainty: Uncertainty) -> dict[str, Any]:
+        searched = self.studies[estimate.level]
+        coarse = {"cells": searched.mesh.cells, "steps": searched.time and searched.time.steps}
+        return {
+            "searched_on": coarse if estimate.level < self.own_level else None,
+            "notes": self.setup.notes,
+            **write_maps(folder, self, estimate, fit, uncertainty, self.case.field_scale),
+        }

@@ -1,0 +1,113 @@
+"""The open air as the `StudyModels` of a localisation. It has one level, and all its solves are in its set-up."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from pdeopt.engine.least_squares import least_squares
+from pdeopt.inference.constants import Ranges
+from pdeopt.inference.diagnosis import Suspect
+from pdeopt.inference.estimate import Estimate
+from pdeopt.inference.sensor_design import smallest_seen
+from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.inference.uncertainty import Uncertainty
+from pdeopt.problem import LinearResponse
+from pdeopt.problems.atmosphere import OpenAir
+from pdeopt.problems.fem.picture import write_picture
+from pdeopt.readings import Readings
+from pdeopt.readings.case import Case
+from pdeopt.workflows.caveats import CLOSE_CALL, bound_warnings
+from pdeopt.workflows.fit_entries import fit_arrays, fit_warnings
+from pdeopt.workflows.open_air import open_air, picture_of
+from pdeopt.workflows.open_air_words import described
+
+# What each common mistake in the wind's `convention` has done to its heading, exp(i direction).
+WINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "the wind may be reversed; check its `convention`": lambda h: -h,
+    "the wind's x and y may be swapped, as by an angle from x that is taken for a bearing": lambda h: 1j * h.conj(),
+    "the wind may be both reversed and swapped; check its `convention`": lambda h: -1j * h.conj(),
+}
+RIVAL_CATALOGUE = 0.15  # of the work of the study's own. A rival's start need only be roughly right.
+
+
+class OpenAirModels:
+    """It is also its own `Checks`. Every rank holds all of it."""
+
+    own_level = 0
+    descend = staticmethod(least_squares)
+    ranges = Ranges([], np.zeros((0, 2)), np.zeros(0, bool), np.zeros(0))
+
+    def __init__(self, case: Case, readings: Readings, comm: MPI.Comm) -> None:
+        self.case, self.readings, self.comm, self.checks = case, readings, comm, self
+        self._air = open_air(case)[0].for_readings(readings.place, readings.condition).with_fixed_catalogue()
+        self.space, self.priors, self.solves = self._air.space, self._air.constants, self._air.solves
+
+    def enter(self, level: int, constants: Mapping[str, float]) -> int:
+        return 0
+
+    def response(self, level: int, constants: Mapping[str, float]) -> OpenAir:
+        return self._air
+
+    def own_readings(self, constants: Mapping[str, float], fit: SourceFit) -> np.ndarray:
+        return fit.signal
+
+    def mesh_error(self, estimate: Estimate, fit: SourceFit) -> np.ndarray:
+        """It is not estimated, being far smaller than the errors that the nuisance parameters stand for."""
+        return np.zeros(0)
+
+    box_error = mesh_error
+
+    def discretisation(self) -> str | None:
+        return None
+
+    def suspects(self, estimate: Estimate, fit: SourceFit, is_patterned: bool) -> list[Suspect]:
+        """There are none, since every constant is fitted."""
+        return []
+
+    def rivals(self, estimate: Estimate) -> dict[str, Callable[[], LinearResponse | None]]:
+        air, box, heading = self._air, self.space.box, self._air.conditions.heading
+        wider = box + np.outer([-1, 1], [*np.ptp(box[:, :2], axis=0), 0])
+        winds = {words: partial(air.variant, turn(heading), box, RIVAL_CATALOGUE) for words, turn in WINDS.items()}
+        return {**winds, "a source may lie outside sources.region": partial(air.variant, heading, wider, 1.0)}
+
+    def write(self, folder: Path, estimate: Estimate, fit: SourceFit, uncertainty: Uncertainty) -> dict[str, Any]:
+        assert estimate.nuisance is not None
+        readings, air = self.readings, self._air.at(estimate.nuisance.named)
+        strongest = np.bincount(readings.condition, fit.signal).argmax()
+        shown = int(np.where(readings.condition == strongest, fit.signal, -np.inf).argmax())
+        arrays, when = picture_of(self.case, air, fit.sources, fit.strengths, shown)
+        arrays |= fit_arrays(uncertainty, readings.names, readings.sensor) | {"region": self.space.box}
+        entries: dict[str, Any] = {"field_at": when, "next_sensor": None, "smallest_seen": None, "searched_on": None}
+        if air.catalogue is not None:
+            places, responses = air.catalogue
+            smallest = smallest_seen(responses, uncertainty).reshape([len(np.unique(axis)) for axis in places.T])
+            arrays["smallest_seen"] = smallest.max(axis=2)
+            entries["smallest_seen"] = np.quantile(smallest, 0.5, method="lower")
+        write_picture(self.comm, folder, arrays)
+        first = len(uncertainty.z) - len(self.priors)
+        entries["model_errors"] = {
+            name: {"value": value, "std": std, "prior_std": prior.std, "meaning": prior.meaning}
+            for i, (name, prior) in enumerate(self.priors.items())
+            for value, std, _ in [uncertainty.of(first + i)]
+        }
+        return entries | {"model": described(self.case, air), "notes": []}
+
+    def caveats(
+        self, entries: dict[str, Any], problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
+    ) -> Iterator[str]:
+        yield from bound_warnings(self.space, fit.sources, fit.strengths)
+        yield from fit_warnings(uncertainty)
+        cases = [entry["case_for_more"] for entry in entries["counts"][: problem.count + 1]]
+        if None in cases:
+            yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
+        elif any(1 / CLOSE_CALL < case < CLOSE_CALL for case in cases):
+            yield "The count is a close call."
+        if entries["alternatives"]:
+            yield "Other layouts fit about as well, and the intervals do not cover them."
+
+    def close(self) -> None:
+        """Nothing is left to free."""
