@@ -73,6 +73,7 @@ class SourceSpace:
     width: float
     project: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # The nearest allowed centres, and their Jacobians.
     last_time: float | None = None  # A source that switches off at this time is on throughout.
+    listed: bool = False  # Centres lie only at candidates, and so are chosen rather than fitted.
 
     @property
     def dim(self) -> int:
@@ -86,6 +87,13 @@ class SourceSpace:
         """Return the (count p, 2) bounds of x, which holds one source after another."""
         times = [] if self.last_time is None else [[0, self.last_time]] * 2
         return np.tile(np.vstack([self.box.T, *times]), (count, 1))
+
+    def limits(self, sources: np.ndarray) -> np.ndarray:
+        """Return the (k, p + 1, 2) bounds of k sources' parameters and strengths. A listed centre cannot move."""
+        limits = np.tile(np.vstack([self.bounds(1), self.strength]), (len(sources), 1, 1))
+        if self.listed:
+            limits[:, : self.dim] = sources[:, : self.dim, None]
+        return limits
 
     def hints(self, count: int) -> Hints:
         names = [f"{name}{i + 1}" for i in range(count) for name in self.names]

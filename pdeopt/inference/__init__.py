@@ -3,9 +3,11 @@
 Comparing     misfit, strengths, projection   residuals, and the unknowns that enter them linearly
 Fitting       model_fit                       a forward model's parameters
               sources, starts, constants      sources, their first guesses, and a linear response's constants
+              listed                          sources that can lie only at candidates
 Deciding      estimate, minima                what is known so far, and the search for its minima
               robust, count, levels           outliers, the number of sources, and coarse and fine models
 Judging       uncertainty, resampling         standard deviations, intervals and regions
               verdict, diagnosis              whether the fit explains the readings, and if not, why
+              attribution, intermittency      each candidate's probability; whether a source came and went
               sensor_design                   blind spots, and the next sensor
 """

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from pdeopt.inference.constants import Ranges
+from pdeopt.inference.listed import AtCandidates
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.nuisance import JointProblem, Nuisance
 from pdeopt.inference.sources import Descend, SourceFit, SourceProblem
@@ -52,6 +53,7 @@ class Estimate:
     count: int
     constants: dict[str, float]  # The values of those that are fitted.
     nuisance: Nuisance | None = None  # The model's own errors, if it declares any.
+    candidates: np.ndarray | None = None  # The (n, d) places at which alone a source may lie.
     level: int = 0
     defect: np.ndarray | float = 0.0  # What the own level adds to this one at the sensors; see levels.py.
     minima: tuple[np.ndarray, ...] = ()  # Points x, best first.
@@ -68,13 +70,20 @@ class Estimate:
             numbers |= {"corner": self.misfit.corner[0], "robust weights": self.misfit.robust_weight.sum()}
         parts = (f"{name} {number:.{digits}g}" for name, number in numbers.items() if number)
         errors = [f"nuisance {np.linalg.norm(self.nuisance.values):.4g}"] if self.nuisance else []
-        return ", ".join([f"count {self.count}", f"level {self.level}", *parts, *errors])
+        listed = [] if self.candidates is None else ["at candidates"]
+        return ", ".join([f"count {self.count}", f"level {self.level}", *parts, *errors, *listed])
 
     def problem(self, models: Models) -> SourceProblem:
         response = models.response(self.level, self.constants)
         if self.nuisance:
             response = response.at(self.nuisance.named)
+        if self.candidates is not None:
+            response = AtCandidates(response, self.candidates)
         return SourceProblem(response, self.misfit, self.count, self.defect)
+
+    def anywhere(self, models: Models) -> SourceProblem:
+        """Return the problem whose sources need not lie at candidates."""
+        return replace(self, candidates=None).problem(models)
 
     def with_joint(self, joint: JointProblem) -> "Estimate":
         """Return the estimate with the nuisance parameters of a joint problem, and the misfit that goes with them."""

@@ -29,11 +29,10 @@ def source_uncertainty(
         return _joint_uncertainty(JointProblem(estimate.problem(models), estimate.nuisance), fit, converged)
     problem, ranges, m = estimate.problem(models), models.ranges, len(fit.residuals)
     space, own = problem.response.space, np.c_[fit.sources, fit.strengths].ravel()
-    each = np.vstack([space.bounds(1), space.strength])
     J = np.vstack([problem.sensitivities(fit).reshape(len(own), m), ranges.effects(estimate.constants, problem, fit)])
     unknowns = Unknowns.of(
         np.r_[own, list(estimate.constants.values())],
-        np.vstack([np.tile(each, (problem.count, 1)), ranges.bounds]),
+        np.vstack([space.limits(fit.sources).reshape(-1, 2), ranges.bounds]),
         np.r_[np.zeros(len(own), bool), ranges.log],
         J.T,
         np.r_[np.full(len(own), np.inf), ranges.std],
@@ -47,7 +46,7 @@ def _joint_uncertainty(joint: JointProblem, fit: SourceFit, converged: bool) -> 
     """The nuisance parameters follow the sources in z. They act as factors, so a strength enters by its logarithm."""
     problem, nuisance, m = joint.problem, joint.nuisance, len(fit.residuals)
     space, own, by_source = problem.response.space, np.c_[fit.sources, fit.strengths], problem.sensitivities(fit)
-    bounds = np.tile(np.vstack([space.bounds(1), space.strength]), (problem.count, 1, 1))
+    bounds = space.limits(fit.sources)
     log, blur = np.zeros(own.shape, bool), np.zeros(own.shape)
     log[:, -1], blur[:, :2] = fit.strengths > 0, bend(by_source, fit.strengths)[:, None]
     bounds[log] = np.clip(own[log][:, None] * [1 / ANY_RATE, ANY_RATE], *space.strength)

@@ -63,8 +63,8 @@ class SourceProblem:
 
     @cached_property
     def dof(self) -> int:
-        low, high = self.response.space.strength
-        unknowns = np.count_nonzero(np.diff(self.bounds)) + self.count * (low < high) + self.misfit.backgrounds
+        space = self.response.space
+        unknowns = self.count * np.count_nonzero(np.diff(space.limits(space.box[:1]))) + self.misfit.backgrounds
         return int(len(self.misfit.measured) - unknowns)
 
     def with_count(self, count: int) -> "SourceProblem":
@@ -109,7 +109,7 @@ class SourceProblem:
     def lattice_starts(self, catalogue: Catalogue | None = None) -> list[np.ndarray]:
         """Return promising points from a catalogue, which by default is the response's own, if it has one."""
         catalogue = catalogue or self.response.catalogue
-        if catalogue is None or not 0 < self.count < len(catalogue[0]):
+        if catalogue is None or not 0 < self.count <= len(catalogue[0]):
             return []
         sources, responses = catalogue
         D, b = self.misfit.linear_system(responses, self.base)
@@ -121,8 +121,8 @@ class SourceProblem:
             return self.response.space.bounds(1).mean(axis=1), 0.0
         sources, responses = self.response.catalogue
         effects = self.misfit.effect(responses, fit.derivative, self.misfit.held(fit))
-        jacobian = self.linearised(fit).jacobian
-        squares = squares_left_over(effects, np.c_[self._by_free_strengths(fit), jacobian])
+        J = np.c_[self._by_free_strengths(fit), self.linearised(fit).jacobian]
+        squares = squares_left_over(effects, J[:, J.any(axis=0)])
         squares += 1e-24 * squares.max() or 1.0  # Some sources are out of every sensor's sight.
         pull = -effects @ fit.residuals
         strengths = np.clip(pull / squares, *self.response.space.strength)

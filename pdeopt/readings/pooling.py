@@ -36,7 +36,7 @@ def averaged_by_bin(readings: Readings) -> Readings:
     notes = [f"{readings.path}: {len(group):,} readings averaged into {len(first):,}, in {bins}"]
     if halved := np.count_nonzero(readings.below & ~means.below[group]):
         notes.append(f"{readings.path}: {halved:,} readings below detection enter those means as half the limit")
-    return replace(means, notes=readings.notes + notes)
+    return replace(means, notes=readings.notes + notes, unbinned=readings)
 
 
 def _repeats(readings: Readings) -> tuple[np.ndarray, np.ndarray]:

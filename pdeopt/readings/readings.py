@@ -36,6 +36,7 @@ class Readings:
     stamp: str | None = None  # with [time]: which end of its period a reading's time marks, if that is known
     units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value, where they are known
     changes: list[str] = field(default_factory=list)  # how the numbers came to differ from those in the files
+    unbinned: "Readings | None" = None  # the readings that these are the means of, if the wind is binned
     clock: Clock | None = None  # when each reading was taken, if its table says, also in a steady study
     # With [atmosphere], in place of `conditions`: the (c,) columns of `Weather` in problems/atmosphere, in SI units.
     weather: dict[str, np.ndarray] = field(default_factory=dict)

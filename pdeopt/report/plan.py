@@ -47,7 +47,8 @@ def draw_scale_and_north(axes: Axes, picture: Picture, result: dict[str, Any]) -
     width = np.ptp(axes.get_xlim()) * float(picture.get("ground_length", 1))
     decade = 10 ** np.floor(np.log10(width / 4))
     length = max(step * decade for step in (1, 2, 5) if step * decade <= width / 4 * (1 + 1e-9))
-    size, style = _size_in_points(axes), {"transform": axes.transAxes, "color": SENSOR}
+    size = _size_in_points(axes)
+    style: Any = {"transform": axes.transAxes, "color": SENSOR}
     low, high = 1 + np.array([7, 12]) / size[1]
     axes.plot(np.array([0, 0, 1, 1]) * length / width, [high, low, low, high], lw=1.5, clip_on=False, **style)
     axes.text(length / width + 5 / size[0], low, f"{length:g}{unit_of(result, 'length')}", fontsize=9, **style)
@@ -57,7 +58,7 @@ def draw_scale_and_north(axes: Axes, picture: Picture, result: dict[str, Any]) -
         across, middle = np.array([along[1], -along[0]]), size + np.array([-12, 15])
         arrow = middle + np.array([(11, 0), (-9, 5), (-5, 0), (-9, -5)]) @ np.array([along, across])
         axes.fill(*(arrow / size).T, lw=0, clip_on=False, **style)
-        axes.text(*(middle - [14, 4]) / size, "N", ha="right", weight="bold", **style)
+        axes.text((middle[0] - 14) / size[0], (middle[1] - 4) / size[1], "N", ha="right", weight="bold", **style)
 
 
 def _sensors(axes: Axes, picture: Picture) -> list[Label]:
@@ -87,6 +88,8 @@ def _candidates(axes: Axes, candidates: list[dict[str, Any]]) -> list[Label]:
 
 
 def _sources(axes: Axes, result: dict[str, Any]) -> list[Label]:
+    if unlisted := [source["position"][:2] for source in result.get("unlisted", [])]:
+        axes.plot(*np.transpose(unlisted), "*", color=SOURCE, ms=14, mec="white", label="fits far better")
     others = [source["position"][:2] for other in result.get("alternatives", []) for source in other["sources"]]
     if others:
         axes.plot(*np.transpose(others), "x", color=SOURCE, ms=7, path_effects=HALO, label="fits about as well")
@@ -141,4 +144,4 @@ def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _size_in_points(axes: Axes) -> np.ndarray:
-    return axes.bbox.size * 72 / axes.figure.dpi
+    return np.array(axes.bbox.size) * 72 / axes.figure.dpi

@@ -58,7 +58,7 @@ def draw_timeline(figure: Figure, picture: Picture, result: dict[str, Any]) -> N
     for axes, sensor in zip(panels[-len(sensors) :], sensors, strict=True):
         _draw_readings(axes, sensor, time, picture, result)
     _draw_time_axis(panels, picture)
-    keys = [Patch(color=SOURCE, label="event"), *[Patch(color=UNSEEN, label="unseen")] * bool(lanes)]
+    keys: list[Any] = [Patch(color=SOURCE, label="event"), *[Patch(color=UNSEEN, label="unseen")] * bool(lanes)]
     keys += [Line2D([], [], color=MEASURED, label="measured"), Line2D([], [], color=FITTED, label="fitted")]
     figure.legend(handles=keys, loc="upper center", ncols=4, fontsize=9)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pdeopt.inference.attribution import Attribution
 from pdeopt.inference.diagnosis import Diagnosis, separations
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.resampling import matched
@@ -15,7 +16,9 @@ from pdeopt.inference.uncertainty import Interval, Uncertainty
 from pdeopt.readings import geojson
 from pdeopt.readings.writing import describing_columns, with_units, write_table
 from pdeopt.tables.table import spans
+from pdeopt.workflows.candidate_entries import candidate_entries, doubtful_sources, named, with_unlisted
 from pdeopt.workflows.fit_entries import discounted, fit_entries, misses
+from pdeopt.workflows.steadiness import intermittency_warnings
 from pdeopt.workflows.study_models import StudyModels
 
 MOST_ALTERNATIVES = 5  # More would not help a reader, who by then knows that the answer is open.
@@ -30,6 +33,7 @@ class Answer:
     fit: SourceFit
     diagnosis: Diagnosis
     discretisation: str | None  # What the mesh's error was judged by.
+    attribution: Attribution | None = None  # With candidates, unless the run was cut short.
 
     @property
     def uncertainty(self) -> Uncertainty:
@@ -49,7 +53,7 @@ class Answer:
         scatter = given.weight @ (given.value - readings.value[self.pool]) ** 2 / 2  # It is about the pooled means.
         residuals = misses(fit.predicted[self.pool], given.value, given.below)
         sources = [self._source(index) for index in self._index]
-        if sources and problem.response.free:
+        if sources and problem.response.free and estimate.candidates is None:
             for source, separation in zip(sources, separations(problem, fit, uncertainty), strict=True):
                 source["separation"] = separation
         constants = {name: self._index.size + i for i, name in enumerate(estimate.constants)}
@@ -68,13 +72,22 @@ class Answer:
             "counts": self._counts(scatter),
             "alternatives": self._alternatives(scatter),
         }
+        if candidates := models.case.candidates:
+            entries |= candidate_entries(candidates, self.attribution, problem, fit, uncertainty)
+            entries["sources"] = sources = named(sources, entries["candidates"])
+            for other in entries["alternatives"]:
+                other["sources"] = named(other["sources"], entries["candidates"])
         entries |= self._verdict(entries)
         entries |= models.write(folder, estimate, fit, uncertainty)
         entries["notes"] = given.notes + entries["notes"]
         if (far := discounted(estimate.misfit)).any():
             rows = f"{readings.path}, {spans(readings.rows[far])}"
             entries["notes"].append(f"{rows}: far off the fit, and so all but ignored by the robust misfit")
-        entries["warnings"] = list(models.caveats(entries, problem, fit, uncertainty))
+        entries["warnings"] = [
+            *intermittency_warnings(given),
+            *doubtful_sources(entries),
+            *models.caveats(entries, problem, fit, uncertainty),
+        ]
         if estimate.constants:
             entries["x"] = list(estimate.constants.values())
         else:
@@ -91,15 +104,16 @@ class Answer:
         return entries
 
     def _verdict(self, entries: dict[str, Any]) -> dict[str, Any]:
-        """Other minima that fit as well leave the answer open too."""
-        space, diagnosis = self.models.space, self.diagnosis
+        """Other minima or candidates that fit as well leave the answer open too."""
+        space, diagnosis = self.models.space, with_unlisted(self.diagnosis, entries)
+        has_rivals = entries["alternatives"] or any(doubtful_sources(entries))
         verdict = diagnosis.verdict(self._index[:, [*range(space.dim), -1]].ravel())
         names = [f"{name}{i + 1}" for i in range(self.estimate.count) for name in (*space.names, "strength")]
         flags = zip(
             [*names, *self.estimate.constants], self.uncertainty.undetermined, strict=False
         )  # Nuisances follow.
         return {
-            "verdict": "undetermined" if verdict == "explained" and entries["alternatives"] else verdict,
+            "verdict": "undetermined" if verdict == "explained" and has_rivals else verdict,
             "unexplained": diagnosis.unexplained,
             "causes": diagnosis.causes,
             "undetermined": [name for name, is_open in flags if is_open],
@@ -147,7 +161,8 @@ class Answer:
         seen, found = [self.fit.sources[:, :d].ravel()], []
         ends = np.array([self.uncertainty.of_sum(np.array([i])).ends for i in self._index[:, :d].flat]).reshape(-1, 2)
         reach = np.maximum(
-            np.abs(ends - seen[0][:, None]).max(axis=1), NEAR * np.ptp(self.models.space.box, axis=0).max()
+            np.abs(ends - seen[0][:, None]).max(axis=1),
+            NEAR * np.ptp(self.models.space.box, axis=0).max() * (self.estimate.candidates is None),
         )
         for other in map(problem.fit, self.estimate.minima[1 : 1 + 2 * MOST_ALTERNATIVES]):
             if not self.uncertainty.fits_as_well(other.value):

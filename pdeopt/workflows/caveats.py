@@ -27,7 +27,7 @@ def caveats(
         if np.isclose(constant["value"], [study.fitted[name].low, study.fitted[name].high], 1e-5, 0).any():
             yield f"The constant {name} is at the limit {constant['value']:g} of its range."
     if entries["counts"]:
-        yield from _on_count(entries["counts"], study, problem, uncertainty)
+        yield from _on_count(entries, study, problem, uncertainty)
     if entries["smallest_seen"] == np.inf:
         yield "The sensors would see no source at all in more than half of the region."
     if not entries["sources"] and entries["unexplained"]:
@@ -43,18 +43,19 @@ def bound_warnings(space: SourceSpace, sources: np.ndarray, strengths: np.ndarra
         if strength == 0 and weakest < strongest:
             yield f"Source {number} has no strength, so its position means nothing: fewer sources do."
             continue
-        if (np.minimum(centre - low, high - centre) < 1e-6 * (high - low))[low < high].any():
+        if not space.listed and (np.minimum(centre - low, high - centre) < 1e-6 * (high - low))[low < high].any():
             yield f"Source {number} lies on the edge of the region searched; a wider one may fit better."
         if weakest < strongest and strength in (weakest, strongest):
             yield f"Source {number} is at the limit {strength:g} of sources.strength."
 
 
-def _on_count(
-    counts: list[dict[str, Any]], study: Study, problem: SourceProblem, uncertainty: Uncertainty
-) -> Iterator[str]:
+def _on_count(entries: dict[str, Any], study: Study, problem: SourceProblem, uncertainty: Uncertainty) -> Iterator[str]:
+    counts = entries["counts"]
     case = counts[problem.count]["case_for_more"]
     if not uncertainty.as_given and problem.with_count(problem.count + 1).dof < FEW:
         yield "There are too few readings to count sources reliably. Add readings or their sigma, or give the count."
+    elif case is None and problem.count == len(entries.get("candidates", ())):
+        return
     elif case is None:
         yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
     elif case > 1 / CLOSE_CALL or (problem.count and counts[problem.count - 1]["case_for_more"] < CLOSE_CALL):

@@ -48,6 +48,10 @@ def describe_transport(study: Study, frame: Frame, dim: int) -> str:
     sentences += _flow(study, frame, dim)
     if physics.decay and any(formula.text not in ("0", "0.0") for each in physics.decay.values() for formula in each):
         sentences.append(f"The rate of loss is {_coefficient(physics.decay, frame.unit_of(Kind.RATE))}.")
+    if physics.turn:
+        sentences.append(f"The velocity is turned anticlockwise by {physics.turn.text} degrees.")
+    if physics.sigma_theta:
+        sentences.append(f"The wind's direction has a standard deviation of {physics.sigma_theta.text} degrees.")
     if study.fitted:
         sentences.append(f"The readings also decide {', '.join(study.fitted)}.")
     conditions = {name: _boundary(boundary) for name, boundary in study.boundary.items()}

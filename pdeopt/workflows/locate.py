@@ -12,7 +12,7 @@ import numpy as np
 
 from pdeopt.driver.stages import Driver, Stage
 from pdeopt.engine.result import Result
-from pdeopt.inference import count, diagnosis, joint_diagnosis, levels, minima, resampling, robust
+from pdeopt.inference import attribution, count, diagnosis, joint_diagnosis, levels, minima, resampling, robust
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.nuisance import JointProblem
@@ -21,6 +21,7 @@ from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.readings import Readings, pooled
 from pdeopt.readings.case import Case
 from pdeopt.workflows.answer import Answer
+from pdeopt.workflows.candidate_entries import positions_within
 from pdeopt.workflows.job import Finding
 from pdeopt.workflows.study_models import StudyModels
 from pdeopt.workflows.verified import Verified
@@ -54,8 +55,12 @@ class Localisation:
         level = models.enter(0, constants)
         self.start = Estimate(misfit=misfit, count=self.study.sources.count_or(1), constants=constants, level=level)
         self.start = replace(self.start, calibrated=bool(np.isfinite(self.ranges.std).all()))  # Priors locate a basin.
+        if case.candidates:
+            self.start = replace(
+                self.start, candidates=positions_within(case.candidates, models.space, self.start.count)
+            )
         if models.priors:
-            problem = self.start.problem(models)
+            problem = self.start.anywhere(models)
             pairs = count.neighbours(count.catalogue_of(problem))
             self.start = self.start.with_joint(JointProblem.before_any_source(problem, models.priors, pairs))
 
@@ -75,6 +80,8 @@ class Localisation:
         estimate = self._finish(driver, estimate)
         if self.study.sources.count == "auto":
             estimate = self._confirm_count(driver, estimate)
+        if estimate.candidates is not None:
+            return Finding(result, self._judge_candidates(driver, estimate).write)
         return Finding(result, self._judge(driver, estimate).write)
 
     def _as_last_time(self, driver: Driver) -> Estimate:
@@ -107,6 +114,7 @@ class Localisation:
         if self.study.sources.count != "auto":
             return estimate
         most = self.study.sources.max_count
+        most = most if estimate.candidates is None else min(most, len(estimate.candidates))
         return driver.stage("count", lambda stage: count.counted(self.models, estimate, stage, most), estimate)
 
     def _coarse_search(self, estimate: Estimate, stage: Stage) -> Iterator[Estimate]:
@@ -196,6 +204,16 @@ class Localisation:
         discretisation = self.models.discretisation() if len(mesh_error) else None
         return Answer(self.models, self.pool, estimate, fit, found, discretisation)
 
+    def _judge_candidates(self, driver: Driver, estimate: Estimate) -> Answer:
+        """Weigh the chosen candidates against the others, and against sources that may lie anywhere."""
+        moves: list[attribution.Move] = []
+        estimate, moves = driver.stage(
+            "candidates", partial(attribution.best_set, self.models, estimate), (estimate, moves)
+        )
+        answer = self._judge(driver, estimate)
+        weighed = partial(attribution.attributed, self.models, estimate, answer.fit, moves, answer.uncertainty)
+        return replace(answer, attribution=driver.stage("candidates", lambda stage: [weighed(stage)], None))
+
     def _verdict(self, driver: Driver, estimate: Estimate, fit: SourceFit, sure: Uncertainty) -> diagnosis.Diagnosis:
         problem, checks = estimate.problem(self.models), self.models.checks
         with driver.timed("verdict"):
@@ -211,7 +229,7 @@ class Localisation:
 
     def problem_to_check(self) -> SourceProblem | JointProblem:
         """Return the problem that a run starts from, for the gradient check."""
-        problem = replace(self.start, count=self.study.sources.count_or(2)).problem(self.models)
+        problem = replace(self.start, count=self.study.sources.count_or(2)).anywhere(self.models)
         if self.start.nuisance:
             return JointProblem(problem, self.start.nuisance)
         return Verified(problem.response, problem.misfit, problem.count) if problem.response.free else problem

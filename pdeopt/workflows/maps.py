@@ -14,6 +14,7 @@ from pdeopt.problems.transport.model import Model
 from pdeopt.problems.transport.responses import Stored
 from pdeopt.workflows.fit_entries import fit_arrays
 from pdeopt.workflows.hierarchy import Hierarchy
+from pdeopt.workflows.site_arrays import site_arrays
 
 # The next sensor is only advice, so it is judged under a few conditions, with so many unknowns in all, and on a
 # coarser model once the unknowns times the time steps are many.
@@ -44,7 +45,7 @@ def write_maps(
         smallest = response.lattice.image(smallest_seen(always_on, uncertainty))
         arrays["smallest_seen"] = smallest if smallest.ndim == 2 else np.fmax.reduce(smallest, axis=2)
         entries["smallest_seen"] = np.nanquantile(smallest, 0.5, method="lower")
-    write_picture(models.own.transport.dofs.comm, folder, arrays | {"start": readings.start, "end": readings.end})
+    write_picture(models.own.transport.dofs.comm, folder, arrays | site_arrays(models.setup.case, models.space.box))
     return entries
 
 

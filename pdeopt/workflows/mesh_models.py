@@ -12,6 +12,7 @@ from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.problem import Constant
 from pdeopt.readings import Readings
 from pdeopt.workflows.caveats import caveats
+from pdeopt.workflows.description import describe_mesh_study
 from pdeopt.workflows.hierarchy import Hierarchy
 from pdeopt.workflows.maps import write_maps
 from pdeopt.workflows.setup import Setup
@@ -42,6 +43,7 @@ class MeshModels(Hierarchy):
         coarse = {"cells": searched.mesh.cells, "steps": searched.time and searched.time.steps}
         return {
             "searched_on": coarse if estimate.level < self.own_level else None,
+            "model": describe_mesh_study(self.case, self.space.dim),
             "notes": self.setup.notes,
             **write_maps(folder, self, estimate, fit, uncertainty, self.case.field_scale),
         }

@@ -39,14 +39,16 @@ def open_air(case: Case, region: np.ndarray | None = None) -> tuple[OpenAir, flo
 
 def source_region(case: Case) -> np.ndarray:
     """Return the two corners of the box in which sources are sought."""
-    sources, readings = case.study.sources, case.readings
+    sources, readings, listed = case.study.sources, case.readings, case.candidates
     assert readings is not None
     if sources.region is None:
-        places = np.r_[readings.start, readings.end][:, :2]
+        places = np.vstack([readings.start, readings.end, *([listed.positions] if listed else [])])[:, :2]
         margin = max(MARGIN * np.ptp(places, axis=0).max(), LEAST_MARGIN / case.to_metres[0, 0])
         box = np.array([places.min(axis=0) - margin, places.max(axis=0) + margin])
     else:
         box = np.array(sources.region, float)
+    if listed:
+        return np.c_[box, [listed.positions[:, 2].min(), listed.positions[:, 2].max()]]
     if sources.height is None:
         return box if box.shape[1] == 3 else np.c_[box, [0, TALLEST / case.to_metres[2, 2]]]
     if box.shape[1] == 3 and not box[0, 2] <= sources.height <= box[1, 2]:

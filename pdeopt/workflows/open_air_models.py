@@ -24,6 +24,7 @@ from pdeopt.workflows.caveats import CLOSE_CALL, bound_warnings
 from pdeopt.workflows.fit_entries import fit_arrays, fit_warnings
 from pdeopt.workflows.open_air import open_air, picture_of
 from pdeopt.workflows.open_air_words import described
+from pdeopt.workflows.site_arrays import site_arrays
 
 # What each common mistake in the wind's `convention` has done to its heading, exp(i direction).
 WINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -81,6 +82,7 @@ class OpenAirModels:
         shown = int(np.where(readings.condition == strongest, fit.signal, -np.inf).argmax())
         arrays, when = picture_of(self.case, air, fit.sources, fit.strengths, shown)
         arrays |= fit_arrays(uncertainty, readings.names, readings.sensor) | {"region": self.space.box}
+        arrays |= site_arrays(self.case, self.space.box)
         entries: dict[str, Any] = {"field_at": when, "next_sensor": None, "smallest_seen": None, "searched_on": None}
         if air.catalogue is not None:
             places, responses = air.catalogue
@@ -99,9 +101,10 @@ class OpenAirModels:
     def caveats(
         self, entries: dict[str, Any], problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
     ) -> Iterator[str]:
-        yield from bound_warnings(self.space, fit.sources, fit.strengths)
+        yield from bound_warnings(problem.response.space, fit.sources, fit.strengths)
         yield from fit_warnings(uncertainty)
         cases = [entry["case_for_more"] for entry in entries["counts"][: problem.count + 1]]
+        cases = cases[: len(entries["candidates"])] if "candidates" in entries else cases  # No more could be tried.
         if None in cases:
             yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
         elif any(1 / CLOSE_CALL < case < CLOSE_CALL for case in cases):

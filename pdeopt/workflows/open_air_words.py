@@ -21,8 +21,7 @@ BACKGROUND = {"per-sensor": "Each sensor's background is fitted.", "shared": "On
 def described(case: Case, air: OpenAir) -> str:
     study, conditions, origins = case.study, air.conditions, air.conditions.origins
     assert isinstance(study, OpenAirStudy) and study.wind and study.readings
-    atmosphere, background, (low, high) = study.atmosphere, study.readings.background, air.space.box[:, 2]
-    length, winds = case.units["length"], len(conditions.speed)
+    atmosphere, background, winds = study.atmosphere, study.readings.background, len(conditions.speed)
     sentences = [
         "Steady plumes of a neutrally buoyant gas over flat, open ground, with Monin-Obukhov profiles,",
         "under one wind" if winds == 1 else f"under {winds:,} winds",
@@ -31,10 +30,7 @@ def described(case: Case, air: OpenAir) -> str:
         STABILITY[origins["stability"]],
         f"The roughness is {'given as' if atmosphere.roughness else 'unknown, and taken as about'}",
         f"{conditions.roughness:g} m.",
-        f"Sources are {low:g} {length} high."
-        if low == high
-        else f"The sources' height is unknown, and sought from {low:g} to {high:.3g} {length}.",
-        "They are sought around the sensors, as no region is given." * (study.sources.region is None),
+        _on_places(case, air),
         BACKGROUND[background] if isinstance(background, str) else f"The background is taken as {background:g}.",
         f"The gas has {atmosphere.gas:g} g/mol, at {atmosphere.temperature:g} K and {atmosphere.pressure:g} Pa."
         if atmosphere.gas
@@ -43,3 +39,13 @@ def described(case: Case, air: OpenAir) -> str:
         "and in the stability and the roughness.",
     ]
     return " ".join(filter(None, sentences))
+
+
+def _on_places(case: Case, air: OpenAir) -> str:
+    if case.candidates:
+        return "Sources may lie only at the candidates."
+    (low, high), length = air.space.box[:, 2], case.units["length"]
+    around = " They are sought around the sensors, as no region is given." * (case.study.sources.region is None)
+    if low == high:
+        return f"Sources are {low:g} {length} high.{around}"
+    return f"The sources' height is unknown, and sought from {low:g} to {high:.3g} {length}.{around}"

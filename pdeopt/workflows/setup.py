@@ -75,7 +75,10 @@ class Setup:
         return self._transport(self.domain if is_same else make_domain(comm, study.mesh, quadrilaterals), study)
 
     def placement(self, transport: Transport) -> Placement:
-        return Placement(transport.domain, self.study.sources.region, self.study.sources.height)
+        """Candidates may have other heights than `sources.height`, which then limits nothing."""
+        sources, listed = self.study.sources, self.case.candidates
+        is_level = listed is None or transport.dim == 2 or (listed.positions[:, 2] == sources.height).all()
+        return Placement(transport.domain, sources.region, sources.height if is_level else None)
 
     def space(self, placement: Placement, last_time: float | None = None) -> SourceSpace:
         sources = self.study.sources

@@ -12,7 +12,7 @@ from pdeopt.tables.groups import first_rows
 
 
 def site_arrays(case: Case, box: np.ndarray) -> dict[str, Any]:
-    """Return the sensors, the dates, the wind, north and the map's scale, as far as they are known. `box` holds the site."""
+    """Return the sensors, the dates, the wind, north and the map's scale around a box, as far as they are known."""
     arrays: dict[str, Any] = {}
     study, readings, turn = case.study, case.readings, np.eye(2)
     if study.site and study.site.crs:
