@@ -15,7 +15,7 @@ from scipy.special import softmax
 from pdeopt.inference.count import THRESHOLD, CountFit, catalogue_of, evidence, neighbours
 from pdeopt.inference.estimate import Estimate, Models
 from pdeopt.inference.listed import nearest
-from pdeopt.inference.minima import BETTER, PRECISE, best_fit, moved, searched
+from pdeopt.inference.minima import PRECISE, best_fit, moved, searched
 from pdeopt.inference.nuisance import SETTLING, JointProblem, bend
 from pdeopt.inference.projection import left_over
 from pdeopt.inference.resampling import source_uncertainty
@@ -73,14 +73,14 @@ def attributed(
         sets.append((_members(other, positions), max(excess, 0)))
 
     # Sources that may lie anywhere are one more set. It takes as much evidence as a further source would.
-    unlisted, rivals = np.zeros((0, fit.sources.shape[1] + 1)), _anywhere(models, estimate, fit, stage)
-    cases = [evidence(own, judged(*rival)) - THRESHOLD * max(rival[0].count - own.count, 1) for rival in rivals]
-    if max(cases, default=0) > 0:
-        free, its_fit = rivals[int(np.argmax(cases))]
-        near = _candidates_near(models, free, its_fit, positions)
-        if (is_unlisted := ~near.any(axis=1) & (its_fit.strengths != 0)).any():
+    unlisted = np.zeros((0, fit.sources.shape[1] + 1))
+    rivals = [(evidence(own, judged(*each)), *each) for each in _anywhere(models, estimate, fit, stage)]
+    if rivals:
+        case, free, its_fit = max(rivals, key=lambda rival: rival[0] - THRESHOLD * rival[1].count)
+        case -= THRESHOLD * max(free.count - estimate.count, 1)
+        if case > 0 and (is_unlisted := _is_unlisted(models, free, its_fit, positions)).any():
             unlisted = np.c_[its_fit.sources, its_fit.strengths][is_unlisted]
-            sets.append((near.any(axis=0) & sets[0][0], -max(cases)))
+            sets.append((_members(replace(its_fit, strengths=its_fit.strengths * ~is_unlisted), positions), -case))
     members, excesses = map(np.array, zip(*sets, strict=True))
     return Attribution(np.minimum(softmax(-excesses / 2) @ members, 1), unlisted)
 
@@ -124,13 +124,13 @@ def _moves(models: Models, estimate: Estimate, fit: SourceFit, stage: Minimiser)
 
 
 def _excess(move: Move, problem: SourceProblem, fit: SourceFit, sure: Uncertainty, estimate: Estimate) -> float:
-    """Return the move's loss in units of the fit's errors, as the intervals have them.
+    """Return the move's loss, less what the mesh's error could account for, in units of the fit's errors.
 
     In the open air a bent plume also blurs a source's place, and no readings tell two places within that blur apart.
     Variances add, and so the reciprocals of the two excesses do.
     """
-    variance = (sure.t_over_normal * sure.detectable(THRESHOLD)) ** 2 / THRESHOLD
-    excess = 2 * max(move.loss, 0) / variance
+    of_mesh = MESH_MARGIN * np.linalg.norm(sure.mesh_error) * np.linalg.norm(move.fit.residuals - fit.residuals)
+    excess = float(2 * max(move.loss - of_mesh, 0) / ((sure.t_over_normal * sure.noise) ** 2 * sure.inflation))
     if not estimate.nuisance or not excess:
         return excess
     place = move.fit.sources[move.source]
@@ -150,27 +150,27 @@ def _resized(problem: SourceProblem, fit: SourceFit, positions: np.ndarray) -> I
         yield problem.with_count(problem.count + 1).fit(np.r_[fit.sources.ravel(), position, throughout])
 
 
-def _anywhere(models: Models, estimate: Estimate, fit: SourceFit, stage: Minimiser) -> list[tuple[Estimate, SourceFit]]:
-    """Return the best fits of sources that may lie anywhere, for the estimate's count or each one up to the next."""
-    found: list[tuple[Estimate, SourceFit]] = []
+def _anywhere(
+    models: Models, estimate: Estimate, fit: SourceFit, stage: Minimiser
+) -> Iterator[tuple[Estimate, SourceFit]]:
+    """Yield the best fits of sources that may lie anywhere, for the estimate's count or each one up to the next."""
+    problem, x = estimate.anywhere(models), fit.sources.ravel()
+    starts = {estimate.count: (x,)}
+    if estimate.counts:
+        starts[estimate.count + 1] = (np.r_[x, problem.one_more(problem.fit(x, fit.responses))[0]],)
     for count in range(1, estimate.count + 2) if estimate.counts else [estimate.count]:
-        starts = (fit.sources.ravel(),) if count == estimate.count else ()
-        other = replace(estimate, candidates=None, count=count, minima=starts)
-        if other.problem(models).dof < 2:
-            break
-        other = searched(models, other, stage)
-        its_fit = best_fit(models, other, stage)
-        if not found or its_fit.value < BETTER * found[-1][1].value:
-            found.append((other, its_fit))
-    return found
+        other = replace(estimate, candidates=None, count=count, minima=starts.get(count, ()))
+        if other.problem(models).dof >= 2:  # With fewer, any readings could be fitted.
+            other = searched(models, other, stage)
+            yield other, best_fit(models, other, stage)
 
 
-def _candidates_near(models: Models, estimate: Estimate, fit: SourceFit, positions: np.ndarray) -> np.ndarray:
-    """Return (k, n) flags: whether a candidate could be a source of a fit anywhere, as seen from above."""
+def _is_unlisted(models: Models, estimate: Estimate, fit: SourceFit, positions: np.ndarray) -> np.ndarray:
+    """Flag the sources of a fit anywhere that no candidate could be, as seen from above."""
     fit = estimate.problem(models).linearised(fit)
     sure = source_uncertainty(models, estimate, fit, models.mesh_error(estimate, fit), converged=True)
     near = []
     for i, source in enumerate(fit.sources):
         offsets, region = positions[:, :2] - source[:2], sure.region(i * (len(source) + 1) + np.arange(2))
         near.append(np.vecdot(offsets @ np.linalg.pinv(region), offsets) <= CLEAR**2)
-    return np.array(near)
+    return ~np.any(near, axis=1) & (fit.strengths != 0)

@@ -84,7 +84,7 @@ def _shown_at(results: Results) -> str:
     """Return the clause that says for which condition, time and height a field is drawn."""
     result, picture = results.result, results.picture
     units = dict.fromkeys(["speed", "wind_x", "wind_y"], f" {picture.get('wind_unit', '')}".rstrip())
-    units["t"] = unit_of(result, "time")
+    units |= {"t": unit_of(result, "time"), "direction": "°"}
     parts = [f"{name} = {value:.4g}{units.get(name, '')}" for name, value in result.get("field_at", {}).items()]
     parts += [f"z = {coordinate(z, results.extent, 4)}{unit_of(result, 'length')}" for z in picture["height"]]
     return f", for {', '.join(parts)}" if parts else ""

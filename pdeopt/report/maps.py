@@ -42,7 +42,7 @@ def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
         )
         mark_site(axes, picture, result, named=True)
         if len(images) > 1:
-            axes.set_title(name, fontsize=10, pad=8)
+            axes.set_title(name, fontsize=10, pad=19)
     if sensor := result.get("next_sensor"):
         panels[0].plot(*sensor["position"][:2], "P", ms=10, color=NEXT, mec="white", label="best next sensor")
     is_reading = "measured" in picture or "start" not in picture  # A simulation draws the field itself.

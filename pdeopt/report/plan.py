@@ -27,7 +27,9 @@ class Label:
 
 
 def shortened(name: str, letters: int = LONGEST_NAME) -> str:
-    return name if len(name) <= letters else name[: letters - 1] + "…"
+    """Keep both ends, since the names of a series differ only at the last."""
+    end = letters // 3
+    return name if len(name) <= letters else f"{name[: letters - end - 1]}…{name[-end:]}"
 
 
 def mark_site(axes: Axes, picture: Picture, result: dict[str, Any], named: bool) -> None:

@@ -47,7 +47,7 @@ def draw_wind_rose(figure: Figure, picture: Picture) -> None:
         petals = np.concatenate([inner * arcs, outer * arcs[:, ::-1]], axis=1)
         axes.add_collection(PolyCollection(list(petals), facecolors=colour, linewidths=0, label=name))
 
-    emptiest = radii[-1].argmin() * 360 / SECTORS
+    emptiest = 45 + 90 * radii[-1, SECTORS // 8 :: SECTORS // 4].argmin()  # of the diagonals
     for ring in rings:
         axes.text(*ring * _towards(emptiest), f"{ring:g}%", ha="center", va="center", fontsize=8, color="#55606e")
     for angle, name in zip(range(0, 360, 90), "NESW" if "north" in picture else ("+y", "+x", "−y", "−x"), strict=True):

@@ -18,7 +18,7 @@ from pdeopt.readings.writing import describing_columns, with_units, write_table
 from pdeopt.tables.table import spans
 from pdeopt.workflows.candidate_entries import candidate_entries, doubtful_sources, named, with_unlisted
 from pdeopt.workflows.fit_entries import discounted, fit_entries, misses
-from pdeopt.workflows.steadiness import intermittency_warnings
+from pdeopt.workflows.steadiness import intermittency_warning, with_intermittency
 from pdeopt.workflows.study_models import StudyModels
 
 MOST_ALTERNATIVES = 5  # More would not help a reader, who by then knows that the answer is open.
@@ -77,14 +77,15 @@ class Answer:
             entries["sources"] = sources = named(sources, entries["candidates"])
             for other in entries["alternatives"]:
                 other["sources"] = named(other["sources"], entries["candidates"])
-        entries |= self._verdict(entries)
+        diagnosis, unsteady = with_unlisted(self.diagnosis, entries), intermittency_warning(given)
+        entries |= self._verdict(entries, with_intermittency(diagnosis) if unsteady else diagnosis)
         entries |= models.write(folder, estimate, fit, uncertainty)
         entries["notes"] = given.notes + entries["notes"]
         if (far := discounted(estimate.misfit)).any():
             rows = f"{readings.path}, {spans(readings.rows[far])}"
             entries["notes"].append(f"{rows}: far off the fit, and so all but ignored by the robust misfit")
         entries["warnings"] = [
-            *intermittency_warnings(given),
+            *filter(None, [unsteady]),
             *doubtful_sources(entries),
             *models.caveats(entries, problem, fit, uncertainty),
         ]
@@ -103,9 +104,9 @@ class Answer:
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))
         return entries
 
-    def _verdict(self, entries: dict[str, Any]) -> dict[str, Any]:
+    def _verdict(self, entries: dict[str, Any], diagnosis: Diagnosis) -> dict[str, Any]:
         """Other minima or candidates that fit as well leave the answer open too."""
-        space, diagnosis = self.models.space, with_unlisted(self.diagnosis, entries)
+        space = self.models.space
         has_rivals = entries["alternatives"] or any(doubtful_sources(entries))
         verdict = diagnosis.verdict(self._index[:, [*range(space.dim), -1]].ravel())
         names = [f"{name}{i + 1}" for i in range(self.estimate.count) for name in (*space.names, "strength")]

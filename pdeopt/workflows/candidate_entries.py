@@ -74,7 +74,7 @@ def with_unlisted(diagnosis: Diagnosis, entries: dict[str, Any]) -> Diagnosis:
     if not (unlisted := entries.get("unlisted")):
         return diagnosis
     places = " and ".join(_place(*source["position"][:2]) for source in unlisted)
-    cause = f"sources.candidates lacks a source near {places} {entries['units'].get('length', '')}".strip()
+    cause = f"sources.candidates may lack a source near {places} {entries['units'].get('length', '')}".strip()
     unexplained = "a place that is no candidate fits far better"
     return replace(diagnosis, unexplained=unexplained, causes=[cause, *diagnosis.causes])
 

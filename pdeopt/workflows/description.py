@@ -53,7 +53,7 @@ def describe_transport(study: Study, frame: Frame, dim: int) -> str:
     if physics.sigma_theta:
         sentences.append(f"The wind's direction has a standard deviation of {physics.sigma_theta.text} degrees.")
     if study.fitted:
-        sentences.append(f"The readings also decide {', '.join(study.fitted)}.")
+        sentences.append(f"Fitted along with the sources: {', '.join(study.fitted)}.")
     conditions = {name: _boundary(boundary) for name, boundary in study.boundary.items()}
     return " ".join([*sentences, f"The boundary {_by_name(conditions, 'at')}."])
 

@@ -23,7 +23,7 @@ def site_arrays(case: Case, box: np.ndarray) -> dict[str, Any]:
     if readings is None:
         return arrays
     arrays |= {"start": readings.start, "end": readings.end, "sensor_at": readings.sensor[first_rows(readings.place)]}
-    if clock := readings.clock:
+    if clock := (readings.unbinned or readings).clock:
         first, last = np.nanmin(clock.seconds), np.nanmax(clock.seconds)
         offset = datetime.fromtimestamp(first, clock.zone).utcoffset() if clock.zone else None
         arrays |= {"period": [first, last], "timestamps": clock.timestamps}

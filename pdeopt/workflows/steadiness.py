@@ -1,9 +1,10 @@
-"""The warning for a study of steady sources whose readings show that their source came and went."""
+"""The warning and the verdict for a study of steady sources whose readings show that their source came and went."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from pdeopt.inference.diagnosis import Diagnosis
 from pdeopt.inference.intermittency import silence
 from pdeopt.readings import Readings
 from pdeopt.tables.groups import distinct
@@ -12,20 +13,27 @@ SECTOR = 10.0  # degrees. A plume is wider than this, so it covers much the same
 OF_THE_WIND = {"wind_x", "wind_y", "speed", "u_star", "z0"}
 
 
-def intermittency_warnings(readings: Readings) -> Iterator[str]:
+def with_intermittency(diagnosis: Diagnosis) -> Diagnosis:
+    """Return the diagnosis of a steady fit to readings that have the warning. Any other cause is then a guess."""
+    cause = "it is not steady; set sources.intermittent = true"
+    return replace(diagnosis, unexplained="the source seems to have come and gone", causes=[cause])
+
+
+def intermittency_warning(readings: Readings) -> str | None:
     """A study with [time] says itself how its sources run, and readings without times show nothing."""
     readings = readings.unbinned or readings
     if readings.clock is None or readings.time is not None:
-        return
+        return None
     is_known = np.isfinite(readings.clock.seconds)
     value = np.where(readings.below, 0, readings.value)
     columns = readings.clock.seconds, readings.place, _like_conditions(readings)[readings.condition], value
     if is_known.any() and (found := silence(*(column[is_known] for column in columns))).is_plain:
-        yield (
+        return (
             f"The source seems to have come and gone. In {found.silent} of {found.judged} periods, sensors stayed at "
             "their background under winds that raised them at other times. A steady source's place and strength are "
             "then wrong; set sources.intermittent = true to find each event."
         )
+    return None
 
 
 def _like_conditions(readings: Readings) -> np.ndarray:

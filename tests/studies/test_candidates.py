@@ -79,7 +79,7 @@ def test_mirror_images_share_the_probability(tmp_path):
 def test_a_source_that_is_no_candidate_is_noticed(tmp_path, count, listed):
     result = on_a_mesh(tmp_path, [[0.52, 0.8, 1.0], *listed], count)
     assert result["verdict"] == "unexplained"
-    assert "sources.candidates lacks a source near (0.5" in result["causes"][0]
+    assert "sources.candidates may lack a source near (0.5" in result["causes"][0]
     (unlisted,) = result["unlisted"]
     np.testing.assert_allclose([*unlisted["position"], unlisted["strength"]], [0.52, 0.8, 1.0], atol=0.05)
     assert [name for name, p in probabilities(result).items() if p > 0.05] == ["Pump"] * len(listed)

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from browser import browse
 from helpers import command, pdeopt, python
-from PIL import Image
 from series import Series, columns_of, errors, write_study
 from study_runs import build, changed, solve_by_command
 
@@ -33,21 +33,6 @@ def demo(tmp_path_factory):
     return folder / "pdeopt-demo", pdeopt("demo", cwd=folder).stdout
 
 
-def browse(page, folder):
-    """The document as a browser has built it, and a picture of it."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if browser is None:
-        pytest.skip("no Chromium on PATH")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={folder / 'profile'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0) + ["--window-size=1000,3200", f"--screenshot={folder / 'page.png'}"]
-    alone = shutil.copy(page, folder / "alone.html")
-    done = subprocess.run(
-        [browser, *flags, "--dump-dom", f"file://{alone}"], capture_output=True, text=True, timeout=90
-    )
-    return done.stdout, np.asarray(Image.open(folder / "page.png").convert("RGB"))
-
-
 def test_the_demo_finds_its_leaks_and_says_where_the_report_is(demo):
     out, printed = demo
     result = json.loads((out / "result.json").read_text())
@@ -67,7 +52,7 @@ def test_the_page_shows_its_answer_and_figures_in_a_browser(demo, tmp_path):
     document, pixels = browse(demo[0] / "report.html", tmp_path)
     assert "3 sources at (44" in document
     assert "dolfinx 0.11" in document
-    for colour in ("d7263d", "12855a", "1f6fb2"):  # the sources, the next sensor, the local evaluations
+    for colour in ("d7263d", "12855a", "10151c"):  # the sources, the next sensor, the sensors
         assert (pixels == list(bytes.fromhex(colour))).all(axis=2).sum() > 20
 
 
