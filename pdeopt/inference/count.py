@@ -12,6 +12,7 @@ import numpy as np
 from pdeopt.inference.estimate import Estimate, Models
 from pdeopt.inference.independence import FEWEST, evenness, independent_share
 from pdeopt.inference.minima import BETTER, best_fit, moved, searched, with_one_fewer
+from pdeopt.inference.nuisance import UNMODELLED
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.verdict import MESH_MARGIN, Pairs, agrees_with_sigma, correlation
 from pdeopt.problem import Catalogue, Minimiser
@@ -29,7 +30,7 @@ class CountFit:
 
     estimate: Estimate
     squares: float  # |r|²
-    mesh_squares: float  # The |r|² that the resolution alone could explain, with its margin.
+    mesh_squares: float  # The |r|² that the resolution alone could explain, with its margin, or the model's own errors.
     dof: int
     correlation: float  # It is between the residuals of readings that see much the same.
     evenness: float  # It is 1 if the residuals are of one size, and less if a few dominate.
@@ -115,7 +116,8 @@ def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> 
         trial = replace(last, count=count, minima=tuple(known) if count else (np.zeros(0),))
         last = searched(models, trial, stage) if count else trial
         counts, previous = _with(counts, models, last, stage)
-        if count > 1 and problem.response.free:  # Each fit also gives a start to the one below it.
+        # Each fit also gives a start to the one below it. A joint fit costs more, and does so only if it wins.
+        if count > 1 and problem.response.free and (not last.nuisance or evidence(*counts.fits[-2:]) > THRESHOLD):
             fewer = with_one_fewer(last.problem(models).with_count(count - 1), previous.x, stage.descend)
             if 2 * fewer.value < BETTER * counts.fits[-2].squares:
                 trial = moved(models, replace(last, count=count - 1, minima=(fewer.x,)), stage)
@@ -167,4 +169,6 @@ def _with(counts: Counts, models: Models, estimate: Estimate, stage: Minimiser) 
     where = np.r_[fit.x, fit.strengths, list(estimate.constants.values())]
     error = stage.solve(f"mesh error, {estimate.label()}", where, lambda: models.mesh_error(estimate, fit))
     squares = np.sum(estimate.misfit.effect(MESH_MARGIN * error[None], fit.derivative) ** 2) if len(error) else 0.0
+    if estimate.nuisance:
+        squares += (UNMODELLED * estimate.problem(models).size_of_signal(fit)) ** 2
     return counts.with_fit(CountFit.of(estimate, fit, counts.pairs, float(squares))), fit

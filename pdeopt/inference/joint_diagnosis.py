@@ -22,13 +22,14 @@ from pdeopt.problem import Minimiser
 
 PATTERNED = 0.3  # of the squares of what the sources add. The patterns left of measured plumes reached half of this.
 BEATEN = 6.0  # Twice the log likelihood ratio at which a rival is twenty times as likely as the study's own model.
+NEARLY = 0.8  # of the best rival's gain. One that gains less would only distract from it.
 PROMISING = 1 / 3  # of what the fit explains. A rival whose best start explains less does not catch up in a descent.
 
 
 def diagnosed(nuisance: Nuisance, problem: SourceProblem, fit: SourceFit, sure: Uncertainty) -> Diagnosis:
     """Judge the residuals and the nuisance parameters. The uncertainty allows for both already."""
     r, pairs, is_open = fit.residuals, nuisance.pairs, _is_open(problem, fit, sure)
-    signal = np.sum((problem.misfit.scale * fit.derivative * fit.signal) ** 2)
+    signal = problem.size_of_signal(fit) ** 2
     alike = correlation(r, pairs) - 2 / np.sqrt(len(pairs[0]) / 2)  # Noise could give two standard deviations of it.
     gain = np.log((_without_sources(problem).value + 1e-300) / (fit.value + 1e-300))
     departures, unexplained = (nuisance.values / nuisance.std) ** 2, None
@@ -64,7 +65,9 @@ def with_rivals(
             place = ", ".join(f"{x:.1f}" for x in best.sources.sources[np.abs(best.strengths).argmax()])
             found[f"{mistake}: a source at ({place}) then leaves {best.value / value:.1%} of the misfit"] = best.value
             unexplained = diagnosis.unexplained or "another wind or region fits the readings better"
-            yield replace(diagnosis, unexplained=unexplained, causes=sorted(found, key=found.__getitem__))
+            worst_named = value - NEARLY * (value - min(found.values()))
+            causes = [cause for cause in sorted(found, key=found.__getitem__) if found[cause] <= worst_named]
+            yield replace(diagnosis, unexplained=unexplained, causes=causes)
 
 
 def _fitted(

@@ -252,13 +252,15 @@ class Misfit:
             linear = {"strengths": strengths, "backgrounds": backgrounds}
             return Fit(x=x, **linear, predicted=predicted, residuals=r - shift, derivative=derivative, dof=dof)
 
-        def step(predicted: np.ndarray, residuals: np.ndarray, derivative: np.ndarray) -> Fit:
+        def step(predicted: np.ndarray, residuals: np.ndarray, derivative: np.ndarray, held: np.ndarray) -> Fit:
             rows = np.vstack([derivative * A, derivative * (predicted - offset) - residuals])
-            return at(*self._best_linear(rows, derivative, limits))
+            return at(*self._best_linear(rows, derivative, limits, held))
 
-        best = step(self.measured, np.zeros(len(base)) - shift, self.derivative * ~self.below)
+        best = step(
+            self.measured, np.zeros(len(base)) - shift, self.derivative * ~self.below, np.isfinite(self._ceilings)
+        )
         for _ in range(MOST_STEPS if self.logarithmic or self.plume or self.robust or self._censored else 0):
-            trial = step(best.predicted, best.residuals, best.derivative)
+            trial = step(best.predicted, best.residuals, best.derivative, self.held(best))
             for _ in range(HALVINGS):
                 if trial.value <= best.value * (1 + 1e-14):
                     break
@@ -288,11 +290,14 @@ class Misfit:
         return derivative / np.maximum(self.scale * field + background + self.floor[0], self.floor[0])
 
     def _best_linear(
-        self, rows: np.ndarray, derivative: np.ndarray, limits: tuple[float, float]
+        self, rows: np.ndarray, derivative: np.ndarray, limits: tuple[float, float], held: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the strengths and the backgrounds with which the other rows best make up the last."""
+        """Return the strengths and the backgrounds with which the other rows best make up the last.
+
+        `held` is a first guess of the backgrounds that end on their ceilings.
+        """
         rows, means = self._centred(rows, derivative)
-        products, held = rows[:-1] @ rows.T, np.zeros(self.backgrounds, bool)
+        products = rows[:-1] @ rows.T
         weights = self._members @ derivative**2 if np.isfinite(self._ceilings).any() else held
         gaps = np.vstack([means[:-1], means[-1] - self._ceilings])
         for _ in range(self.backgrounds + 1):  # A held background adds the square of its excess over the ceiling.

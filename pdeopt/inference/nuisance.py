@@ -10,6 +10,7 @@ readings would need to say as little as these do. It is held during a descent, a
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -25,6 +26,8 @@ PATTERN = 0.03
 # A real plume bends, and so points past its source by this share of its width at the sensors. Without it, the regions
 # held only half of the measured sources.
 BEND = 0.3
+# What is left of a measured plume by its best fit is up to about this share of it, and is no sign of a further source.
+UNMODELLED = 0.15
 ROUNDS, SAME_NOISE = 8, 0.03  # τ usually settles in two rounds, and a smaller change of it hardly moves a fit.
 SCOUTING, SETTLING = 1e-2, 1e-4  # tolerances of a descent: enough to rank starts, and well within the intervals.
 STARTS, APART = 3, 0.1  # So many starts are tried, which differ by this share of the region's diagonal.
@@ -36,8 +39,9 @@ class Nuisance:
 
     priors: Mapping[str, Constant]
     values: np.ndarray
-    noise: float  # τ
     pairs: Pairs  # Of readings that see much the same, whose residuals tell how many are independent.
+    height: tuple[float, float] = (0.0, np.inf)  # The mean and the deviation of a prior on each source's z.
+    noise: float = 1.0  # τ
 
     @property
     def named(self) -> dict[str, float]:
@@ -53,13 +57,13 @@ class Nuisance:
 
     def noise_of(self, problem: SourceProblem, fit: SourceFit) -> float:
         """Return the τ that a fit calls for."""
-        signal = np.linalg.norm(problem.misfit.scale * fit.derivative * fit.signal)
-        return float(np.hypot(np.sqrt(2 * fit.value / independent_readings(fit, self.pairs)), PATTERN * signal))
+        scatter = np.sqrt(2 * fit.value / independent_readings(fit, self.pairs))
+        return float(np.hypot(scatter, PATTERN * problem.size_of_signal(fit)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class JointFit(Fit):
-    """Its x and its residuals are those of the `sources`, followed by those of the nuisance parameters."""
+    """Its x and its residuals are those of the `sources`, followed by those of the priors."""
 
     sources: SourceFit
     by_nuisance: np.ndarray  # (n, m) derivatives of the field at the sensors.
@@ -73,9 +77,9 @@ class JointProblem:
     nuisance: Nuisance
 
     @classmethod
-    def before_any_source(cls, problem: SourceProblem, priors: Mapping[str, Constant], pairs: Pairs) -> Self:
+    def before_any_source(cls, problem: SourceProblem, nuisance: Nuisance) -> Self:
         """Return the problem to start from. It expects the sources to halve what is unexplained without them."""
-        empty = cls(problem.with_count(0), Nuisance(priors, np.zeros(len(priors)), 1.0, pairs))
+        empty = cls(problem.with_count(0), nuisance)
         empty = empty.adapted(empty.fit(empty.nuisance.values))
         nuisance = replace(empty.nuisance, noise=empty.nuisance.noise / 2)
         return cls(empty.problem.with_count(problem.count), nuisance)
@@ -89,6 +93,13 @@ class JointProblem:
         hints = self.problem.hints
         return replace(hints, names=[*(hints.names or ()), *self.nuisance.priors])
 
+    @cached_property
+    def _priors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of each entry of x, and τ over its standard deviation, which is zero where it has no prior."""
+        (mean, std), count, nuisance = self.nuisance.height, self.problem.count, self.nuisance
+        means = np.r_[np.tile([0, 0, mean], count), 0 * nuisance.std]
+        return means, nuisance.noise / np.r_[np.tile([np.inf, np.inf, std], count), nuisance.std]
+
     def fit(self, x: np.ndarray) -> JointFit:
         """Nearly every point of a descent needs its derivatives, so they are taken in the same pass as the values."""
         own, values = np.split(x, [len(self.problem.bounds)])
@@ -97,7 +108,7 @@ class JointProblem:
         rows, by_nuisance = np.split(response.linearise(response.space.sources(own)[0]), [-len(values)], axis=1)
         fit = self.problem.fit(own, rows)
         shared = {name: getattr(fit, name) for name in ("strengths", "backgrounds", "predicted", "derivative", "dof")}
-        residuals = np.r_[fit.residuals, self.nuisance.noise * values / self.nuisance.std]
+        residuals = np.r_[fit.residuals, (x - self._priors[0]) * self._priors[1]]
         by_nuisance = np.tensordot(fit.strengths, by_nuisance, 1)
         return JointFit(x=x, **shared, residuals=residuals, sources=fit, by_nuisance=by_nuisance)
 
@@ -105,9 +116,8 @@ class JointProblem:
         problem, sources = self.problem, self.problem.linearised(fit.sources)
         assert sources.jacobian is not None
         effects = problem.misfit.effect(fit.by_nuisance, fit.derivative, problem.misfit.held(fit))
-        priors = np.diag(self.nuisance.noise / self.nuisance.std)
-        top, bottom = problem.unexplained(sources, effects).T, np.zeros((len(priors), len(sources.x)))
-        return replace(fit, jacobian=np.block([[sources.jacobian, top], [bottom, priors]]))
+        of_readings = np.c_[sources.jacobian, problem.unexplained(sources, effects).T]
+        return replace(fit, jacobian=np.vstack([of_readings, np.diag(self._priors[1])]))
 
     def gradient(self, fit: JointFit) -> np.ndarray:
         return fit.residuals @ self.linearised(fit).jacobian

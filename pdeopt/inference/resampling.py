@@ -17,6 +17,9 @@ from pdeopt.inference.uncertainty import StatedErrors, Uncertainty, Unknowns
 SAMPLES = 200  # put the ends of a 95% interval within about a tenth of its length.
 CURVED = 0.25  # The departure from the linear model at two standard deviations, over that model's own change.
 DIRECTIONS = 4  # of the largest variance are tried for curvature, which shows first where the steps are longest.
+# Of ln(strength), for a source whose height only a prior gives. The strength is curved in the height, and flat at the
+# sensors' own, so a linearised interval held only 7 of 10 measured rates.
+UNKNOWN_HEIGHT = 0.3
 ANY_RATE = 1e7  # A factor either way that bounds a strength's logarithm, and says next to nothing about it.
 MOST_WORK = 2e6  # readings × parameters × sources, past which the refits would take minutes.
 
@@ -50,6 +53,7 @@ def _joint_uncertainty(joint: JointProblem, fit: SourceFit, converged: bool) -> 
     bounds = np.tile(np.vstack([space.bounds(1), space.strength]), (problem.count, 1, 1))
     log, blur = np.zeros(own.shape, bool), np.zeros(own.shape)
     log[:, -1], blur[:, :2] = fit.strengths > 0, bend(by_source, fit.strengths)[:, None]
+    blur[:, -1] = UNKNOWN_HEIGHT * np.isfinite(nuisance.height[1]) * log[:, -1]
     bounds[log] = np.clip(own[log][:, None] * [1 / ANY_RATE, ANY_RATE], *space.strength)
     by_nuisance = problem.misfit.effect(joint.fit(np.r_[fit.x, nuisance.values]).by_nuisance, fit.derivative)
     zeros = np.zeros(len(nuisance.values))
@@ -58,7 +62,7 @@ def _joint_uncertainty(joint: JointProblem, fit: SourceFit, converged: bool) -> 
         np.vstack([bounds.reshape(-1, 2), nuisance.bounds]),
         np.r_[log.ravel(), zeros > 0],
         np.vstack([by_source.reshape(own.size, m), by_nuisance]).T,
-        np.r_[np.full(own.size, np.inf), nuisance.std],
+        np.r_[np.tile([np.inf, np.inf, nuisance.height[1], np.inf], problem.count), nuisance.std],
     )
     stated = StatedErrors(nuisance.noise_of(problem, fit), np.r_[blur.ravel(), zeros])
     return Uncertainty(unknowns, fit, problem.misfit, np.zeros(m), False, converged, stated=stated)

@@ -9,9 +9,9 @@ from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.problem import SourceSpace
 
 
-def smallest_seen(responses: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
+def smallest_seen(responses: np.ndarray, uncertainty: Uncertainty, derivative: np.ndarray | None = None) -> np.ndarray:
     """Return the strength at which each of n further sources, with these (n, m) responses, would have been believed."""
-    effects = uncertainty.misfit.effect(responses, uncertainty.fit.derivative)
+    effects = uncertainty.misfit.effect(responses, uncertainty.fit.derivative if derivative is None else derivative)
     visible = np.sqrt(squares_left_over(effects, uncertainty.unknowns.J[:, uncertainty.prior > 0]))
     needed = uncertainty.detectable(THRESHOLD)
     seen = visible > 1e-12 * np.sqrt(np.vecdot(effects, effects).max())  # Anything less is rounding.

@@ -101,6 +101,10 @@ class SourceProblem:
         """Return what is left of (n, m) changes of r once the strengths that are off their bounds have adjusted."""
         return left_over(effects, self._by_free_strengths(fit))
 
+    def size_of_signal(self, fit: SourceFit) -> float:
+        """Return how far r moves for a change of all strengths by 100%, to first order."""
+        return float(np.linalg.norm(self.misfit.scale * fit.derivative * fit.signal))
+
     def drawn(self, count: int) -> list[np.ndarray]:
         """Return random points within the bounds, which are the same on every call."""
         low, high = self.bounds.T

@@ -15,6 +15,7 @@ from pdeopt.readings.kinds import kinds_by_use
 from pdeopt.readings.maps import distortion
 from pdeopt.readings.readings import Readings
 from pdeopt.readings.rescaling import Scaling, rescaled, scaling_of
+from pdeopt.readings.weather import usual_background
 from pdeopt.readings.wind import open_profile, profile_columns, wind_constants
 from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.load import table_variables
@@ -23,7 +24,6 @@ from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.table import Table
 from pdeopt.tables.units import METRE, SECOND
 
-NO_BACKGROUND = 0.01  # of the highest reading. A smaller background is lost under the knee of the plume misfit.
 TRUE_TO_SCALE = 1.1e-3  # a UTM zone is true to within this, and nobody's wind or diffusivity is known as well
 
 
@@ -97,8 +97,7 @@ def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
         )
     frame, stretch, changes = _on_the_map(study, frame, 3, [tables])
     readings = tables.read(frame, values=measured)
-    lowest, highest = np.quantile(np.where(readings.below, 0, readings.value), [0.02, 1])
-    defaults = {"misfit": "plume", "background": "shared" if NO_BACKGROUND * highest < lowest < highest else 0.0}
+    defaults = {"misfit": "plume", "background": usual_background(readings)}
     defaults = {key: value for key, value in defaults.items() if key not in study.readings.model_fields_set}
     section = study.readings.model_copy(update=defaults | {"scale": reading_of_unit_response(study.atmosphere, frame)})
     return Case(

@@ -7,6 +7,7 @@ import numpy as np
 from pdeopt.readings.clock import read_clock
 from pdeopt.readings.conditions import Conditions, Quantity, Wind
 from pdeopt.readings.frame import Frame
+from pdeopt.readings.readings import Readings
 from pdeopt.readings.records import Records
 from pdeopt.readings.wind import velocity
 from pdeopt.study.atmosphere_section import CLASSES, AtmosphereSection
@@ -17,6 +18,9 @@ from pdeopt.tables.numbers import BLANKS
 from pdeopt.tables.units import METRE
 
 STALLED = 0.5  # m/s. Vanes stall below this, so a blank direction then stands for a calm, and not for a gap.
+NO_BACKGROUND = 0.01  # of the highest reading. A smaller background is lost under the knee of the plume misfit.
+MANY = 20  # readings of a sensor give its own background, if the wind also takes the plume off it.
+VEERING = 0.95  # The mean of the winds' unit vectors is shorter than this once they vary by over 18°.
 LETTERS = np.array([*CLASSES, ""])
 
 
@@ -57,6 +61,15 @@ def weather_conditions(
         carried |= {} if np.isnan(values).all() else {header: values[index]}
     carried |= {"stability": TextCells.of(LETTERS.tolist())[letter[index]]} if any(LETTERS[letter]) else {}
     return Conditions([], index, carried, weather=weather)
+
+
+def usual_background(readings: Readings) -> str | float:
+    """Return the `background` of a study that gives none. Air holds some methane, for one, without any source."""
+    lowest, highest = np.quantile(np.where(readings.below, 0, readings.value), [0.02, 1])
+    if len(readings.value) < 2 or not abs(lowest) > NO_BACKGROUND * highest:
+        return 0.0
+    veers = abs(np.nan_to_num(np.exp(1j * readings.weather["direction"])).mean()) < VEERING
+    return "per-sensor" if veers and np.median(np.bincount(readings.sensor)) >= MANY else "shared"
 
 
 def _numbers(records: Records, name: str, key: float | str | None, kind: Kind, frame: Frame) -> np.ndarray:

@@ -111,7 +111,7 @@ class ReadingsSection(TableFormat):
     """The reading that a field of 1 gives. Default: 1, or what follows from the units of strength and readings."""
     background: Annotated[Literal["per-sensor", "shared"] | float, PlainValidator(_background)] = 0.0
     """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared". Default: 0 or, with
-    `[atmosphere]`, "shared" if even the lowest readings are well above 0."""
+    `[atmosphere]`, [fitted if the readings show one](atmosphere.md#comparing-readings)."""
     misfit: Annotated[Literal["squares", "log", "robust", "plume"], AnyCase] = "squares"
     """How readings are compared: "log" suits values of many magnitudes, "robust" discounts outliers, and "plume" is
     linear near the background and logarithmic above. Default: "squares", or "plume" with `[atmosphere]`."""

@@ -1,7 +1,7 @@
 """Units as headers write them, and the conversion between two of them.
 
 Spellings are compared here, and pint converts. It takes a third of a second to start, so it is asked only about units
-that differ.
+that differ, and not about the few that every study in the open air has.
 """
 
 import math
@@ -31,6 +31,11 @@ _SPELLINGS = {
     "ppt": "ppt pptv",
 }
 _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
+_USUAL = {  # Each symbol's size, and the base unit that it is a multiple of.
+    **{symbol: (size, "g") for symbol, size in {"kg": 1e3, "g": 1.0, "mg": 1e-3, "ug": 1e-6}.items()},
+    **{"m": (1.0, "m"), "s": (1.0, "s"), "min": (60.0, "s"), "h": (3600.0, "s"), "mol": (1.0, "mol")},
+    **{"ppm": (1e-6, ""), "ppb": (1e-9, "")},
+}
 _NOT_IN_PINT = ["ppb = 1e-9", "ppt = 1e-12", "ftUS = survey_foot", "gon = grade"]
 _PHRASES = {
     r"[(\[\])]": " ",
@@ -112,6 +117,10 @@ def conversion(old: Unit, new: Unit) -> Conversion | None:
     """Return None if the units differ, and either is unknown or no straight line leads from one to the other."""
     if old.powers == new.powers:
         return Conversion(old.multiple / new.multiple)
+    if old and new and all(symbol in _USUAL for symbol, _ in old.powers + new.powers):
+        ratio = math.prod((_in_base(*power) for power in (old * new**-1).powers), start=Unit())
+        factor = ratio.multiple * old.multiple / new.multiple
+        return None if ratio else Conversion(1.0 if abs(factor - 1) < SAME else factor)
     source, target = _in_pint(old), _in_pint(new)
     if source is None or target is None:
         return None
@@ -130,6 +139,11 @@ def conversion(old: Unit, new: Unit) -> Conversion | None:
 def is_known(unit: Unit) -> bool:
     usual = {"m", "km", "cm", "mm", "ft", "s", "min", "h", "d", "g", "kg", "mg", "ug", "ppm", "ppb"}
     return all(symbol in usual for symbol, _ in unit.powers) or _in_pint(unit) is not None
+
+
+def _in_base(symbol: str, power: int) -> Unit:
+    size, base = _USUAL[symbol]
+    return Unit(((base, 1),) if base else (), size) ** power
 
 
 def _in_pint(unit: Unit) -> Any:

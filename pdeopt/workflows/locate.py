@@ -54,10 +54,8 @@ class Localisation:
         level = models.enter(0, constants)
         self.start = Estimate(misfit=misfit, count=self.study.sources.count_or(1), constants=constants, level=level)
         self.start = replace(self.start, calibrated=bool(np.isfinite(self.ranges.std).all()))  # Priors locate a basin.
-        if models.priors:
-            problem = self.start.problem(models)
-            pairs = count.neighbours(count.catalogue_of(problem))
-            self.start = self.start.with_joint(JointProblem.before_any_source(problem, models.priors, pairs))
+        if nuisance := models.nuisance:
+            self.start = self.start.with_joint(JointProblem.before_any_source(self.start.problem(models), nuisance))
 
     @property
     def solves(self) -> int:
@@ -141,7 +139,8 @@ class Localisation:
                 return minima.with_constants(self.models, estimate, result.x), result
         lattice = [] if estimate.scouted else problem.lattice_starts()  # A lattice is a global search in itself.
         starts, scouted = [*estimate.minima, *lattice], estimate.scouted or bool(lattice)
-        result = driver.main_search(estimate.problem, label, starts=starts, scouted=scouted)
+        first = starts[:1] if estimate.nuisance else starts  # The other minima belong to other nuisance parameters.
+        result = driver.main_search(estimate.problem, label, starts=first, scouted=scouted)
         found = (result.x, *(minimum.x for minimum in result.minima), *starts)
         return replace(estimate, minima=found, corrected_at=None), result
 

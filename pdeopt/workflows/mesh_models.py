@@ -9,7 +9,6 @@ from mpi4py import MPI
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
-from pdeopt.problem import Constant
 from pdeopt.readings import Readings
 from pdeopt.workflows.caveats import caveats
 from pdeopt.workflows.hierarchy import Hierarchy
@@ -20,9 +19,11 @@ from pdeopt.workflows.setup import Setup
 class MeshModels(Hierarchy):
     """The hierarchy of resolutions, together with what it adds to the results."""
 
+    nuisance = None
+
     def __init__(self, setup: Setup, readings: Readings, peers: MPI.Comm | None, store: Path | None) -> None:
         super().__init__(setup, readings, peers, store)
-        self.case, self.comm, self.priors = setup.case, setup.domain.mesh.comm, dict[str, Constant]()
+        self.case, self.comm = setup.case, setup.domain.mesh.comm
 
     @property
     def solves(self) -> int:

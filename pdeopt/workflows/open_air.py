@@ -9,6 +9,9 @@ from pdeopt.study.schema import OpenAirStudy
 
 ANEMOMETER = 2.0  # m is the usual height of a mast in the field.
 TALLEST = 10.0  # m. A source of unknown height is sought up to here, which is about the top of a tank or a barn.
+# Most leaks are within reach of the ground: at this many metres, give or take as many. Sensors of one height can hardly
+# tell a higher source from a stronger one, and without this prior some rates came out several times too large.
+USUAL_HEIGHT = 1.0
 PIXELS = 140  # along each side are about as fine as the report shows a field.
 MARGIN, LEAST_MARGIN = (
     0.5,
@@ -52,6 +55,13 @@ def source_region(case: Case) -> np.ndarray:
     if box.shape[1] == 3 and not box[0, 2] <= sources.height <= box[1, 2]:
         raise InputError(f"sources.height = {sources.height:g} is outside sources.region; give that x and y alone")
     return np.c_[box[:, :2], [sources.height] * 2]
+
+
+def height_prior(case: Case) -> tuple[float, float]:
+    """Return the mean and the standard deviation of a source's height, which is infinite unless no key bounds it."""
+    sources, metre = case.study.sources, 1 / case.to_metres[2, 2]
+    is_bounded = sources.height is not None or (sources.region is not None and len(sources.region[0]) == 3)
+    return USUAL_HEIGHT * metre, np.inf if is_bounded else USUAL_HEIGHT * metre
 
 
 def picture_of(

@@ -10,8 +10,11 @@ from mpi4py import MPI
 
 from pdeopt.engine.least_squares import least_squares
 from pdeopt.inference.constants import Ranges
+from pdeopt.inference.count import catalogue_of, neighbours
 from pdeopt.inference.diagnosis import Suspect
 from pdeopt.inference.estimate import Estimate
+from pdeopt.inference.misfit import Misfit
+from pdeopt.inference.nuisance import Nuisance
 from pdeopt.inference.sensor_design import smallest_seen
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
@@ -22,7 +25,7 @@ from pdeopt.readings import Readings
 from pdeopt.readings.case import Case
 from pdeopt.workflows.caveats import CLOSE_CALL, bound_warnings
 from pdeopt.workflows.fit_entries import fit_arrays, fit_warnings
-from pdeopt.workflows.open_air import open_air, picture_of
+from pdeopt.workflows.open_air import height_prior, open_air, picture_of
 from pdeopt.workflows.open_air_words import described
 
 # What each common mistake in the wind's `convention` has done to its heading, exp(i direction).
@@ -31,7 +34,8 @@ WINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "the wind's x and y may be swapped, as by an angle from x that is taken for a bearing": lambda h: 1j * h.conj(),
     "the wind may be both reversed and swapped; check its `convention`": lambda h: -1j * h.conj(),
 }
-RIVAL_CATALOGUE = 0.15  # of the work of the study's own. A rival's start need only be roughly right.
+# Shares of a whole catalogue. No plume slips between beams as between points, and a rival's start may be rough.
+BEAMS_CATALOGUE, RIVAL_CATALOGUE = 0.5, 0.1
 
 
 class OpenAirModels:
@@ -43,8 +47,12 @@ class OpenAirModels:
 
     def __init__(self, case: Case, readings: Readings, comm: MPI.Comm) -> None:
         self.case, self.readings, self.comm, self.checks = case, readings, comm, self
-        self._air = open_air(case)[0].for_readings(readings.place, readings.condition).with_fixed_catalogue()
-        self.space, self.priors, self.solves = self._air.space, self._air.constants, self._air.solves
+        air = open_air(case)[0].for_readings(readings.place, readings.condition)
+        share = BEAMS_CATALOGUE if air.sensors.is_beam.all() else 1.0
+        self._air = air.variant(air.conditions.heading, air.space.box, share).with_fixed_catalogue()
+        self.space, self.solves = self._air.space, self._air.solves
+        catalogue = catalogue_of(SourceProblem(self._air, Misfit.of(readings), 1))
+        self.nuisance = Nuisance(air.constants, np.zeros(len(air.constants)), neighbours(catalogue), height_prior(case))
 
     def enter(self, level: int, constants: Mapping[str, float]) -> int:
         return 0
@@ -84,14 +92,16 @@ class OpenAirModels:
         entries: dict[str, Any] = {"field_at": when, "next_sensor": None, "smallest_seen": None, "searched_on": None}
         if air.catalogue is not None:
             places, responses = air.catalogue
-            smallest = smallest_seen(responses, uncertainty).reshape([len(np.unique(axis)) for axis in places.T])
+            # A reading under its detection limit would show a further plume as soon as any other.
+            derivative = np.where(fit.derivative == 0, estimate.misfit.derivative, fit.derivative)
+            smallest = smallest_seen(responses, uncertainty, derivative).reshape([len(np.unique(x)) for x in places.T])
             arrays["smallest_seen"] = smallest.max(axis=2)
             entries["smallest_seen"] = np.quantile(smallest, 0.5, method="lower")
         write_picture(self.comm, folder, arrays)
-        first = len(uncertainty.z) - len(self.priors)
+        first = len(uncertainty.z) - len(air.constants)
         entries["model_errors"] = {
             name: {"value": value, "std": std, "prior_std": prior.std, "meaning": prior.meaning}
-            for i, (name, prior) in enumerate(self.priors.items())
+            for i, (name, prior) in enumerate(air.constants.items())
             for value, std, _ in [uncertainty.of(first + i)]
         }
         return entries | {"model": described(self.case, air), "notes": []}

@@ -1,8 +1,11 @@
 """The paragraph in a result that states the open-air model: what was given, what was derived, and what is unknown."""
 
+import numpy as np
+
 from pdeopt.problems.atmosphere import OpenAir
 from pdeopt.readings.case import Case
 from pdeopt.study.schema import OpenAirStudy
+from pdeopt.workflows.open_air import height_prior
 
 SPREAD = {
     "given": "σθ is given.",
@@ -23,6 +26,8 @@ def described(case: Case, air: OpenAir) -> str:
     assert isinstance(study, OpenAirStudy) and study.wind and study.readings
     atmosphere, background, (low, high) = study.atmosphere, study.readings.background, air.space.box[:, 2]
     length, winds = case.units["length"], len(conditions.speed)
+    usual, std = height_prior(case)
+    near = f", and taken to be about {usual:.2g} ± {std:.2g} {length}" if std < np.inf else ""
     sentences = [
         "Steady plumes of a neutrally buoyant gas over flat, open ground, with Monin-Obukhov profiles,",
         "under one wind" if winds == 1 else f"under {winds:,} winds",
@@ -33,7 +38,7 @@ def described(case: Case, air: OpenAir) -> str:
         f"{conditions.roughness:g} m.",
         f"Sources are {low:g} {length} high."
         if low == high
-        else f"The sources' height is unknown, and sought from {low:g} to {high:.3g} {length}.",
+        else f"The sources' height is sought from {low:g} to {high:.3g} {length}{near}.",
         "They are sought around the sensors, as no region is given." * (study.sources.region is None),
         BACKGROUND[background] if isinstance(background, str) else f"The background is taken as {background:g}.",
         f"The gas has {atmosphere.gas:g} g/mol, at {atmosphere.temperature:g} K and {atmosphere.pressure:g} Pa."

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 from mpi4py import MPI
 
 from pdeopt.inference.estimate import Estimate, Models
+from pdeopt.inference.nuisance import Nuisance
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
-from pdeopt.problem import Constant, SourceSpace
+from pdeopt.problem import SourceSpace
 from pdeopt.readings import Readings
 from pdeopt.readings.case import Case
 
@@ -21,8 +22,8 @@ class StudyModels(Models, Protocol):
     comm: MPI.Comm
 
     @property
-    def priors(self) -> Mapping[str, Constant]:
-        """Those of the model's nuisance parameters, if it has any."""
+    def nuisance(self) -> Nuisance | None:
+        """The model's own errors, at their priors' means, if it declares any."""
 
     @property
     def solves(self) -> int: ...
