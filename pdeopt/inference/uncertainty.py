@@ -166,8 +166,9 @@ class Uncertainty:
     def of(self, index: int) -> Interval:
         """Return the interval of one unknown, in its own unit. One that is still open gets its whole range."""
         value, std, ends = self.of_sum(np.array([index]))
-        if (self.undetermined[index] or not self.stationary) and np.isfinite(self.bounds[index]).all():
-            std, ends = self.prior[index], self.bounds[index]
+        if self.undetermined[index] or not self.stationary:
+            std, bounds = self.prior[index], self.bounds[index]
+            ends = np.where(np.isinf(bounds), value + np.sign(bounds) * std * 12**0.5, bounds)
         if self.unknowns.log[index]:
             return Interval(np.exp(value), std * np.exp(value), np.exp(ends))
         return Interval(value, std, ends)

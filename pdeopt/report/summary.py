@@ -203,7 +203,7 @@ def _sources(sources: list[dict[str, Any]], result: dict[str, Any]) -> Table:
         row = [str(number), *(_plus_minus(*pair) for pair in zip(source["position"], deviations, strict=True))]
         is_open = f"strength{number}" in result.get("undetermined", [])
         row += ["undetermined" if is_open else _estimate(source, "strength")]
-        row += [_span(source["strength_interval"])] if sure else []
+        row += ["" if is_open else _span(source["strength_interval"])] if sure else []
         row += ["still on" if key == "off" and source["still_on"] else _estimate(source, key) for key in times]
         rows.append(row + [f"{source[key]:.7f}" for key in degrees])
     header = ["", *(labelled(axis, result, "length") for axis in axes), labelled("strength", result, "strength")]
