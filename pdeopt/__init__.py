@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pdeopt.engine.optimizer import Optimizer
     from pdeopt.workflows.run import run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "Optimizer", "SolveFailed", "check_gradient", "lago", "minimize", "run"]
 
 _HOMES = {

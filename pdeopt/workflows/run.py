@@ -1,5 +1,6 @@
 """`pdeopt.run` and `pdeopt run`: from a study or a model to a results folder, on any number of ranks."""
 
+import gc
 import math
 import os
 import sys
@@ -45,7 +46,9 @@ def run(file: str | os.PathLike, out: str | os.PathLike | None = None, **options
         raise InputError(f"pdeopt.run has no option {unknown[0]!r}; {suggest(unknown[0], OPTIONS)}")
     started = time.monotonic()
     with process.failing_together(), fresh_imports(Path(file)):
-        return run_job(open_job(Path(file)), out=None if out is None else Path(out), started=started, **options)
+        result = run_job(open_job(Path(file)), out=None if out is None else Path(out), started=started, **options)
+    gc.collect()  # Cycles of a few small objects hold the meshes, which would pile up in a loop over runs.
+    return result
 
 
 def run_job(
