@@ -221,14 +221,22 @@ class Study(BaseStudy):
     def _suits_a_mesh(self) -> Self:
         if "width" not in self.sources.model_fields_set:
             raise ValueError("sources.width is missing; add it")
-        for key in sorted(self.wind.model_fields_set & {"height", "sigma_theta"}) if self.wind else ():
-            raise ValueError(f"wind.{key} serves [atmosphere] alone; remove it")
+        if self.wind and self.wind.height:
+            raise ValueError("wind.height serves [atmosphere] alone; remove it")
+        if self.wind and self.wind.sigma_theta is not None:
+            raise ValueError("wind.sigma_theta serves [atmosphere]; on a mesh, move it to [physics]")
         return self
 
     @property
     def files(self) -> list[Path]:
         named = [*self.mesh.files, *self.physics.files, self.target and self.target.file]
         return [file for file in named if isinstance(file, Path)] + super().files
+
+    @model_validator(mode="after")
+    def _meanders_when_steady(self) -> Self:
+        if self.physics.sigma_theta and (self.time or self.target):
+            raise ValueError("sigma_theta widens the plumes of steady readings, not with [time] or [target]; remove it")
+        return self
 
     def with_wind(self, dim: int) -> Self:
         """With the velocity of [wind], unless [physics] gives one."""
@@ -247,8 +255,8 @@ class Study(BaseStudy):
         for key, coefficient in self.physics:
             for region, formulas in coefficient.items() if isinstance(coefficient, dict) else ():
                 yield from ((f"physics.{key}" + f".{region}" * (region != "default"), item) for item in formulas)
-        if self.physics.turn:
-            yield "physics.turn", self.physics.turn
+            if isinstance(coefficient, Formula):
+                yield f"physics.{key}", coefficient
         for name, boundary in self.boundary.items():
             yield from ((f"boundary.{name}.{key}", formula) for key, formula in boundary.formulas.items())
         if self.target and self.target.value:
