@@ -41,10 +41,13 @@ def test_the_command_for_several_ranks(tmp_path):
 
 def test_the_tutorial(tmp_path):
     shell("".join(blocks("tutorial.md", "sh")), tmp_path)
-    first, counted, trial = (
+    leaks, reversed_wind, small, first, counted, trial = (
         json.loads((tmp_path / folder / "result.json").read_text())
-        for folder in ("found/earlier/1", "found", "trial-results")
+        for folder in ("leaks", "mistaken", "plan-results", "found/earlier/1", "found", "trial-results")
     )
+    np.testing.assert_allclose([source["strength"] for source in leaks["sources"]], [1.3, 0.7], rtol=0.1)
+    assert reversed_wind["verdict"] == "unexplained" and "reversed" in reversed_wind["causes"][0]
+    assert small["total"]["strength"] == pytest.approx(0.2, rel=0.1)
     assert [entry["count"] for entry in counted["counts"]] == [0, 1, 2, 3, 4, 5]
     np.testing.assert_allclose(counted["x"], first["x"], atol=1e-3)
     assert counted["solves"] < first["solves"]
@@ -59,9 +62,12 @@ def test_each_recipe_poses_a_problem_that_can_be_descended(tmp_path, recipe):
     columns = {name: table[name] for name in table.dtype.names}
     if "target" in tables:
         del tables["readings"]
+    if "atmosphere" in tables:
+        tables = {name: tables[name] for name in changes}
+        columns |= {"speed": np.hypot(table["wind_x"], table["wind_y"]), "direction": np.repeat([0, 90, 180, 270], 14)}
     if "time" in tables:
         columns["t"] = np.repeat([0, 50, 100, 150], 14)
-    if len(tables["mesh"]["cells"]) == 3:
+    if "atmosphere" in tables or len(tables["mesh"]["cells"]) == 3:
         columns["z"] = np.full(56, 1.5)
     problem = build(tmp_path, tables, columns)
     low, high = problem.bounds.T

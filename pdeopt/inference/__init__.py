@@ -3,9 +3,11 @@
 Comparing     misfit, strengths, projection   residuals, and the unknowns that enter them linearly
 Fitting       model_fit                       a forward model's parameters
               sources, starts, constants      sources, their first guesses, and a linear response's constants
+              nuisance, independence          a model's own errors, fitted with the sources; the readings' weight
 Deciding      estimate, minima                what is known so far, and the search for its minima
               robust, count, levels           outliers, the number of sources, and coarse and fine models
 Judging       uncertainty, resampling         standard deviations, intervals and regions
               verdict, diagnosis              whether the fit explains the readings, and if not, why
               sensor_design                   blind spots, and the next sensor
+              joint_diagnosis                 the verdict on a fit with nuisance parameters
 """

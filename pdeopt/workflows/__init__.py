@@ -3,7 +3,9 @@
 The workflows     locate, control, model        each reads from top to bottom
 Their input       job, study_file, model_file   a file, read and checked
                   setup, coarse, hierarchy      a study's models, at each resolution
+                  study_models                  what a localisation asks of mesh_models and of open_air_models
+                  open_air, open_air_words      a study's open-air model, and the paragraph that states it
 Their output      answer, caveats, maps         a localisation's entries in result.json, and its files
 A run             run, folder, progress         options, ranks, and the results folder
-Other commands    check, simulate, simulation
+Other commands    check, simulate, simulation, open_air_simulation
 """

@@ -113,9 +113,10 @@ def test_the_example_in_time(tmp_path):
     np.testing.assert_allclose(found, given("puffs"), atol=0.03)
 
 
-def test_the_field_study_gives_two_leaks_on_the_map(tmp_path):
-    result = run(examples()["field-study"], out=tmp_path)
-    np.testing.assert_allclose([source["position"] for source in result["sources"]], [[-28, 12], [22, -18]], atol=3)
+@pytest.mark.parametrize("example", ["field-study", "fitted-mixing"])
+def test_a_loggers_files_give_two_leaks_on_the_map(tmp_path, example):
+    result = run(examples()[example], out=tmp_path)
+    np.testing.assert_allclose([source["position"][:2] for source in result["sources"]], [[-28, 12], [22, -18]], atol=3)
     assert any("3 readings of N left out" in note for note in result["notes"])
     first = json.loads((tmp_path / "sources.geojson").read_text())["features"][0]["geometry"]["coordinates"]
     np.testing.assert_allclose(first, [6.5 - 28 / 67_900, 52.5 + 12 / 111_280], atol=4e-5)
@@ -136,7 +137,7 @@ def test_simulated_readings_have_their_noise_and_lead_back_to_their_sources(tmp_
 
 
 def test_a_simulated_field_study_can_be_run(tmp_path):
-    folder = shutil.copytree(examples()["field-study"].parent, tmp_path / "site")
+    folder = shutil.copytree(examples()["fitted-mixing"].parent, tmp_path / "site")
     text = (folder / "study.toml").read_text().replace("{ fit = [0.2, 10] }", "2")
     (folder / "study.toml").write_text(text.replace('count = "auto"', "count = 1\ngiven = [[10, -5, 0.3]]"))
     simulate(folder / "study.toml", tmp_path / "made", 0, 0, 0)

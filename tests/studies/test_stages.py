@@ -108,7 +108,7 @@ def test_the_method_is_that_of_the_main_search_alone(counting):
 
 
 def test_a_constant_that_was_never_searched_is_not_reported_as_fitted(tmp_path, capsys):
-    result = run(examples()["field-study"], tmp_path, budget=1)
+    result = run(examples()["fitted-mixing"], tmp_path, budget=1)
     printed = capsys.readouterr().out
     assert "The run has not finished" in printed and "Fitted constants" not in printed
     assert not result["converged"] and result["constants"]["mixing"]["value_interval"] == pytest.approx([0.2, 10])

@@ -91,9 +91,7 @@ def peer(tables: dict[str, Any], columns: dict[str, np.ndarray], stability: str)
 
 
 def main(data: Path) -> None:
-    print(
-        "| study | verdict | count | m off | rate / true | in region | in interval | half-axis | factor | CPU s | peer |"
-    )
+    print("| study | verdict | count | m off | rate / true | in region | in interval | axis | factor | CPU s | peer |")
     print("|---" * 11 + "|")
     with tempfile.TemporaryDirectory() as name:
         folder, scores, peers = Path(name), [], []
