@@ -250,8 +250,10 @@ class Study(BaseStudy):
     def _suits_a_mesh(self) -> Self:
         if "width" not in self.sources.model_fields_set:
             raise ValueError("sources.width is missing; add it")
-        for key in sorted(self.wind.model_fields_set & {"height", "sigma_theta"}) if self.wind else ():
-            raise ValueError(f"wind.{key} serves [atmosphere] alone; remove it")
+        if self.wind and self.wind.height:
+            raise ValueError("wind.height serves [atmosphere] alone; remove it")
+        if self.wind and self.wind.sigma_theta is not None:
+            raise ValueError("wind.sigma_theta serves [atmosphere]; on a mesh, move it to [physics]")
         return self
 
     @property

@@ -1,8 +1,11 @@
 """The paragraph in a result that states the open-air model: what was given, what was derived, and what is unknown."""
 
+import numpy as np
+
 from pdeopt.problems.atmosphere import OpenAir
 from pdeopt.readings.case import Case
 from pdeopt.study.schema import OpenAirStudy
+from pdeopt.workflows.open_air import height_prior
 
 SPREAD = {
     "given": "σθ is given.",
@@ -48,4 +51,6 @@ def _on_places(case: Case, air: OpenAir) -> str:
     around = " They are sought around the sensors, as no region is given." * (case.study.sources.region is None)
     if low == high:
         return f"Sources are {low:g} {length} high.{around}"
-    return f"The sources' height is unknown, and sought from {low:g} to {high:.3g} {length}.{around}"
+    usual, std = height_prior(case)
+    near = f", and taken to be about {usual:.2g} ± {std:.2g} {length}" if std < np.inf else ""
+    return f"The sources' height is sought from {low:g} to {high:.3g} {length}{near}.{around}"

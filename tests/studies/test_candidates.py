@@ -124,7 +124,7 @@ def test_candidates_in_the_open_air(tmp_path, is_listed):
 
 
 @needs_shared
-def test_chilbolton_names_its_release_and_is_steady(tmp_path):
+def test_chilbolton_names_its_release(tmp_path):
     tables, _ = chilbolton(SHARED / "data", "1", tmp_path)
     frames = np.genfromtxt(SHARED / "data/chilbolton/truth.csv", delimiter=",", skip_header=1)
     listed = list_candidates(tmp_path, {f"Frame {row[0]:.0f}": row[1:4] for row in frames})

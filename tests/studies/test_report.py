@@ -68,7 +68,7 @@ def test_a_browser_shows_the_answer_first_and_folds_the_record_away(monitored, t
 def test_the_printed_report_has_whole_tables_and_no_record(monitored, tmp_path):
     sheets = printed(monitored / "report.html", tmp_path)
     assert 3 <= len(sheets) <= 4
-    assert all(part in sheets[0] for part in ("Explained: 2 events", "Mass released, by source", f"1 / {len(sheets)}"))
+    assert all(part in sheets[0] for part in ("Explained: 2 events", "Mass released, by source", "time unseen"))
     assert any("Timeline" in sheet and "Grey marks the times" in sheet for sheet in sheets)
     assert not any("SHA-256" in sheet or "linear solves" in sheet for sheet in sheets)
 

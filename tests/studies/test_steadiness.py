@@ -52,5 +52,6 @@ def test_the_result_names_the_key_even_if_the_wind_is_binned(tmp_path):
 @pytest.mark.parametrize("release", ["1", "2", "3and4"])
 def test_chilbolton_is_steady(tmp_path, release):
     study = write_study(tmp_path, chilbolton(SHARED / "data", release, tmp_path)[0])
+    (tmp_path / "minutes.csv").write_text((tmp_path / "minutes.csv").read_text().replace("minute", "t (min)"))
     assert load_case(load_study(study), study, 3, measured=True).readings.clock is not None
     assert warning_of(study) is None
