@@ -41,6 +41,7 @@ class Case:
     notes: list[str] = field(default_factory=list)  # on the map and the wind's profile, unless `readings` has them
     frame: Frame = field(default_factory=Frame)
     candidates: Candidates | None = None
+    stated: Study | None = None  # a study on a mesh before it was rescaled, with the numbers that the user wrote
     to_metres: np.ndarray = field(default_factory=lambda: np.eye(3))  # in the open air, from positions to the ground
 
 
@@ -84,6 +85,7 @@ def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool)
         notes=[] if readings else notes,
         frame=frame,
         candidates=candidates,
+        stated=study,
     )
 
 

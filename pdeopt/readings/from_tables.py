@@ -36,6 +36,7 @@ from pdeopt.readings.selecting import selected
 from pdeopt.readings.values import Measured, read_measured
 from pdeopt.readings.weather import weather_conditions
 from pdeopt.readings.wind import KINDS, fixed_wind, open_profile, profile_columns
+from pdeopt.readings.wind_record import wind_record
 from pdeopt.readings.wind_table import join_wind, of_one_station, refuse_several_stations, stamp_of
 from pdeopt.study.atmosphere_section import AtmosphereSection
 from pdeopt.study.data_sections import ReadingsSection, SiteSection, UnitsSection, WindSection
@@ -120,6 +121,7 @@ class ReadingsTables:
         readings = replace(
             _kept_readings(section.file, records, places, measured, conditions),
             headers={name: quantity.header for name, quantity in quantities.items()},
+            wind=wind_record(records, quantities, wind, self.timed),
             stamp=stamp_of(records.table) if self.timed else None,
             clock=_clock_if_readable(records, frame),
             units=frame.labels,

@@ -142,8 +142,8 @@ class BaseStudy(Section):
     """For the summary and the report. Default: the file's name, or its folder's for `study.toml`."""
     units: UnitsSection = Field(default_factory=UnitsSection)
     constants: dict[str, Constant] = Field(default_factory=dict)
-    """Names for formulas: a number, or `{ fit = [low, high] }` to fit it with the sources. They hide columns
-    of the same name."""
+    """Names for formulas: a number; `{ fit = [low, high] }` to fit it with the sources; or
+    `{ value = 2, sigma = "10%" }` to give it an uncertainty. They hide columns of the same name."""
     wind: WindSection | None = None
     time: TimeSection | None = None
     sources: SourcesSection
@@ -257,6 +257,12 @@ class Study(BaseStudy):
         named = [*self.mesh.files, *self.physics.files, self.target and self.target.file]
         return [file for file in named if isinstance(file, Path)] + super().files
 
+    @model_validator(mode="after")
+    def _meanders_when_steady(self) -> Self:
+        if self.physics.sigma_theta and (self.time or self.target):
+            raise ValueError("sigma_theta widens the plumes of steady readings, not with [time] or [target]; remove it")
+        return self
+
     def with_wind(self, dim: int) -> Self:
         """With the velocity of [wind], unless [physics] gives one."""
         if self.wind is None or self.physics.velocity is not None:
@@ -274,6 +280,8 @@ class Study(BaseStudy):
         for key, coefficient in self.physics:
             for region, formulas in coefficient.items() if isinstance(coefficient, dict) else ():
                 yield from ((f"physics.{key}" + f".{region}" * (region != "default"), item) for item in formulas)
+            if isinstance(coefficient, Formula):
+                yield f"physics.{key}", coefficient
         for name, boundary in self.boundary.items():
             yield from ((f"boundary.{name}.{key}", formula) for key, formula in boundary.formulas.items())
         if self.target and self.target.value:
