@@ -14,7 +14,10 @@ TIMES, FEWEST_TIMES = 20, 3  # in a period: enough to average a meandering plume
 MOST_PERIODS = 200  # A longer record has longer periods, in which each situation comes up more often.
 RAISED = 10.0  # standard deviations of a sensor's noise and drift are not reached by chance, even in a year.
 CORE = 0.3  # of the highest readings. Lower ones may be from a plume's edge, which comes and goes with the wind.
-CLEAN, UPWIND = 0.1, 0.4  # At least these shares of a sensor's periods, and of a period's sensors, are out of any plume.
+CLEAN, UPWIND = (
+    0.1,
+    0.4,
+)  # At least these shares of a sensor's periods, and of a period's sensors, are out of any plume.
 FEWEST_RAISED, FEWEST_JUDGED = 3, 5  # readings: a median of three ignores a spike, and five outlast a lull.
 SILENT = 0.1  # of what was expected. Changes of speed and stability alone seldom thin a plume that much.
 SHARE, FEWEST_SILENT = 0.25, 2  # of the periods that can be judged must be silent. Fewer occur at a plume's edge.

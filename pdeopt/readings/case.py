@@ -48,6 +48,8 @@ class Case:
 
 def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool) -> Case:
     """`dim` is the mesh's. Unless the readings are `measured`, their table needs no values."""
+    if study.sources.intermittent and study.readings and "background" not in study.readings.model_fields_set:
+        study = study.model_copy(update={"readings": study.readings.model_copy(update={"background": "drifting"})})
     if isinstance(study, OpenAirStudy):
         return _open_air_case(study, measured)
     study, notes = study.with_wind(dim), list[str]()
@@ -93,7 +95,8 @@ def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool)
 def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
     """Its `readings.scale` leads from the model's response to the readings' unit, for each unit of strength."""
     assert study.readings is not None
-    tables = replace(open_readings(study.readings, dim=3, variables={}, wind=study.wind), atmosphere=study.atmosphere)
+    tables = open_readings(study.readings, dim=3, variables={}, wind=study.wind)
+    tables = replace(tables, atmosphere=study.atmosphere, monitored=study.sources.intermittent)
     listed = open_candidates(study, 3, tables.records.table.notes)
     columns = tables.columns(study.site) + (listed.columns(study.site) if listed else [])
     keys = study.units.model_copy(update={"strength": study.units.strength or "kg/h"})
@@ -147,7 +150,7 @@ def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: lis
         kinds=kinds_by_use(study.physics),
         notes=notes,
     )
-    return replace(tables, pooled=not study.sources.intermittent)
+    return replace(tables, monitored=study.sources.intermittent)
 
 
 def _open_fields(study: Study, dim: int) -> dict[str, FieldTable]:

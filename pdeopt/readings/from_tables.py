@@ -70,7 +70,7 @@ class ReadingsTables:
     records: Records  # its wind is not paired yet
     profile: Table | None
     atmosphere: AtmosphereSection | None = None
-    pooled: bool = True  # the readings in one wind bin become their mean, unless their times matter
+    monitored: bool = False  # each reading's time matters, so those in one wind bin are not averaged
 
     def columns(self, site: SiteSection | None) -> list[Column]:
         """Those that may state units."""
@@ -118,18 +118,19 @@ class ReadingsTables:
         _account_for_columns(records, (keys.columns if keys and not keys.profile else {}) | section.columns, values)
         tables = [*(table for table, _ in records.tables()), *filter(None, [self.profile])]
         _account_for_units(tables, {*section.units, *(keys.units if keys else ())} - (set() if values else {"value"}))
+        clock = _clock_if_readable(records, frame)
         readings = replace(
             _kept_readings(section.file, records, places, measured, conditions),
             headers={name: quantity.header for name, quantity in quantities.items()},
             wind=wind_record(records, quantities, wind, self.timed),
-            stamp=stamp_of(records.table) if self.timed else None,
-            clock=_clock_if_readable(records, frame),
+            stamp=stamp_of(records.table) if self.timed or (self.monitored and clock) else None,
+            clock=clock,
             units=frame.labels,
             changes=sorted({change for table in tables for change in table.changes}),
         )
         if self.timed or not (keys and keys.bin_degrees):
             return readings
-        if self.pooled:
+        if not self.monitored:
             return averaged_by_bin(readings)
         own = {quantity.header: records.kept(quantity.by_record()) for quantity in quantities.values()}
         return replace(readings, carried=readings.carried | own)

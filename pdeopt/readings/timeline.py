@@ -77,12 +77,6 @@ class Timeline:
         local = moment.astimezone(self.clock.zone) if self.clock.zone else moment.replace(tzinfo=None)
         return local.isoformat().replace("+00:00", "Z")
 
-    @property
-    def utc_offset(self) -> float:
-        """That of the table's zone at the first step, in seconds."""
-        offset = self.clock.zone and datetime.fromtimestamp(self.origin, self.clock.zone).utcoffset()
-        return offset.total_seconds() if offset else 0.0
-
 
 def _interval(readings: Readings, clock: Clock) -> float:
     """Return the median time between two readings of a sensor, rounded so that jitter does not move it."""

@@ -5,6 +5,7 @@ import numpy as np
 from pdeopt.readings.conditions import Quantity, Wind
 from pdeopt.readings.records import Records
 from pdeopt.readings.wind import velocity
+from pdeopt.tables.groups import first_rows
 
 
 def wind_record(records: Records, quantities: dict[str, Quantity], wind: Wind | None, timed: bool) -> np.ndarray | None:
@@ -17,8 +18,10 @@ def wind_record(records: Records, quantities: dict[str, Quantity], wind: Wind | 
     if not quantities.keys() >= {*names, "direction" if wind else "wind_x"}:
         return None
     leading = quantities[names[-1]]
-    rows, first = np.unique(records.kept(leading.row), return_index=True)
-    columns = {name: quantities[name].values[records.kept(quantities[name].row)[first]] for name in names}
+    first = first_rows(leading.row)
+    first = first[np.flatnonzero(np.bincount(leading.row, records.keep))]
+    rows = leading.row[first]
+    columns = {name: quantities[name].values[quantities[name].row[first]] for name in names}
     if timed and all(quantities[name].table is leading.table for name in names):
         times = leading.table.times.values
         between = (times >= times[rows].min()) & (times <= times[rows].max())

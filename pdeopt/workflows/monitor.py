@@ -69,10 +69,10 @@ class Monitoring:
         raise InputError("a study with sources.intermittent uses no gradient, so there is nothing to check")
 
     def _excess(self) -> tuple[Record, Background]:
-        """Return the record of the excess over the backgrounds, and those. They drift unless the study says otherwise."""
+        """Return the record of the excess over the backgrounds, and those."""
         timeline, model, readings, section = self._timeline, self._model, self._readings, self._case.study.readings
         assert section is not None
-        given = section.background if "background" in section.model_fields_set else "drifting"
+        given = section.background
         kind: Kind = "drifting" if given == "drifting" else "constant" if isinstance(given, str) else "zero"
         reading, condition = (timeline.arranged(each.astype(np.int32)) for each in (model.reading, readings.condition))
         known = (model.base + (0 if isinstance(given, str) else given)).astype(np.float32)[reading]

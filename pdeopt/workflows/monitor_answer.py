@@ -87,8 +87,7 @@ class MonitoringAnswer:
 
     def _seconds(self, steps: Any) -> Any:
         """Return the times at which steps begin."""
-        section = self.case.study.readings
-        return self.timeline.origin + self.timeline.step * (steps - bool(section and section.stamp == "end"))
+        return self.timeline.origin + self.timeline.step * (steps - (self._readings.stamp == "end"))
 
     def _time(self, step: int) -> str | float:
         return self.timeline.spelt(self._seconds(step), self.case.frame.seconds)

@@ -43,7 +43,6 @@ class SiteModel:
     factor: np.ndarray  # (conditions,)
     weight: np.ndarray  # (conditions,): how far a steady model holds.
     base: np.ndarray  # What the response's readings are without any source, in the study's unit.
-    wind: np.ndarray  # (conditions,): x + i y of the velocity, or empty if the study has no wind.
     description: str
     solves: Callable[[], int] = lambda: 0
     close: Callable[[], None] = lambda: None
@@ -67,7 +66,6 @@ def in_the_open_air(case: Case) -> SiteModel:
         factor=scale * conditions.speed[typical[kind]] / conditions.speed,
         weight=speed**2 / (speed**2 + SLOW**2),
         base=np.zeros(len(first)),
-        wind=speed * conditions.heading * case.frame.seconds / case.frame.metres,
         description=_description_of(conditions),
     )
 
@@ -90,14 +88,12 @@ def on_a_mesh(domain: Domain, case: Case, peers: MPI.Comm | None, store: Path | 
         for i in np.flatnonzero(np.abs(site.allowed(positions) - positions).max(axis=1) > tolerance):
             raise InputError(f"{case.candidates.labels[i]} is outside the mesh or off sources.height; move it")
     count = len(readings.conditions)
-    winds = [complex(each["wind_x"], each["wind_y"]) for each in readings.conditions if {"wind_x", "wind_y"} <= {*each}]
     return SiteModel(
         site=site,
         reading=reading,
         factor=np.full(count, section.scale),
         weight=np.ones(count),
         base=section.scale * response.base,
-        wind=np.array(winds, complex),
         description=f"The plumes are steady solutions of the study's transport equation, under {count} conditions.",
         solves=lambda: setup.tally.solves,
         close=models.close,

@@ -141,7 +141,8 @@ def _rates_under_any_wind(
         parts = rates[:, None, None] * plumes
         total, likelihood = search.known + parts.sum(axis=0), search.evidence.log_likelihood
         logs[i], gains[i] = np.log(rates), (likelihood(total) - likelihood(np.maximum(total - parts, 0))).sum(axis=1)
-    prior = -(SWINGS[:, None] ** 2) / 2 - logs  # Leaks are the rarer the larger they are.
+    # Leaks are the rarer the larger they are. The prior 1 / q of ln q shifts each normal estimate by its variance.
+    prior, logs = -(SWINGS[:, None] ** 2) / 2 - logs, logs - np.minimum(variances, 1)
     weights = softmax(gains / (1 + PERSISTENCE * np.maximum(gains.max(axis=0), 0)) + prior, axis=0)
     mean = (weights * logs).sum(axis=0)
     return np.exp(mean), (weights * (variances + (logs - mean) ** 2)).sum(axis=0)
