@@ -106,14 +106,17 @@ class Search:
 
     def _merger(self, a: Span, b: Span, held: list[Span]) -> tuple[float, Span]:
         """Return by how much the best single event is preferred to these two, and that event."""
-        blocks = slice(a.first, max(a.stop, b.stop))
-        scores = self.scores(blocks, held)
-        place, rate = np.unravel_index(scores.argmax(), scores.shape)
-        merged = Span(blocks.start, blocks.stop, int(place), self.rates[rate])
-        none, one, two = (self.evidence.log_likelihood(self.predicted(held + new)) for new in ([], [merged], [a, b]))
-        if a.place == b.place and b.first <= a.stop:  # One source whose rate changed.
+        stop, shorter = max(a.stop, b.stop), min(a, b, key=lambda span: span.stop - span.first)
+        # One source may seem to change its rate, as the air does. The cut falls at an end of the shorter event.
+        cut = a.stop if b.stop > a.stop and shorter == a else b.first
+        parts = [slice(a.first, cut), slice(cut, stop)]
+        scores = np.array([self.scores(part, held) for part in parts])
+        place = int(scores.max(axis=2).sum(axis=0).argmax())
+        merged = Span(a.first, stop, place, self.rates[scores[:, place].sum(axis=0).argmax()])
+        if a.place == b.place and b.first <= a.stop:
             return np.inf, merged
-        shorter = min(a, b, key=lambda span: span.stop - span.first)
+        pieces = [Span(p.start, p.stop, place, self.rates[s[place].argmax()]) for p, s in zip(parts, scores, strict=True)]
+        none, one, two = (self.evidence.log_likelihood(self.predicted(held + new)) for new in ([], pieces, [a, b]))
         return float(PENALTY + PATCH * (two - none)[shorter.blocks].sum() - (two - one).sum()), merged
 
 
