@@ -79,7 +79,7 @@ class Monitoring:
         value = timeline.value - known
         if kind == "zero":  # A reading under the detection limit holds that limit, which is no excess.
             value[timeline.arranged(readings.below)] = 0
-        background = find_background(value, timeline.block, kind)
+        background = find_background(value, timeline.block, kind, model.surrounded)
         value -= background.level
         value[background.faulty] = np.nan
         factor, weight = (each.astype(np.float32)[condition] for each in (model.factor, model.weight))

@@ -133,7 +133,8 @@ class MonitoringAnswer:
         located = [(number, event) for number, event in enumerate(events, 1) if event.source is None]
         if self._names and located:
             numbers = _numbered([number for number, _ in located])
-            yield f"No candidate explains {numbers}. Look for a source that sources.candidates does not list."
+            also = ", and check wind.convention" * (2 * len(located) > len(events))
+            yield f"No candidate explains {numbers}. Look for a source that sources.candidates does not list{also}."
         elif edge := [n for n, event in located if (np.clip(event.position, *inner) != event.position)[:2].any()]:
             yield f"The source of {_numbered(edge)} lies at the edge of sources.region, and may be outside it."
         share, count = totals.missed_share(self.monitor, fitted)

@@ -44,6 +44,7 @@ class SiteModel:
     weight: np.ndarray  # (conditions,): how far a steady model holds.
     base: np.ndarray  # What the response's readings are without any source, in the study's unit.
     description: str
+    surrounded: bool = False  # Some sensor is upwind of the sources in any wind.
     solves: Callable[[], int] = lambda: 0
     close: Callable[[], None] = lambda: None
 
@@ -59,7 +60,8 @@ def in_the_open_air(case: Case) -> SiteModel:
     typical, kind = _alike(conditions)
     first, reading = distinct([kind[readings.condition], readings.place], len(readings.place))
     response = air.for_readings(readings.place[first], typical[kind[readings.condition[first]]])
-    speed = readings.weather["speed"]
+    speed, middle = readings.weather["speed"], np.median(candidates if len(candidates) else searched, axis=0)[:2]
+    fence = np.percentile(np.r_[readings.start, readings.end][:, :2], [0, 100], axis=0)
     return SiteModel(
         site=Site.of(response, candidates, searched, air.constants["direction"].std, OPEN_AIR_SCALE),
         reading=reading,
@@ -67,6 +69,7 @@ def in_the_open_air(case: Case) -> SiteModel:
         weight=speed**2 / (speed**2 + SLOW**2),
         base=np.zeros(len(first)),
         description=_description_of(conditions),
+        surrounded=bool((np.clip(middle, *fence) == middle).all()),
     )
 
 

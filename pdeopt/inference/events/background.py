@@ -6,22 +6,25 @@ sensor lifts the envelope too. It is told from drift by rising steeply, and much
 envelope usually does, and the background is then interpolated beneath it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from scipy import ndimage
 
-from pdeopt.inference.events.record import block_means, runs
+from pdeopt.inference.events.record import block_means, block_sums, runs
 
 ENVELOPE = 21  # Steps, or two blocks if that is more. Few plumes stay on a sensor for twenty minutes without a break.
 DAY = 145  # Blocks over which the low level is taken: a day, and so a whole cycle of the weather.
-LOW = 25  # The percentile that is the low level. A sensor may be in a plume for most of the rest of the time.
-DRIFTS = 8.0  # The envelope strays from the low level by less than this many times its lower quartile of straying.
+LOW = 15  # The percentile that is the low level. A sensor may be in a plume for most of the rest of the time.
+STRAYS = 4.0  # A drift keeps within this many times its median distance from the low level.
 STEEP = 8.0  # A plume arrives or leaves by this many times the drift of a block, within the envelope's width.
 LARGE = 85  # The percentile of its changes that stands for a background's drift, which comes in spurts.
 STUCK = 6  # Blocks of one and the same value.
 LIVELY = 0.2  # Equal values show a fault only if the typical sensor changes in at least this share of its steps.
+NOISIER = 3.0  # The sensors of one network differ in their noise by less than this factor.
+SEVERAL = 4  # With fewer sensors, one plume may well cover them all.
 PRECISION = 1e-4  # The least noise, as a share of the high readings. It serves records that have no noise at all.
 
 type Kind = Literal["drifting", "constant", "zero"]
@@ -34,24 +37,36 @@ class Background:
     faulty: np.ndarray  # (T, N): the sensor was stuck, or dropped far below its background.
 
 
-def find_background(value: np.ndarray, block: int, kind: Kind) -> Background:
-    """Return the background of the (T, N) readings, which are NaN in gaps."""
+def find_background(value: np.ndarray, block: int, kind: Kind, surrounded: bool = False) -> Background:
+    """Return the background of the (T, N) readings, which are NaN in gaps.
+
+    If the sensors have the sources `surrounded` in a wind, a rise that they all share comes from off the site.
+    """
     faulty = stuck(value, STUCK * block)
-    level, noise, high = np.zeros(value.shape, value.dtype), np.zeros(value.shape[1]), 0.0
-    for n in range(value.shape[1]):
-        series = np.where(faulty[:, n], np.nan, value[:, n])
-        if np.isfinite(series).sum() < 2:
-            continue
-        noise[n] = _white_noise(series) / np.sqrt(block)
-        if kind == "constant":
-            level[:, n] = np.nanpercentile(block_means(series, block), LOW)
-        elif kind == "drifting":
-            level[:, n], dropped = _drifting(series, block, noise[n])
+    series = np.where(faulty, np.nan, value).T.copy()
+    working = np.flatnonzero(np.isfinite(series).sum(axis=1) > 1)
+    level, noise, high = np.zeros_like(series), np.zeros(len(series)), 0.0
+    own = np.array([_white_noise(series[n]) for n in working])
+    whites = _alike(own)
+    strays = _alike([_straying(series[n], block) for n in working])
+    for n, white, stray in zip(working, whites, strays, strict=True):
+        if kind == "drifting":
+            level[n], drift, dropped = _drifting(series[n], block, white, max(stray, np.median(strays)))
             faulty[:, n] |= dropped
-            noise[n] = np.hypot(noise[n], _drift(level[:, n], np.isfinite(series), block))
-        high = max(high, np.nanpercentile(np.abs(series - level[:, n]), 99.9))
-    # A sensor that seems quieter than the others is no better at telling a plume from its drift.
-    return Background(level, np.maximum(noise, max(np.median(noise), PRECISION * high) or 1.0), faulty)
+        else:  # Whatever drift there is counts as noise.
+            level[n], drift = np.nanpercentile(block_means(series[n], block), 25) * (kind == "constant"), stray
+        noise[n] = np.hypot(white / np.sqrt(block), drift)
+        high = max(high, np.nanmax(np.abs(block_means(series[n] - level[n], block))))
+    noise[:], noise[working] = noise.max(), _alike(noise[working])
+    noise = np.maximum(noise, max(np.median(noise), PRECISION * high) or 1.0)  # None is better than the typical one.
+    if kind != "zero" and len(value) < DAY * block and len(working):
+        # In a short record, a plume may never leave a sensor. That one's background is no higher than the others'.
+        level[working[own > whites]] = np.minimum(
+            level[working[own > whites]], level[working[own <= whites]].max(axis=0)
+        )
+    if surrounded and kind == "drifting":
+        level += _shared(np.where(faulty.T, np.nan, series - level), np.median(noise))
+    return Background(np.ascontiguousarray(level.T), noise, faulty)
 
 
 def stuck(value: np.ndarray, length: int) -> np.ndarray:
@@ -66,24 +81,62 @@ def stuck(value: np.ndarray, length: int) -> np.ndarray:
     return flags
 
 
-def _drifting(series: np.ndarray, block: int, noise: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return one sensor's background, and the flags of the readings that dropped far below it."""
-    width = max(ENVELOPE, 2 * block + 1)
-    envelope = ndimage.grey_opening(_filled(series), width)
-    daily = ndimage.percentile_filter(envelope[::block], LOW, min(DAY, len(envelope[::block])))
-    low = np.interp(np.arange(len(series)), np.arange(0, len(series), block), daily)
-    known = np.isfinite(series)
-    allowance = DRIFTS * max(np.percentile(np.abs(envelope - low)[known], LOW), noise)
-    dropped = series < low - 2 * allowance
+def _drifting(series: np.ndarray, block: int, white: float, stray: float) -> tuple[np.ndarray, float, np.ndarray]:
+    """Return one sensor's background, its drift in a block, and the flags of the readings that dropped far below it."""
+    width, known, noise = _width(block), np.isfinite(series), white / np.sqrt(block)
+    envelope, allowance = ndimage.grey_opening(_filled(series), width), STRAYS * max(stray, noise)
+    low, lower = (np.repeat(each, block)[: len(series)] for each in _daily_levels(envelope[::block]))
+    dropped = series < lower - 2 * allowance
     if dropped.any():
         envelope = ndimage.grey_opening(_filled(np.where(dropped, np.nan, series)), width)
-    rises = ndimage.morphological_gradient(envelope, width) > STEEP * max(_drift(envelope, known, block), noise)
-    high = ndimage.maximum_filter1d(envelope > low + allowance, 2 * width + 1)  # With the flanks of the plume.
-    lifted = ndimage.binary_propagation(high & rises, mask=high)
+
+    high = ndimage.maximum_filter1d(envelope > low + allowance, 4 * width + 1)  # With the flanks of a plume.
+    drift = max(_drift(envelope, known & ~high, block), noise)
+    lifted = ndimage.binary_propagation(
+        high & (ndimage.morphological_gradient(envelope, width) > STEEP * drift), mask=high
+    )
     beneath = low + _filled(np.where(lifted, np.nan, envelope - low))
     level = ndimage.uniform_filter1d(np.minimum(envelope, beneath), width // 3)
-    # The envelope runs along the bottom of the noise. This lifts it to the middle.
-    return level + np.nanpercentile(block_means(series - level, block), LOW) + 0.67 * noise, dropped
+    # The envelope runs along the bottom of the noise, and is lifted to its middle.
+    lift = min(np.nanpercentile(block_means(series - level, block), 25) + 0.67 * noise, 2 * white)
+    return level + lift, _drift(level, known & ~lifted, block), dropped
+
+
+def _width(block: int) -> int:
+    return max(ENVELOPE, 2 * block + 1)
+
+
+def _straying(series: np.ndarray, block: int) -> float:
+    """Return how far a sensor's envelope typically lies from its low level."""
+    samples = ndimage.grey_opening(_filled(series), _width(block))[::block]
+    distance = np.abs(samples - _daily_levels(samples)[0])
+    return float(np.median(distance[block_sums(np.isfinite(series), block) > 0]))
+
+
+def _daily_levels(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the higher and the lower of the low levels of the day before and the day after each block.
+
+    The higher one follows a lasting jump, as when a sensor is calibrated anew.
+    """
+    first, last = (np.full(DAY, np.percentile(day, LOW)) for day in (samples[:DAY], samples[-DAY:]))
+    levels = ndimage.percentile_filter(np.r_[first, samples, last], LOW, DAY)
+    before, after = (levels[start : start + len(samples)] for start in (DAY - DAY // 2, DAY + DAY // 2))
+    return np.maximum(before, after), np.minimum(before, after)
+
+
+def _shared(excess: np.ndarray, noise: float) -> np.ndarray:
+    """Return the (T,) median of the (N, T) excess where every sensor has at least half of it, and else zero."""
+    shared, least = np.zeros(excess.shape[1], excess.dtype), np.fmin.reduce(excess)
+    steps = np.flatnonzero((least > 2 * noise) & (np.isfinite(excess).sum(axis=0) >= SEVERAL))
+    median = np.nanmedian(excess[:, steps], axis=0) if len(steps) else 0
+    shared[steps] = np.where(median < 2 * least[steps], median, 0)
+    return shared
+
+
+def _alike(deviations: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Limit each sensor's noise by the typical one's. A sensor that seems much noisier is in a plume most of the time."""
+    typical = np.median(deviations) if len(deviations) else 0
+    return np.minimum(deviations, NOISIER * typical)
 
 
 def _drift(level: np.ndarray, known: np.ndarray, block: int) -> float:

@@ -115,7 +115,9 @@ class Search:
         merged = Span(a.first, stop, place, self.rates[scores[:, place].sum(axis=0).argmax()])
         if a.place == b.place and b.first <= a.stop:
             return np.inf, merged
-        pieces = [Span(p.start, p.stop, place, self.rates[s[place].argmax()]) for p, s in zip(parts, scores, strict=True)]
+        pieces = [
+            Span(p.start, p.stop, place, self.rates[s[place].argmax()]) for p, s in zip(parts, scores, strict=True)
+        ]
         none, one, two = (self.evidence.log_likelihood(self.predicted(held + new)) for new in ([], pieces, [a, b]))
         return float(PENALTY + PATCH * (two - none)[shorter.blocks].sum() - (two - one).sum()), merged
 

@@ -76,6 +76,6 @@ def missed_share(monitor: Monitor, fitted: np.ndarray) -> tuple[float, int]:
     """Return the share of the blocks with a clear excess in which the events miss all of it, and their number."""
     record = monitor.record
     measured, predicted = block_means(record.value, record.block), block_means(fitted, record.block)
-    clear = measured > CLEAR * FLOOR * monitor.noise
+    clear = measured * block_means(record.weight, record.block) > CLEAR * FLOOR * monitor.noise
     missed = int((clear.any(axis=1) & ~(clear & (predicted > MISSED * measured)).any(axis=1)).sum())
     return missed / max(int(clear.any(axis=1).sum()), 1), missed
