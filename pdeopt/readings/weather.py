@@ -13,7 +13,7 @@ from pdeopt.readings.wind import velocity
 from pdeopt.study.atmosphere_section import CLASSES, AtmosphereSection
 from pdeopt.tables.cells import TextCells
 from pdeopt.tables.column_units import Kind
-from pdeopt.tables.groups import distinct
+from pdeopt.tables.groups import distinct, renumbered
 from pdeopt.tables.numbers import BLANKS
 from pdeopt.tables.units import METRE
 
@@ -28,23 +28,31 @@ def weather_conditions(
     records: Records, quantities: dict[str, Quantity], wind: Wind, atmosphere: AtmosphereSection
 ) -> Conditions:
     """Each record has the weather of its own row. Leaves out those whose wind is not known."""
-    frame, count = wind.frame, len(records)
+    frame = wind.frame
     for quantity in quantities.values():
         if records.wind and quantity.table is records.wind.table:
             quantity.one_row_per_time()
-    own = wind.fixed_columns(count) | {key: quantity.by_record() for key, quantity in quantities.items()}
+    keys = {"sigma_theta": wind.keys.sigma_theta, "obukhov_length": atmosphere.obukhov_length}
+    keys |= {"stability": atmosphere.stability}
+    names = [*wind.keys.measured.values(), *(key if isinstance(key, str) else name for name, key in keys.items())]
+    some, state = _one_for_each_row(records, names)
+    own = wind.fixed_columns(len(some)) | {key: each.values[each.row[some]] for key, each in quantities.items()}
     speed = own["speed"] * (frame.metres / frame.seconds)
-    records.drop(np.isnan(speed), "the wind's speed is blank")
-    records.drop(np.isnan(own["direction"]) & (speed >= STALLED), "the wind's direction is blank or variable")
+    records.drop(np.isnan(speed)[state], "the wind's speed is blank")
+    records.drop((np.isnan(own["direction"]) & (speed >= STALLED))[state], "the wind's direction is blank or variable")
 
-    sigma_theta = _numbers(records, "sigma_theta", wind.keys.sigma_theta, Kind.ANGLE, frame)
-    length = _numbers(records, "obukhov_length", atmosphere.obukhov_length, Kind.HEIGHT, replace(frame, length=METRE))
-    letter = _classes(records, atmosphere.stability)
-    clock = read_clock(records.table, records.row, frame)
-    time = np.full(count, np.nan) if clock is None or clock.assumed else clock.seconds
+    sigma_theta = _numbers(records, "sigma_theta", wind.keys.sigma_theta, Kind.ANGLE, frame)[some]
+    in_metres = replace(frame, length=METRE)
+    length = _numbers(records, "obukhov_length", atmosphere.obukhov_length, Kind.HEIGHT, in_metres)[some]
+    letter = _classes(records, atmosphere.stability)[some]
+    clock = read_clock(records.table, records.row[some], frame)
+    time = np.full(len(some), np.nan) if clock is None or clock.assumed else clock.seconds
 
-    columns = [records.kept(each) for each in (time, speed, own["direction"], sigma_theta, length, letter)]
-    first, index = distinct(columns, len(columns[0]))
+    state = records.kept(state)
+    used, among = renumbered(state)
+    columns = [each[used] for each in (time, speed, own["direction"], sigma_theta, length, letter)]
+    first, index = distinct(columns, len(used))
+    index = index[among]
     time, speed, direction, sigma_theta, length, letter = (each[first] for each in columns)
     heading = velocity(wind.keys, frame, np.ones(len(first)), direction)
     weather = {
@@ -56,7 +64,7 @@ def weather_conditions(
         "stability_class": LETTERS[letter],
     }
     carried: dict[str, np.ndarray | TextCells] = records.kept_times() if clock else {}
-    carried |= {quantity.header: records.kept(own[key]) for key, quantity in quantities.items()}
+    carried |= {quantity.header: own[key][state] for key, quantity in quantities.items()}
     for header, values in ("sigma_theta (deg)", sigma_theta), ("obukhov_length (m)", length):
         carried |= {} if np.isnan(values).all() else {header: values[index]}
     carried |= {"stability": TextCells.of(LETTERS.tolist())[letter[index]]} if any(LETTERS[letter]) else {}
@@ -72,10 +80,21 @@ def usual_background(readings: Readings) -> str | float:
     return "per-sensor" if veers and np.median(np.bincount(readings.sensor)) >= MANY else "shared"
 
 
+def _one_for_each_row(records: Records, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Return one record for each row that can have its own values of these columns, and each record's index into those.
+
+    The sensors of a wide table share a row's weather, so a long record's need not be held for each of them.
+    """
+    rows = [records.row]
+    if records.sensors and any(map(records.sensors.table.has, names)):
+        rows.append(records.sensors.row)
+    return distinct(rows, len(records))
+
+
 def _numbers(records: Records, name: str, key: float | str | None, kind: Kind, frame: Frame) -> np.ndarray:
     """Return each record's value of a key that is a number or a column, and by default the column of its own name."""
     if isinstance(key, float) or (key is None and not records.has(name)):
-        return np.full(len(records), np.nan if key is None else key)
+        return np.broadcast_to(np.nan if key is None else key, len(records))
     table, row = records.holder(key or name)
     column = table.column(key or name, name)
     values = frame.converted(table.measurements(column), table, column, kind)[row]
@@ -90,7 +109,7 @@ def _classes(records: Records, key: str | None) -> np.ndarray:
     """Return each record's index into LETTERS."""
     index = dict.fromkeys(BLANKS, len(CLASSES)) | {letter.lower(): i for i, letter in enumerate(LETTERS)}
     if key in CLASSES or (key is None and not records.has("stability")):
-        return np.full(len(records), index[(key or "").lower()])
+        return np.broadcast_to(index[(key or "").lower()], len(records))
     table, row = records.holder(name := key or "stability")
     cells = table.cells[table.column(name, 'stability, which is not a class from "A" to "F" either')]
     found = cells.apply(lambda text: index.get(text.lower(), -1), int)[row]

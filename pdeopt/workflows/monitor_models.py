@@ -43,8 +43,8 @@ class SiteModel:
     factor: np.ndarray  # (conditions,)
     weight: np.ndarray  # (conditions,): how far a steady model holds.
     base: np.ndarray  # What the response's readings are without any source, in the study's unit.
-    wind: np.ndarray  # (conditions,): x + i y of the velocity, or empty if the study has no wind.
     description: str
+    surrounded: bool = False  # Some sensor is upwind of the sources in any wind.
     solves: Callable[[], int] = lambda: 0
     close: Callable[[], None] = lambda: None
 
@@ -60,15 +60,16 @@ def in_the_open_air(case: Case) -> SiteModel:
     typical, kind = _alike(conditions)
     first, reading = distinct([kind[readings.condition], readings.place], len(readings.place))
     response = air.for_readings(readings.place[first], typical[kind[readings.condition[first]]])
-    speed = readings.weather["speed"]
+    speed, middle = readings.weather["speed"], np.median(candidates if len(candidates) else searched, axis=0)[:2]
+    fence = np.percentile(np.r_[readings.start, readings.end][:, :2], [0, 100], axis=0)
     return SiteModel(
         site=Site.of(response, candidates, searched, air.constants["direction"].std, OPEN_AIR_SCALE),
         reading=reading,
         factor=scale * conditions.speed[typical[kind]] / conditions.speed,
         weight=speed**2 / (speed**2 + SLOW**2),
         base=np.zeros(len(first)),
-        wind=speed * conditions.heading * case.frame.seconds / case.frame.metres,
         description=_description_of(conditions),
+        surrounded=bool((np.clip(middle, *fence) == middle).all()),
     )
 
 
@@ -90,14 +91,12 @@ def on_a_mesh(domain: Domain, case: Case, peers: MPI.Comm | None, store: Path | 
         for i in np.flatnonzero(np.abs(site.allowed(positions) - positions).max(axis=1) > tolerance):
             raise InputError(f"{case.candidates.labels[i]} is outside the mesh or off sources.height; move it")
     count = len(readings.conditions)
-    winds = [complex(each["wind_x"], each["wind_y"]) for each in readings.conditions if {"wind_x", "wind_y"} <= {*each}]
     return SiteModel(
         site=site,
         reading=reading,
         factor=np.full(count, section.scale),
         weight=np.ones(count),
         base=section.scale * response.base,
-        wind=np.array(winds, complex),
         description=f"The plumes are steady solutions of the study's transport equation, under {count} conditions.",
         solves=lambda: setup.tally.solves,
         close=models.close,

@@ -63,7 +63,7 @@ def height_prior(case: Case) -> tuple[float, float]:
     """Return the mean and the standard deviation of a source's height, which is infinite unless no key bounds it."""
     sources, metre = case.study.sources, 1 / case.to_metres[2, 2]
     is_bounded = sources.height is not None or (sources.region is not None and len(sources.region[0]) == 3)
-    return USUAL_HEIGHT * metre, np.inf if is_bounded else USUAL_HEIGHT * metre
+    return USUAL_HEIGHT * metre, np.inf if is_bounded or case.candidates else USUAL_HEIGHT * metre
 
 
 def picture_of(
