@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
-from scipy.special import fdtri
+from scipy.special import fdtrc
 
 from pdeopt.inference.count import THRESHOLD, catalogue_of, neighbours
 from pdeopt.inference.estimate import Descend, Estimate
@@ -21,6 +21,10 @@ from pdeopt.inference.verdict import GROSS, correlation, excess, is_noise, is_pa
 from pdeopt.problem import LinearResponse, Minimiser
 
 FALSE_ALARMS = 0.005  # of the test for wrong constants. With the other tests, under 1% of right models fail.
+DOUBT = (
+    0.1  # A p-value below this widens the intervals. Most constants that are 10% wrong reach it, and few right ones.
+)
+USUAL_ERROR = 0.1  # of a constant that is in doubt, at least. The residuals show only the ratios of such errors.
 PLAUSIBLE = 0.3  # A suspect constant is thought to be wrong by about this share, which makes the test well posed.
 NOTABLE = 0.02  # A constant that is right to within this share, or a direction to about a degree, is right enough.
 CONVINCING = 0.5  # of the misfit. A rival model that leaves less than this is named as a cause.
@@ -84,15 +88,16 @@ def diagnosed(
         factor = np.sqrt(max((1 + alike) / (1 - alike) / sure.inflation, 1))
 
     is_gross = beyond > GROSS * variation(fit, misfit) and not sure.as_given and not is_noise(r, pairs)
-    unexplained, causes = _unexplained(sure, fit, beyond, is_gross), list[str]()
+    unexplained, causes, remark = _unexplained(sure, fit, beyond, is_gross), list[str](), ""
     if fit.strengths.any() and beyond and not is_gross:
         wrong, causes = _wrong_constants(checks.suspects(estimate, fit, patterned), sure, known)
         errors += wrong
+        remark = "; the intervals also allow for wrong constants, which the residuals suggest" if wrong else ""
         if causes:
             unexplained = unexplained or "the residuals have the pattern that a wrong constant leaves"
     if unexplained and misfit.absolute and not causes and is_noise(r, pairs):
         causes = [f"sigma is about {sure.noise:.2g} times too small, as the residuals look like noise"]
-    widened = sure.widened(errors, factor, _is_open(problem, fit, sure))
+    widened = sure.widened(errors, factor, _is_open(problem, fit, sure), remark)
     return Diagnosis(widened, unexplained, is_gross, causes, box_shift)
 
 
@@ -139,7 +144,7 @@ def _unexplained(sure: Uncertainty, fit: SourceFit, beyond: float, is_gross: boo
 
 
 def _wrong_constants(suspects: Sequence[Suspect], sure: Uncertainty, known: np.ndarray) -> tuple[list, list[str]]:
-    """Test whether the residuals follow the suspects. If so, return the errors that those make, and the advice.
+    """Test whether the residuals follow the suspects. Return the errors to allow for and, if it is plain, the advice.
 
     Only the ratio of two suspects may show, as with a diffusivity and a speed. So each is blamed alone in turn.
     """
@@ -147,7 +152,8 @@ def _wrong_constants(suspects: Sequence[Suspect], sure: Uncertainty, known: np.n
         return [], []
     r = sure.fit.residuals
     effects = sure.misfit.effect(np.array([suspect.change for suspect in suspects]), sure.fit.derivative)
-    visible = left_over(effects, sure.unknowns.J[:, sure.prior > 0])
+    J = sure.unknowns.J[:, sure.prior > 0]
+    visible = left_over(effects, J)
     basis, sizes, _ = np.linalg.svd(visible.T, full_matrices=False)
     basis = basis[:, (PLAUSIBLE * sizes > sure.noise) & (sizes > 0.01 * sizes[0])]  # The rest could not be seen.
     along, rank = basis.T @ r, basis.shape[1]
@@ -155,16 +161,20 @@ def _wrong_constants(suspects: Sequence[Suspect], sure: Uncertainty, known: np.n
         return [], []
     rest = r - basis @ along
     # Each place's readings may share an error, and places may differ in their noise. The larger variance counts.
-    by_place = np.array([np.bincount(sure.misfit.place, column * rest) for column in basis.T])
-    variance = max(rest @ rest / (sure.dof - rank), np.linalg.eigvalsh(by_place @ by_place.T)[-1], sure.as_given)
-    if along @ along / variance <= rank * fdtri(
-        rank, min(sure.dof - rank, max(by_place.shape[1] - 1, 2)), 1 - FALSE_ALARMS
-    ):
+    leverage = np.sum(np.linalg.qr(np.c_[J, basis])[0] ** 2, axis=1)  # A fit shrinks the residuals that it leans on.
+    unshrunk = rest / np.sqrt(np.maximum(1 - leverage, 0.01))
+    by_place = np.array([np.bincount(sure.misfit.place, column * unshrunk) for column in basis.T])
+    variances, axes = np.linalg.eigh(by_place @ by_place.T)
+    variances = np.maximum(variances, max(rest @ rest / (sure.dof - rank), sure.as_given))
+    degrees = min(sure.dof - rank, max(by_place.shape[1] - 1, 2))
+    chance = fdtrc(rank, degrees, np.mean((along @ axes) ** 2 / variances))
+    if chance > DOUBT:
         return [], []
     steps = -(visible @ r) / (np.vecdot(visible, visible) + (sure.noise / PLAUSIBLE) ** 2)
     gains = -steps * (visible @ r)
     blamed = [i for i in np.argsort(-gains) if abs(steps[i]) > NOTABLE and gains[i] > along @ along / 4]
-    return [steps[i] * effects[i] for i in blamed], [suspects[i].advice(steps[i]) for i in blamed]
+    errors = [max(abs(steps[i]) * (i in blamed), USUAL_ERROR) * effect for i, effect in enumerate(effects)]
+    return errors if blamed else [], [suspects[i].advice(steps[i]) for i in blamed if chance < FALSE_ALARMS]
 
 
 def _is_open(problem: SourceProblem, fit: SourceFit, sure: Uncertainty) -> np.ndarray:

@@ -134,13 +134,13 @@ class Uncertainty:
         """Return how far an error in the residuals has moved the unknowns."""
         return -self.prior * np.linalg.solve(self._information, self._scaled.T @ error / self.noise)
 
-    def widened(self, errors: Sequence[np.ndarray], factor: float, is_open: np.ndarray) -> Self:
+    def widened(self, errors: Sequence[np.ndarray], factor: float, is_open: np.ndarray, remark: str = "") -> Self:
         """Return it with further systematic errors, its random part times a factor, and more unknowns left open."""
         other = copy(self)
         other.shifts = np.vstack([self.shifts, *map(self.shift, errors)])
         other.covariance, other.inflation = factor**2 * self.covariance, factor**2 * self.inflation
         other.samples = None if self.samples is None else self.z + factor * (self.samples - self.z)
-        other.undetermined = self.undetermined | is_open
+        other.undetermined, other.method = self.undetermined | is_open, self.method + remark
         return other
 
     def refutes_sigma(self, norm: float) -> bool:
