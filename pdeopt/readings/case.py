@@ -73,7 +73,8 @@ def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool)
     values = study.constant_values if readings else _fixed_values(study, frame, profile, variables, dim)
 
     changes += readings.changes if readings else sorted(profile.changes if profile else ())
-    changes += [change for each in [*fields.values(), *filter(None, [listed])] for change in sorted(each.table.changes)]
+    changes += [change for each in fields.values() for change in sorted(each.table.changes)]
+    changes += sorted(listed.table.changes) if listed else []
     if scaling.rate != 1:
         changes.append(f"strengths are in {frame.strength}, and times in {frame.time}")
     if study.readings and numerical.readings and numerical.readings.scale != scaling.field * study.readings.scale:

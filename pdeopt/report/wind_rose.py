@@ -49,9 +49,11 @@ def draw_wind_rose(figure: Figure, picture: Picture) -> None:
 
     emptiest = 45 + 90 * radii[-1, SECTORS // 8 :: SECTORS // 4].argmin()  # of the diagonals
     for ring in rings:
-        axes.text(*ring * _towards(emptiest), f"{ring:g}%", ha="center", va="center", fontsize=8, color="#55606e")
+        x, y = ring * _towards(emptiest)
+        axes.text(x, y, f"{ring:g}%", ha="center", va="center", fontsize=8, color="#55606e")
     for angle, name in zip(range(0, 360, 90), "NESW" if "north" in picture else ("+y", "+x", "−y", "−x"), strict=True):
-        axes.text(*1.09 * rings[-1] * _towards(angle), name, ha="center", va="center", weight="bold")
+        x, y = 1.09 * rings[-1] * _towards(angle)
+        axes.text(x, y, name, ha="center", va="center", weight="bold")
     unit = str(picture.get("wind_unit", ""))
     axes.legend(title=f"speed ({unit})" if unit else "speed", loc="center left", bbox_to_anchor=(1.05, 0.5))
 

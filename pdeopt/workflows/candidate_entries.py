@@ -52,7 +52,7 @@ def candidate_entries(
         }
         for i, name in enumerate(candidates.names)
     ]
-    unlisted = attribution.unlisted if attribution else np.zeros(0)
+    unlisted = attribution.unlisted if attribution else np.zeros((0, 1))
     return {
         "candidates": entries,
         "unlisted": [{"position": row[: space.dim], "strength": row[-1]} for row in unlisted],

@@ -22,7 +22,7 @@ BACKGROUNDS = {"per-sensor": "a constant background for each sensor", "shared": 
 def describe_mesh_study(case: Case, dim: int) -> str:
     study, frame = case.stated, case.frame
     assert study is not None
-    sentences = [describe_transport(study, frame, dim), *_sources(study, frame)]
+    sentences = [_transport(study, frame, dim), *_sources(study, frame)]
     if study.readings:
         sentences += _readings(study.readings, frame)
     elif study.target:
@@ -31,7 +31,7 @@ def describe_mesh_study(case: Case, dim: int) -> str:
     return " ".join(sentences)
 
 
-def describe_transport(study: Study, frame: Frame, dim: int) -> str:
+def _transport(study: Study, frame: Frame, dim: int) -> str:
     """Return the sentences on the equation alone."""
     physics, mesh = study.physics, study.mesh
     where = f"a mesh of {' × '.join(map(str, mesh.cells))} cells" if mesh.cells else "the study's own mesh"
