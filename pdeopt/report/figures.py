@@ -53,7 +53,8 @@ def of_answer(results: Results) -> Iterator[Drawn]:
         caption += "" if result.get("candidates") else " The outline around a source is its 95% region."
         yield Drawn("The site", caption, _png(draw_site, picture, result))
     if "series_time" in picture:
-        yield Drawn("The site", "Where each event was, by its number.", _png(draw_plan, picture, result))
+        caption = "Where each event was, by its number." if result["events"] else "What was monitored, and from where."
+        yield Drawn("The site", caption, _png(draw_plan, picture, result))
     if np.any(picture.get("wind_speed", 0) * np.isfinite(picture.get("wind_from", 0)) > 0):
         calm = np.mean(picture["wind_speed"] == 0)
         caption = "Where the wind came from, as a share of its record. Sensors see a source only from downwind of it."

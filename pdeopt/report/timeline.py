@@ -57,7 +57,7 @@ def draw_timeline(figure: Figure, picture: Picture, result: dict[str, Any]) -> N
         _draw_lanes(panels[1], lanes, time, spans, picture, result)
     for axes, sensor in zip(panels[-len(sensors) :], sensors, strict=True):
         _draw_readings(axes, sensor, time, picture, result)
-    _draw_time_axis(panels, picture)
+    _draw_time_axis(panels, picture, result)
     keys: list[Any] = [Patch(color=SOURCE, label="event"), *[Patch(color=UNSEEN, label="unseen")] * bool(lanes)]
     keys += [Line2D([], [], color=MEASURED, label="measured"), Line2D([], [], color=FITTED, label="fitted")]
     figure.legend(handles=keys, loc="upper center", ncols=4, fontsize=9)
@@ -104,7 +104,7 @@ def _draw_readings(axes: Axes, sensor: int, time: np.ndarray, picture: Picture, 
     axes.text(-0.075, 0.5, name, transform=axes.transAxes, ha="right", va="center", fontsize=9)
 
 
-def _draw_time_axis(panels: list[Axes], picture: Picture) -> None:
+def _draw_time_axis(panels: list[Axes], picture: Picture, result: dict[str, Any]) -> None:
     """Only the last panel has ticks, which are slow to draw. The others get lines at the same times."""
     last = panels[-1]
     if picture["timestamps"]:
@@ -117,15 +117,15 @@ def _draw_time_axis(panels: list[Axes], picture: Picture) -> None:
         last.set_xlabel(f"time ({zone})" if (zone := zone_name(picture)) else "time")
     else:
         last.xaxis.set_major_locator(MaxNLocator())
-        last.set_xlabel("time (s)")
+        last.set_xlabel(labelled("time", result, "time"))
     last.tick_params(axis="x", labelsize=9)
     for axes in panels:
         axes.vlines(last.get_xticks(), 0, 1, transform=axes.get_xaxis_transform(), color="#dde2e8", lw=0.6, zorder=0)
 
 
 def _on_axis(seconds: np.ndarray, picture: Picture) -> np.ndarray:
-    """Matplotlib counts dates in days since 1970."""
-    return on_site_clock(seconds, picture) / DAY if picture["timestamps"] else seconds
+    """Matplotlib counts dates in days since 1970. Plain numbers are in the study's unit."""
+    return on_site_clock(seconds, picture) / DAY if picture["timestamps"] else seconds / picture["time_unit"]
 
 
 def _chosen_candidates(result: dict[str, Any]) -> list[int]:

@@ -26,7 +26,7 @@ def site_arrays(case: Case, box: np.ndarray) -> dict[str, Any]:
     if clock := (readings.unbinned or readings).clock:
         first, last = np.nanmin(clock.seconds), np.nanmax(clock.seconds)
         offset = datetime.fromtimestamp(first, clock.zone).utcoffset() if clock.zone else None
-        arrays |= {"period": [first, last], "timestamps": clock.timestamps}
+        arrays |= {"period": [first, last], "timestamps": clock.timestamps, "time_unit": case.frame.seconds}
         arrays["utc_offset"] = np.nan if offset is None else offset.total_seconds()
     if readings.wind is not None:
         east, north = (readings.wind @ turn).astype(np.float32).T
