@@ -156,9 +156,9 @@ class Hierarchy:
         if study.sources.switching or study.solver.route != "auto":
             return study.solver.route != "solved"
         count = study.sources.count_or(study.sources.max_count)
-        is_quick = experiment.adjoint_runs * experiment.steps * model.transport.unknowns <= QUICK
-        is_cheaper = experiment.adjoint_runs <= SEARCH * count * (count + 1) * experiment.forward_runs
-        return size <= STORE_MEMORY and (is_quick or is_cheaper)
+        search = SEARCH * count * (count + 1) * experiment.forward_runs * experiment.steps
+        affordable = max(QUICK / model.transport.unknowns, search) / experiment.adjoint_runs  # steps of each run
+        return size <= STORE_MEMORY and (experiment.steps <= affordable or experiment.remembered_steps() <= affordable)
 
     def _lattice(self, model: Model) -> Lattice:
         """It is as fine as the size of its catalogue allows. Sources that switch are listed with ten spans each."""

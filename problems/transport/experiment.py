@@ -56,6 +56,9 @@ class Experiment(Protocol):
         Also return those runs' share of `driven`, which costs little while each factorisation is at hand.
         """
 
+    def remembered_steps(self) -> int:
+        """Return how many steps a typical adjoint run lasts before it has died away. This may cost one such run."""
+
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Turn k sources' (k, n, adjoints) products into their (k, n, m) readings.
 

@@ -135,6 +135,9 @@ class Steady:
                 driven[pairs] += weight * self._driven(operator, values, pairs)
         return stored, self.transport.dofs.total(driven)[self._pair]
 
+    def remembered_steps(self) -> int:
+        return 1
+
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
         return products.take(self._pair, axis=2)
 

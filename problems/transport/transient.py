@@ -103,8 +103,7 @@ class Transient:
         count = self.adjoint_runs
         chosen = sp.eye_array(count, format="csc")[:, runs]
         if self._constant:  # each run reads one place at the last step
-            when = sp.csc_array((np.ones(count), (np.arange(count), np.full(count, self.steps))))
-            sums = self._running_sums(when, np.arange(count), chosen)
+            sums = self._running_sums(self._at_last_step, np.arange(count), chosen)
         else:
             sums = self._running_sums(self._when, self.readings.place, chosen)
         if len(runs) and self._switching:
@@ -113,6 +112,12 @@ class Transient:
         elif len(runs):
             self._add_up(stored, gather, runs, sums)
         return stored, self.driven() if 0 in runs else np.zeros(len(self._share))
+
+    def remembered_steps(self) -> int:
+        """Run all the places together, back from the last step."""
+        places = self.sensors.shape[0]
+        marching = self._march_back(self._at_last_step, np.arange(places), sp.csc_array(np.ones((places, 1))))
+        return sum(len(active) for _, active, _ in marching)
 
     def read(self, products: np.ndarray, times: np.ndarray) -> np.ndarray:
         if not self._switching:
@@ -130,6 +135,12 @@ class Transient:
 
     def close(self) -> None:
         self._operator.close()
+
+    @property
+    def _at_last_step(self) -> sp.csc_array:
+        """The (places, N + 1) weights of seeds that each read one place at the last step."""
+        places = self.sensors.shape[0]
+        return sp.csc_array((np.ones(places), (np.arange(places), np.full(places, self.steps))))
 
     def _step_of(self, reading: int) -> int:
         return max(1, round(self._before[reading] + self._share[reading]))

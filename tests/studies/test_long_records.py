@@ -7,10 +7,12 @@ import pytest
 from series import Series, columns_of
 from study_runs import changed, prepare
 
+from pdeopt.workflows import hierarchy
+
 POINTS = np.array([[0.7, 0.6], [0.5, 0.3], [0.3, 0.7]])
 
 
-def record(folder, length, changing, switching=False):
+def record(folder, length, changing, switching=False, route="stored"):
     """The models of a record in which each reading lies between two time steps."""
     times = np.repeat(0.4 * np.arange(1, length + 1), len(POINTS))
     columns = columns_of(np.tile(POINTS, (length, 1)), t=times, wind=1 + changing * np.sin(times), value=np.cos(times))
@@ -19,7 +21,7 @@ def record(folder, length, changing, switching=False):
         physics={"velocity": ["wind", 0.3]},
         time={"steps": length + 3},
         sources={"switching": switching},
-        solver={"route": "stored"},
+        solver={"route": route},
     )
     return prepare(folder, tables, columns)
 
@@ -36,6 +38,13 @@ def test_stored_adjoints_agree_with_a_forward_run(tmp_path, changing, times):
 def test_a_changing_wind_costs_solves_in_proportion_to_the_record(tmp_path):
     short, long = (record(tmp_path, length, changing=True).solves for length in (100, 200))
     assert long < 2.5 * short  # It would be 4 times as many if every run went back to the start.
+
+
+def test_adjoints_that_die_away_are_stored_however_many_they_are(tmp_path, monkeypatch):
+    monkeypatch.setattr(hierarchy, "QUICK", 0)
+    models = record(tmp_path, 120, changing=True, route="auto")
+    assert len(models.start.misfit.measured) > 2 * hierarchy.SEARCH  # So many whole runs would cost more than a search.
+    assert models.start.problem(models).response.free
 
 
 def test_memory_grows_in_proportion_to_the_record(tmp_path):
