@@ -67,6 +67,12 @@ def describing_columns(readings: Readings) -> dict[str, Column]:
     return columns | readings.carried
 
 
+def unit_columns(units: Mapping[str, str], rows: int) -> dict[str, Column]:
+    """Return a column for each known unit, for a table whose headers programs look up by their plain names."""
+    known = {f"{kind}_unit": units[kind] for kind in ("value", "length") if units.get(kind)}
+    return {name: TextCells.of([unit])[np.zeros(rows, np.int32)] for name, unit in known.items()}
+
+
 def with_units(columns: Mapping[str, Column], units: Mapping[str, str], values: Iterable[str]) -> dict[str, Column]:
     """Put units into the headers of positions, of a time in numbers, and of the columns named in `values`."""
     measures = dict.fromkeys(["x", "y", "z", "x2", "y2", "z2"], "length") | dict.fromkeys(values, "value")

@@ -13,7 +13,7 @@ from pdeopt.inference.resampling import matched
 from pdeopt.inference.sources import SourceFit
 from pdeopt.inference.uncertainty import Interval, Uncertainty
 from pdeopt.readings import geojson
-from pdeopt.readings.writing import describing_columns, with_units, write_table
+from pdeopt.readings.writing import describing_columns, unit_columns, write_table
 from pdeopt.tables.table import spans
 from pdeopt.workflows.caveats import caveats
 from pdeopt.workflows.fit_entries import discounted, fit_entries, misses
@@ -90,8 +90,7 @@ class Answer:
             columns = {"row": given.rows, **describing_columns(given), "weight": given.weight, "value": given.value}
             columns |= {"detected": ~given.below} if given.below.any() else {}
             columns |= {"predicted": fit.predicted[self.pool], "residual": residuals}
-            in_units = with_units(columns, self.setup.case.units, ["value", "predicted", "residual"])
-            write_table(folder / "residuals.csv", in_units)
+            write_table(folder / "residuals.csv", columns | unit_columns(self.setup.case.units, len(residuals)))
             if site := self.setup.study.site:
                 features = geojson(site, sources, [source["outline"] for source in sources], readings)
                 (folder / "sources.geojson").write_text(json.dumps(features, default=np.ndarray.tolist))

@@ -122,7 +122,7 @@ def test_standard_deviations_and_correlations_are_those_of_the_exact_model(tmp_p
     assert list(result["parameter_std"].values()) == pytest.approx(std, rel=1e-3)
     assert result["correlations"][0][1] == pytest.approx(covariance[0, 1] / std.prod(), rel=1e-3)
     assert sum(result["terms"].values()) == pytest.approx(result["objective"])
-    assert "The model explains the readings, with k = 1.5" in capsys.readouterr().out
+    assert "Explained: the model fits the readings, with k = 1.5" in capsys.readouterr().out
     page = (tmp_path / "out/report.html").read_text()
     assert all(f"<h2>{title}</h2>" in page for title in ("The state", "The fit", "Terms of the objective", "Stages"))
 

@@ -58,6 +58,7 @@ def test_the_demo_finds_its_leaks_and_says_where_the_report_is(demo):
     assert len((out / "journal.jsonl").read_text().splitlines()) == result["evaluations"]
     rows = list(csv.DictReader((out / "residuals.csv").read_text().splitlines()))
     squares = sum(float(row["weight"]) * (float(row["predicted"]) - float(row["value"])) ** 2 for row in rows)
+    assert (rows[0]["value_unit"], rows[0]["length_unit"]) == ("ppm", "m")
     assert squares / 2 == pytest.approx(result["objective"])
     assert ElementTree.parse(out / "field.xdmf").find(".//Attribute[@Name='u']") is not None
     assert str(out / "report.html") in printed
@@ -79,8 +80,8 @@ def test_the_report_is_drawn_again_also_for_a_run_in_progress(demo, tmp_path):
     assert (out / "report.html").read_text() == page
     (out / "result.json").unlink()
     lines = (out / "journal.jsonl").read_text().splitlines(keepends=True)
-    (out / "journal.jsonl").write_text("".join(lines[:7]) + lines[7][:40])
-    assert "has not finished: after 7 evaluations" in pdeopt("report", out).stdout
+    (out / "journal.jsonl").write_text("".join(lines[:3]) + lines[3][:40])
+    assert "has not finished: after 3 evaluations" in pdeopt("report", out).stdout
     assert "Convergence" in (out / "report.html").read_text()
     assert "not a results folder" in pdeopt("report", tmp_path, status=2).stderr
 

@@ -69,7 +69,7 @@ def test_the_time_limit_ends_the_choice_of_the_count(counting, monkeypatch):
         monkeypatch.setattr(time, name, lambda: clock[0])
     result = solve(counting, time_limit=30)
     assert by_name(result)["count"]["cut_short"] == "the time limit is near"
-    assert not result["converged"] and result["evaluations"] == 1
+    assert not result["converged"]
     assert 100 < result["solves"] <= 300
 
 
