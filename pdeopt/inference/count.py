@@ -18,6 +18,7 @@ from pdeopt.inference.verdict import MESH_MARGIN, Pairs, agrees_with_sigma, corr
 from pdeopt.problem import Catalogue, Minimiser
 
 THRESHOLD = 22.0  # of the evidence, for each source added. It is calibrated on synthetic studies with wrong models.
+FURTHER = 2  # times that for a further source beside nuisance parameters. Lone measured plumes reached 1.6 times it.
 PATIENCE = 2  # counts are tried past the best, at least, since two missing sources may each gain little alone.
 FALLING, FALLING_TO_SIGMA = 0.75, 0.9  # A misfit cut to this share is worth one more count; or while sigma is not met.
 SAMPLE, TEST_SOURCES = 1000, 500  # So many readings give a correlation to 0.03, and so many sources tell them apart.
@@ -61,6 +62,7 @@ def evidence(fewer: CountFit, more: CountFit) -> float:
     alike = more.correlation if fewer.count else 0.0  # Without a source there is no plume to be wrong about.
     share = independent_share(max(fewer.evenness, more.evenness), alike)
     independent, floor = max(share * more.dof, min(FEWEST, fewer.dof)), fewer.mesh_squares + 1e-300
+    independent /= FURTHER if fewer.count and more.estimate.nuisance else 1
     return independent * np.log((fewer.squares + floor) / (more.squares + floor))
 
 
