@@ -152,8 +152,9 @@ class WindSection(TableFormat):
     height: Positive | None = None
     """With `[atmosphere]`: that of the anemometer above the ground. Default: 2 m."""
     sigma_theta: NumberOrColumn | None = None
-    """With `[atmosphere]`: the standard deviation of the direction within a reading, in degrees, as a number or a
-    column. Default: a column of this name, or else from the record of directions or the stability."""
+    """The standard deviation of the direction within a reading, in degrees, as a number or a column. On a mesh it is
+    `physics.sigma_theta`. Default with `[atmosphere]`: a column of this name, or else from the record of directions or
+    the stability."""
     file: File | None = None
     """A table of the wind by time. Without it, the columns are those of the readings."""
     select: Select | None = None

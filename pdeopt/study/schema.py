@@ -1,6 +1,7 @@
 """The study file. docs/study-keys.md is generated from the descriptions here."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -241,8 +242,8 @@ class Study(BaseStudy):
         if self.wind is None:
             return self
         of_wind: dict[str, Any] = {"velocity": {"default": tuple(map(Formula, self.wind.velocity(dim)))}}
-        if spread := self.wind.sigma_theta:
-            of_wind["sigma_theta"] = Formula(key_of(spread) if isinstance(spread, str) else spread)
+        if spread := self.wind.sigma_theta:  # In a formula, the column "Direction SD" is called Direction_SD.
+            of_wind["sigma_theta"] = Formula(re.sub(r"\W+", "_", spread) if isinstance(spread, str) else spread)
         missing = {name: value for name, value in of_wind.items() if getattr(self.physics, name) is None}
         return self.model_copy(update={"physics": self.physics.model_copy(update=missing)})
 

@@ -67,6 +67,11 @@ def test_a_meandering_wind_gives_the_mean_of_the_exact_fields(tmp_path):
     predicted = simulate(tmp_path, tables, columns_of(POINTS, vane=[25] * 40)).predicted
     assert np.abs(predicted - exact).max() < 0.1 * np.abs(SERIES.field(POINTS, TRUTH) - exact).max()
 
+    wind = {"convention": "from", "speed": 1, "direction": 0, "sigma_theta": "Vane SD"}
+    tables = changed(tables, physics={"sigma_theta": None}, wind=wind)
+    columns = columns_of(POINTS) | {"Vane SD (rad)": [np.radians(25)] * 40}
+    np.testing.assert_allclose(simulate(tmp_path, tables, columns).predicted, predicted, rtol=1e-9)
+
 
 @pytest.mark.parametrize(
     ("changes", "message"),
