@@ -11,13 +11,22 @@ from typing import Protocol
 import numpy as np
 from scipy.special import fdtrc
 
-from pdeopt.inference.count import THRESHOLD, catalogue_of, neighbours
+from pdeopt.inference.count import THRESHOLD, neighbours
 from pdeopt.inference.estimate import Descend, Estimate
 from pdeopt.inference.minima import descents
 from pdeopt.inference.projection import left_over, squares_left_over
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
-from pdeopt.inference.verdict import GROSS, correlation, excess, is_noise, is_patterned, variation
+from pdeopt.inference.verdict import (
+    GROSS,
+    Pairs,
+    correlation,
+    excess,
+    is_noise,
+    is_patterned,
+    nearest_readings,
+    variation,
+)
 from pdeopt.problem import LinearResponse, Minimiser
 
 FALSE_ALARMS = 0.005  # of the test for wrong constants. With the other tests, under 1% of right models fail.
@@ -72,11 +81,19 @@ class Diagnosis:
 
 
 def diagnosed(
-    checks: Checks, estimate: Estimate, problem: SourceProblem, fit: SourceFit, sure: Uncertainty
+    checks: Checks,
+    estimate: Estimate,
+    problem: SourceProblem,
+    fit: SourceFit,
+    sure: Uncertainty,
+    coordinates: np.ndarray,
 ) -> Diagnosis:
-    """Judge the residuals, and widen the uncertainty by whatever they and the checks show of the model's errors."""
+    """Judge the residuals, and widen the uncertainty by whatever they and the checks show of the model's errors.
+
+    `coordinates` has a row for each reading, which says where, when and under what condition it was taken.
+    """
     misfit, r, known = sure.misfit, fit.residuals, sure.mesh_error
-    pairs = cache(lambda: neighbours(catalogue_of(problem)))
+    pairs = cache(lambda: _pairs(estimate, problem, coordinates))
     errors, box_shift, factor = [], None, 1.0
     if fit.strengths.any() and len(box := checks.box_error(estimate, fit)):
         errors.append(misfit.effect(box[None], fit.derivative)[0])
@@ -131,6 +148,13 @@ def separations(problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
         visible = np.sqrt(squares_left_over(effects, J)).reshape(found.shape)
         found = np.minimum(found * np.sqrt(needed / np.maximum(visible, 1e-6 * needed)), diagonal)
     return found.max(axis=1)
+
+
+def _pairs(estimate: Estimate, problem: SourceProblem, coordinates: np.ndarray) -> Pairs:
+    """Pair the readings that see much the same or, if it would take solves to tell, those that are nearest."""
+    if estimate.counts:
+        return estimate.counts.pairs
+    return neighbours(catalogue) if (catalogue := problem.response.catalogue) else nearest_readings(coordinates)
 
 
 def _unexplained(sure: Uncertainty, fit: SourceFit, beyond: float, is_gross: bool) -> str | None:

@@ -38,3 +38,10 @@ class Readings:
     clock: Clock | None = None  # when each reading was taken, if its table says, also in a steady study
     # With [atmosphere], in place of `conditions`: the (c,) columns of `Weather` in problems/atmosphere, in SI units.
     weather: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """A row for each reading: the middle of its place, the values of its condition, and any time."""
+        conditions = np.array([list(values.values()) for values in self.conditions])
+        times = [] if self.time is None else [self.time]
+        return np.column_stack([((self.start + self.end) / 2)[self.place], conditions[self.condition], *times])

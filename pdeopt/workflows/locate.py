@@ -204,7 +204,7 @@ class Localisation:
                     joint_diagnosis.with_rivals, checks, estimate, JointProblem(problem, nuisance), fit, found
                 )
             else:
-                found = diagnosis.diagnosed(checks, estimate, problem, fit, sure)
+                found = diagnosis.diagnosed(checks, estimate, problem, fit, sure, self.models.readings.coordinates)
                 rivals = partial(diagnosis.with_causes, checks, estimate, found, self.descend)
         # An unfinished search is cause enough for a poor fit.
         return driver.stage("verdict", rivals, found) if driver.converged else found
