@@ -30,6 +30,8 @@ def shell(script, folder):
 def test_the_readme(tmp_path):
     shell(blocks("../README.md", "sh")[1], tmp_path)
     assert len(json.loads((tmp_path / "results/result.json").read_text())["sources"]) == 2
+    (tmp_path / "mine/study.toml").write_text(blocks("../README.md", "toml")[0])
+    assert python("-c", blocks("../README.md", "python")[0], cwd=tmp_path).stdout == blocks("../README.md", "text")[0]
 
 
 def test_the_command_for_several_ranks(tmp_path):
