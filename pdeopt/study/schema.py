@@ -1,6 +1,7 @@
 """The study file. docs/study-keys.md is generated from the descriptions here."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -252,8 +253,6 @@ class Study(BaseStudy):
             raise ValueError("sources.width is missing; add it")
         if self.wind and self.wind.height:
             raise ValueError("wind.height serves [atmosphere] alone; remove it")
-        if self.wind and self.wind.sigma_theta is not None:
-            raise ValueError("wind.sigma_theta serves [atmosphere]; on a mesh, move it to [physics]")
         return self
 
     @property
@@ -263,16 +262,19 @@ class Study(BaseStudy):
 
     @model_validator(mode="after")
     def _meanders_when_steady(self) -> Self:
-        if self.physics.sigma_theta and (self.time or self.target):
+        if (self.physics.sigma_theta or (self.wind and self.wind.sigma_theta)) and (self.time or self.target):
             raise ValueError("sigma_theta widens the plumes of steady readings, not with [time] or [target]; remove it")
         return self
 
     def with_wind(self, dim: int) -> Self:
-        """With the velocity of [wind], unless [physics] gives one."""
-        if self.wind is None or self.physics.velocity is not None:
+        """With the velocity and the sigma_theta of [wind], unless [physics] gives them."""
+        if self.wind is None:
             return self
-        velocity = {"default": tuple(map(Formula, self.wind.velocity(dim)))}
-        return self.model_copy(update={"physics": self.physics.model_copy(update={"velocity": velocity})})
+        of_wind: dict[str, Any] = {"velocity": {"default": tuple(map(Formula, self.wind.velocity(dim)))}}
+        if spread := self.wind.sigma_theta:  # In a formula, the column "Direction SD" is called Direction_SD.
+            of_wind["sigma_theta"] = Formula(re.sub(r"\W+", "_", spread) if isinstance(spread, str) else spread)
+        missing = {name: value for name, value in of_wind.items() if getattr(self.physics, name) is None}
+        return self.model_copy(update={"physics": self.physics.model_copy(update=missing)})
 
     def coarser(self, ratio: float, in_time: float) -> Self:
         """With a box's cells `ratio` times as long, and the time steps `in_time` times."""
