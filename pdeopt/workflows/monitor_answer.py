@@ -166,7 +166,7 @@ class MonitoringAnswer:
                 )
         if np.ptp(self._readings.weight):
             yield "the readings' own sigma or weight is not used: each sensor's noise is taken from its record"
-        if self.case.study.sources.count is not None:
+        if isinstance(self.case.study.sources.count, int):
             yield "sources.count is not used, as sources.intermittent finds the number of events"
 
     def _paragraph(self) -> str:

@@ -88,15 +88,15 @@ def sharpened(event: Event, evidence: Evidence, plume: np.ndarray, others: np.nd
 def _origin(site: Site, search: Search, span: Span, held: list[Span]) -> Origin:
     scores, named = search.scores(span.blocks, held), site.candidates
     temperature = 1 + PERSISTENCE * max(scores.max(), 0)
-    # The whole lattice has the prior probability of one candidate.
-    prior = np.where(np.arange(len(scores)) < named, 0, -np.log(max(len(scores) - named, 1)))
-    probabilities = softmax(logsumexp(scores.astype(float) / temperature, axis=1) + prior)
+    logs = logsumexp(scores.astype(float) / temperature, axis=1)
+    logs[named:] -= logsumexp(logs[named:]) - logs[named:].max()  # The whole lattice counts as much as its best place.
+    probabilities = softmax(logs)
     variance = _rate_variance(probabilities, search.rates[scores.argmax(axis=1)])
     if named and probabilities[:named].max() >= probabilities[named:].sum():
         source = int(probabilities[:named].argmax())
         return Origin(probabilities[:named], source, site.places[source], 0 * site.spacing, variance)
 
-    places, weights, cell = site.places[named:], probabilities[named:], np.diag(site.spacing)
+    places, weights, cell = site.places[named:], softmax(logs[named:]), np.diag(site.spacing)
     spanned = site.spacing > 0
     grid = np.indices(tuple(np.where(spanned, 5, 1))).reshape(len(spanned), -1).T - 2 * spanned
     others = search.predicted(held)

@@ -126,6 +126,7 @@ class Monitor:
         evidence = self._evidence(steps, block)
         search = self._search(self.site, evidence, self._predicted(evidence, known, steps.start, block))
         events = judged(self.site, search, search.events(), steps, block)
+        events = [event for event in events if not any(_repeats(event, old, block) for old in known)]
         if not events:
             return []
         fine = self._evidence(steps, 1)
@@ -160,6 +161,11 @@ def joined(log: Log, site: Site, block: int) -> list[Event]:
         if event.open and event not in log.open:
             parts.append(earlier)
     return [replace(event, open=event.open and i not in parts) for i, event in enumerate(events)]
+
+
+def _repeats(event: Event, known: Event, block: int) -> bool:
+    """Whether an event only patches one that is known, as it has the same source and lies within it."""
+    return event.source == known.source and known.first - block <= event.first and event.stop <= known.stop + block
 
 
 def _continues(part: Event, event: Event, site: Site, block: int) -> bool:

@@ -87,15 +87,16 @@ class Search:
         return np.concatenate([named, np.minimum(elsewhere, ELSEWHERE * elsewhere)]) if self.candidates else gains
 
     def _simplified(self, spans: list[Span]) -> list[Span]:
-        """Merge pairs of neighbours, the most willing first. A pair is judged anew only after a merger beside it."""
+        """Merge pairs of neighbours, those of one place first. A pair is judged anew only after a merger beside it."""
         offers: dict[tuple[Span, Span], tuple[float, Span]] = {}
         while True:
             for a, b in combinations(spans, 2):
                 if b.first - a.stop <= NEAR and (a, b) not in offers:
                     offers[a, b] = self._merger(a, b, [span for span in spans if span not in (a, b)])
-            pair = max(offers, key=lambda pair: offers[pair][0], default=None)
-            if pair is None or offers[pair][0] < 0:
+            willing = [pair for pair, (margin, _) in offers.items() if margin >= 0]
+            if not willing:
                 return spans
+            pair = max(willing, key=lambda pair: (pair[0].place == pair[1].place, offers[pair][0]))
             merged = offers[pair][1]
             spans = sorted([merged, *(span for span in spans if span not in pair)])
             offers = {

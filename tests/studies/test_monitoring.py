@@ -1,0 +1,205 @@
+"""Sources that come and go, from the study file to the log of events."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import SHARED, needs_shared
+from made_up_site import Leak, random_leaks, simulate, write
+from monitoring import DAY, EXAMPLE, metec_releases, releases_of, score, seconds, without_candidates
+from series import write_study
+from study_runs import SQUARE, changed, solve, solve_by_command
+from study_runs import simulate as simulate_study
+
+from pdeopt import run
+from pdeopt.cli.examples import examples
+from pdeopt.errors import InputError
+
+METEC = SHARED / "data/metec"
+
+
+def made_up(seed, minutes, leaks):
+    return simulate(np.random.default_rng(seed), minutes, leaks)
+
+
+def edit(file, old, new):
+    assert old in (text := file.read_text())
+    file.write_text(text.replace(old, new))
+    return file
+
+
+@pytest.fixture
+def example(tmp_path):
+    return shutil.copytree(examples()["monitoring"].parent, tmp_path / "site") / "study.toml"
+
+
+def test_the_example(example, tmp_path, capsys):
+    edit(example.with_name("equipment.csv"), "Tank", "=Tank")
+    result = run(example, tmp_path / "out")
+    events, mass, zero = result["events"], result["mass"], seconds(result["period"][0])
+    assert [event["source"].strip("=") for event in events] == [leak.name for leak in EXAMPLE]
+    for event, leak in zip(events, EXAMPLE, strict=True):
+        minutes = [(seconds(event[key]) - zero) / 60 for key in ("start", "end")]
+        assert minutes == pytest.approx([leak.first, leak.stop], abs=15)
+        assert event["strength"] == pytest.approx(leak.rate, rel=0.4)
+        assert event["strength_interval"][0] < leak.rate < event["strength_interval"][1]
+        assert event["mass"] == pytest.approx(event["strength"] * np.ptp(minutes) / 60)
+    assert [event["open"] for event in events] == [False, False, False, True]
+    assert (result["verdict"], mass["unit"]) == ("explained", "kg")
+    assert mass["total"] == pytest.approx(sum(entry["mass"] for entry in mass["by_source"]))
+    assert any("'S5' was stuck" in note for note in result["notes"])
+    assert "4 events from 2024-06-03 00:00 to 2024-06-04 00:00 (UTC)" in capsys.readouterr().out
+
+    rows = list(csv.DictReader((tmp_path / "out/events.csv").read_text().splitlines()))
+    assert [float(row["strength (kg/h)"]) for row in rows] == [event["strength"] for event in events]
+    assert rows[0]["source"] == "'=Tank"
+    site = np.load(tmp_path / "out/site.npz")
+    assert site["series_fitted"].shape == (DAY, 8) and site["series_unseen"].shape == (DAY, 5)
+    assert np.isnan(site["series_measured"]).sum(axis=0).tolist() == [0, 180, 0, 0, 180, 0, 0, 0]
+
+
+def test_overlapping_leaks_are_found_and_none_where_there_is_none(tmp_path):
+    site = made_up(200, 4 * DAY, random_leaks(np.random.default_rng(200), 4 * DAY, 4))
+    found = score(solve(write(tmp_path, site)), releases_of(site), overlapping=True)
+    assert min(found["right source"], found["interval holds"]) >= 0.85 * found["visible"] > 10
+    assert found["false"] == 0
+    clean = solve(write(tmp_path, made_up(201, 7 * DAY, [])))
+    assert (clean["events"], clean["mass"]["total"], clean["verdict"]) == ([], 0, "explained")
+
+
+def test_events_are_located_without_candidates(example, tmp_path):
+    result = solve(without_candidates(example, tmp_path))
+    found = score(result, releases_of(made_up(1, DAY, EXAMPLE)), overlapping=True)
+    assert found["events"] == 4 and np.median(found["m off"]) < 8
+    assert result["candidates"] == []
+
+
+def test_an_event_that_no_candidate_explains(example):
+    edit(example.with_name("equipment.csv"), "Compressor,-28,18,2\n", "")
+    result = solve(example)
+    (stranger,) = (event for event in result["events"] if event["source"] is None)
+    assert stranger["position"][:2] == pytest.approx([-28, 18], abs=12)
+    assert result["verdict"] == "unexplained" and "No candidate explains event" in result["warnings"][0]
+
+
+def test_a_misaligned_vane_is_corrected_and_a_reversed_one_is_noticed(tmp_path):
+    site = made_up(202, 2 * DAY, random_leaks(np.random.default_rng(202), 2 * DAY, 4))
+    true, turned, backwards = (
+        solve(write(tmp_path, site._replace(direction=(site.direction + angle) % 360))) for angle in (0, 8, 180)
+    )
+    assert turned["wind_correction"] - true["wind_correction"] == pytest.approx(-8, abs=2.5)
+    assert backwards["verdict"] == "unexplained" and "wind.convention" in " ".join(backwards["warnings"])
+
+
+def test_a_candidate_whose_plume_misses_the_sensors_is_unseen(tmp_path):
+    site = made_up(203, 600, [])
+    study = write(tmp_path, site._replace(direction=np.full(600, 270.0), speed=np.full(600, 4.0)))
+    study.with_name("equipment.csv").write_text("name,x,y,height\nupwind,20,11,2\ndownwind,80,0,2\n")
+    result = solve(study)
+    assert {entry["source"]: entry["unseen"] for entry in result["mass"]["by_source"]} == {"upwind": 0, "downwind": 1}
+    assert result["verdict"] == "undetermined" and "downwind was unseen" in result["warnings"][0]
+
+
+def test_a_growing_record_keeps_its_closed_events(tmp_path):
+    leaks = [*EXAMPLE[:3], Leak(1300, 1700, "Wellhead", 2.0), Leak(2200, 2500, "Flare", 5.0)]
+    site, out = made_up(1, 2 * DAY, leaks), tmp_path / "out"
+    first, again, grown = (run(write(tmp_path, site, minutes), out, report=False) for minutes in (1500, 1500, None))
+    assert first["events"] == again["events"]
+    assert [event["open"] for event in first["events"]] == [False, False, False, True]
+    assert grown["events"][:3] == first["events"][:3]
+    assert score(grown, releases_of(site), overlapping=True)["right source"] == len(grown["events"]) == 5
+    assert seconds(grown["events"][3]["end"]) > seconds(first["period"][1]) + 3600
+    assert not (out / "earlier").exists()
+
+    # The kept events are read, and not found again.
+    log = json.loads((out / "log.json").read_text())
+    log["log"]["closed"][0]["rate"] = 123.0
+    (out / "log.json").write_text(json.dumps(log))
+    assert run(tmp_path / "study.toml", out, report=False)["events"][0]["strength"] == 123
+
+    # A change to an old row makes it another record.
+    site.direction[100] += 1
+    assert run(write(tmp_path, site), out, report=False)["events"][0]["strength"] < 10
+    assert (out / "earlier/1/events.csv").exists()
+    (out / "log.json").write_text('{"format": 1, "log": 3')
+    assert len(run(tmp_path / "study.toml", out, report=False)["events"]) == 5
+
+
+def test_a_run_that_is_cut_short_goes_on(example, tmp_path):
+    cut = run(example, tmp_path / "out", time_limit=1e-3)
+    assert (cut["converged"], cut["verdict"]) == (False, "undetermined")
+    assert len(run(example, tmp_path / "out", report=False)["events"]) == 4
+
+
+MESH = {
+    "mesh": {"box": SQUARE, "cells": [24, 24]},
+    "physics": {"diffusivity": 0.02},
+    "boundary": {"default": {"value": 0}},
+    "wind": {"convention": "towards"},
+    "sources": {"width": 0.04},
+    "readings": {"file": "readings.csv"},
+}
+
+
+@pytest.fixture(scope="module")
+def mesh_record(tmp_path_factory):
+    """Source a has the strength 2 from t = 100 to 250, and b has 0.5 from 200 to 400. The wind swings and turns."""
+    rng, angles, t = np.random.default_rng(0), np.arange(8) * np.pi / 4, np.repeat(np.arange(600), 8)
+    columns = {"x": np.tile(0.5 + 0.38 * np.cos(angles), 600), "y": np.tile(0.5 + 0.38 * np.sin(angles), 600)}
+    columns |= {"speed": np.ones(len(t)), "direction": 30.0 * ((t // 40 + rng.integers(0, 3, 600)[t]) % 12)}
+    value = 1 + 0.05 * np.sin(t / 100 + 9 * columns["x"]) + 0.01 * rng.normal(size=len(t))
+    for source, on in ([0.35, 0.4, 2], (t >= 100) & (t < 250)), ([0.65, 0.6, 0.5], (t >= 200) & (t < 400)):
+        tables = changed(MESH, sources={"given": [source]})
+        value += on * simulate_study(tmp_path_factory.mktemp("truth"), tables, columns).predicted
+    return columns | {"t": t, "value": value}
+
+
+def assert_mesh_events(result):
+    numbers = np.array([[e["start"], e["end"], *e["position"], e["strength"]] for e in result["events"]])
+    np.testing.assert_allclose(numbers[:, :2], [[100, 250], [200, 400]], atol=10)
+    np.testing.assert_allclose(numbers[:, 2:4], [[0.35, 0.4], [0.65, 0.6]], atol=0.04)
+    np.testing.assert_allclose(numbers[:, 4], [2, 0.5], rtol=0.2)
+
+
+def test_on_a_mesh_without_candidates(tmp_path, mesh_record):
+    assert_mesh_events(solve(write_study(tmp_path, changed(MESH, sources={"intermittent": True}), mesh_record)))
+
+
+def test_on_a_split_mesh_with_candidates_and_binned_wind(tmp_path, mesh_record):
+    (tmp_path / "places.csv").write_text("name,x,y\na,0.35,0.4\nb,0.65,0.6\nc,0.4,0.7\n")
+    tables = changed(MESH, sources={"intermittent": True, "candidates": "places.csv"}, wind={"bin_degrees": 10})
+    study = write_study(tmp_path, tables, mesh_record)
+    result = solve_by_command(study, tmp_path / "out", "--ranks-per-solve", 2, ranks=2)
+    assert_mesh_events(result)
+    assert [event["source"] for event in result["events"]] == ["a", "b"]
+    edit(tmp_path / "places.csv", "0.4,0.7", "1.4,0.7")
+    with pytest.raises(InputError, match="row 4: candidate 'c' is outside"):
+        solve(study)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("study.toml", "intermittent = true", "count = 1", '"drifting" needs sources.intermittent'),
+        ("study.toml", "[readings]", '[readings]\nmisfit = "log"', "does not work with readings.misfit"),
+        ("study.toml", "[sources]", "[sources]\nstrength = [-1, 1]", "strength that is not positive"),
+        ("minutes.csv", "time,", "label,", "needs a time in every row"),
+        ("minutes.csv", "2024-06-03T00:05Z", "2004-06-03T00:05Z", "rows 7 and 1441 lie"),
+    ],
+)
+def test_bad_input(example, file, old, new, message):
+    edit(example.with_name(file), old, new)
+    with pytest.raises(InputError, match=message):
+        solve(example)
+
+
+@needs_shared
+def test_metec(tmp_path):
+    found = score(solve(METEC / "study.toml"), metec_releases(METEC))
+    assert found["found"] == 10 and found["right source"] >= 9 and found["false"] <= 1 and found["events"] <= 13
+    assert min(found["within 2x"], found["interval holds"]) >= 8
+    assert 1 / 1.3 < found["kg"] / found["true kg"] < 1.3
+    anywhere = score(solve(without_candidates(METEC / "study.toml", tmp_path)), metec_releases(METEC))
+    assert anywhere["found"] == 10 and np.median(anywhere["m off"]) < 8
