@@ -33,7 +33,7 @@ class Silence(NamedTuple):
 
 
 def silence(time: np.ndarray, sensor: np.ndarray, wind: np.ndarray, value: np.ndarray) -> Silence:
-    """Count the silent periods of m readings. `sensor` and `wind` are numbered from 0, with one number for like winds."""
+    """Count the silent periods of m readings. `sensor` and `wind` count from 0, and like winds are one."""
     moments, moment = np.unique(time, return_inverse=True)
     length = max(min(TIMES, len(moments) // 8), FEWEST_TIMES, len(moments) // MOST_PERIODS)
     period = moment // length

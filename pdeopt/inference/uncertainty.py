@@ -148,13 +148,13 @@ class Uncertainty:
         """Return how far an error in the residuals has moved the unknowns."""
         return -self.prior * np.linalg.solve(self._information, self._scaled.T @ error / self.noise)
 
-    def widened(self, errors: Sequence[np.ndarray], factor: float, is_open: np.ndarray) -> Self:
+    def widened(self, errors: Sequence[np.ndarray], factor: float, is_open: np.ndarray, remark: str = "") -> Self:
         """Return it with further systematic errors, its random part times a factor, and more unknowns left open."""
         other = copy(self)
         other.shifts = np.vstack([self.shifts, *map(self.shift, errors)])
         other.covariance, other.inflation = factor**2 * self.covariance, factor**2 * self.inflation
         other.samples = None if self.samples is None else self.z + factor * (self.samples - self.z)
-        other.undetermined = self.undetermined | is_open
+        other.undetermined, other.method = self.undetermined | is_open, self.method + remark
         return other
 
     def refutes_sigma(self, norm: float) -> bool:
@@ -188,8 +188,9 @@ class Uncertainty:
     def of(self, index: int) -> Interval:
         """Return the interval of one unknown, in its own unit. One that is still open gets its whole range."""
         value, std, ends = self._of_sum_of_z(np.array([index]))
-        if (self.undetermined[index] or not self.stationary) and np.isfinite(self.bounds[index]).all():
-            std, ends = self.prior[index], self.bounds[index]
+        if self.undetermined[index] or not self.stationary:
+            std, bounds = self.prior[index], self.bounds[index]
+            ends = np.where(np.isinf(bounds), value + np.sign(bounds) * std * 12**0.5, bounds)
         if self.unknowns.log[index]:
             return Interval(np.exp(value), std * np.exp(value), np.exp(ends))
         return Interval(value, std, ends)

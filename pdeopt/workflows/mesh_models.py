@@ -9,9 +9,9 @@ from mpi4py import MPI
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
-from pdeopt.problem import Constant
 from pdeopt.readings import Readings
 from pdeopt.workflows.caveats import caveats
+from pdeopt.workflows.description import describe_mesh_study
 from pdeopt.workflows.hierarchy import Hierarchy
 from pdeopt.workflows.maps import write_maps
 from pdeopt.workflows.setup import Setup
@@ -20,9 +20,11 @@ from pdeopt.workflows.setup import Setup
 class MeshModels(Hierarchy):
     """The hierarchy of resolutions, together with what it adds to the results."""
 
+    nuisance = None
+
     def __init__(self, setup: Setup, readings: Readings, peers: MPI.Comm | None, store: Path | None) -> None:
         super().__init__(setup, readings, peers, store)
-        self.case, self.comm, self.priors = setup.case, setup.domain.mesh.comm, dict[str, Constant]()
+        self.case, self.comm = setup.case, setup.domain.mesh.comm
 
     @property
     def solves(self) -> int:
@@ -42,6 +44,7 @@ class MeshModels(Hierarchy):
         coarse = {"cells": searched.mesh.cells, "steps": searched.time and searched.time.steps}
         return {
             "searched_on": coarse if estimate.level < self.own_level else None,
+            "model": describe_mesh_study(self.case, self.space.dim),
             "notes": self.setup.notes,
             **write_maps(folder, self, estimate, fit, uncertainty, self.case.field_scale),
         }

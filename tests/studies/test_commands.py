@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from browser import browse
 from helpers import command, pdeopt, python
-from PIL import Image
 from series import Series, columns_of, errors, write_study
 from study_runs import build, changed, solve_by_command
 
@@ -33,21 +33,6 @@ def demo(tmp_path_factory):
     return folder / "pdeopt-demo", pdeopt("demo", cwd=folder).stdout
 
 
-def browse(page, folder):
-    """The document as a browser has built it, and a picture of it."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if browser is None:
-        pytest.skip("no Chromium on PATH")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={folder / 'profile'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0) + ["--window-size=1000,3200", f"--screenshot={folder / 'page.png'}"]
-    alone = shutil.copy(page, folder / "alone.html")
-    done = subprocess.run(
-        [browser, *flags, "--dump-dom", f"file://{alone}"], capture_output=True, text=True, timeout=90
-    )
-    return done.stdout, np.asarray(Image.open(folder / "page.png").convert("RGB"))
-
-
 def test_the_demo_finds_its_leaks_and_says_where_the_report_is(demo):
     out, printed = demo
     result = json.loads((out / "result.json").read_text())
@@ -67,7 +52,7 @@ def test_the_page_shows_its_answer_and_figures_in_a_browser(demo, tmp_path):
     document, pixels = browse(demo[0] / "report.html", tmp_path)
     assert "3 sources at (44" in document
     assert "dolfinx 0.11" in document
-    for colour in ("d7263d", "12855a", "1f6fb2"):  # the sources, the next sensor, the local evaluations
+    for colour in ("d7263d", "12855a", "10151c"):  # the sources, the next sensor, the sensors
         assert (pixels == list(bytes.fromhex(colour))).all(axis=2).sum() > 20
 
 
@@ -113,9 +98,10 @@ def test_the_example_in_time(tmp_path):
     np.testing.assert_allclose(found, given("puffs"), atol=0.03)
 
 
-def test_the_field_study_gives_two_leaks_on_the_map(tmp_path):
-    result = run(examples()["field-study"], out=tmp_path)
-    np.testing.assert_allclose([source["position"] for source in result["sources"]], [[-28, 12], [22, -18]], atol=3)
+@pytest.mark.parametrize("example", ["field-study", "fitted-mixing"])
+def test_a_loggers_files_give_two_leaks_on_the_map(tmp_path, example):
+    result = run(examples()[example], out=tmp_path)
+    np.testing.assert_allclose([source["position"][:2] for source in result["sources"]], [[-28, 12], [22, -18]], atol=3)
     assert any("3 readings of N left out" in note for note in result["notes"])
     first = json.loads((tmp_path / "sources.geojson").read_text())["features"][0]["geometry"]["coordinates"]
     np.testing.assert_allclose(first, [6.5 - 28 / 67_900, 52.5 + 12 / 111_280], atol=4e-5)
@@ -136,7 +122,7 @@ def test_simulated_readings_have_their_noise_and_lead_back_to_their_sources(tmp_
 
 
 def test_a_simulated_field_study_can_be_run(tmp_path):
-    folder = shutil.copytree(examples()["field-study"].parent, tmp_path / "site")
+    folder = shutil.copytree(examples()["fitted-mixing"].parent, tmp_path / "site")
     text = (folder / "study.toml").read_text().replace("{ fit = [0.2, 10] }", "2")
     (folder / "study.toml").write_text(text.replace('count = "auto"', "count = 1\ngiven = [[10, -5, 0.3]]"))
     simulate(folder / "study.toml", tmp_path / "made", 0, 0, 0)
