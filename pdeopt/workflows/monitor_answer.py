@@ -156,7 +156,7 @@ class MonitoringAnswer:
 
     def _notes(self) -> Iterator[str]:
         if self.earlier.turn_steps or self.earlier.resume:
-            yield f"The events before {self._time(self.earlier.resume)} are kept from an earlier run, as log.json has them"
+            yield f"the events before {self._time(self.earlier.resume)} are kept from an earlier run, in log.json"
         for name, faulty in zip(self._readings.names, self.background.faulty.T, strict=True):
             if len(spans := runs(faulty)):
                 first, stop = spans[np.diff(spans).argmax()].tolist()

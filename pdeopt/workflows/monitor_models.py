@@ -137,9 +137,9 @@ def _description_of(conditions: Conditions) -> str:
         "stability": "from the stability",
         "default": "taken to be neutral",
     }
+    stability, width = (origins[conditions.origins[key]] for key in ("stability", "sigma_theta"))
     return (
         "Each reading is compared with a steady plume over flat, open ground, under the wind of its own row. Buildings "
         f"and buoyancy are not modelled. The roughness length is {conditions.roughness:g} m, the stability is "
-        f"{origins[conditions.origins['stability']]}, and the plume's width is {origins[conditions.origins['sigma_theta']]}. "
-        f"Winds below about {SLOW:g} m/s count for less."
+        f"{stability}, and the plume's width is {width}. Winds below about {SLOW:g} m/s count for less."
     )

@@ -107,16 +107,14 @@ class StudyJob:
             raise InputError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from None
 
     def _monitoring(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Monitoring:
-        from pdeopt.workflows import monitor, monitor_models
+        from pdeopt.workflows import monitor
+        from pdeopt.workflows.monitor_models import in_the_open_air, on_a_mesh
 
         domain, case = self.load(comm) if isinstance(self.study, Study) else (None, self.early_case)
         assert case and case.readings
         self.digests, self._lineage = [digest(file) for file in self.inputs], ""
         timeline = Timeline.of(case.readings, bool(case.frame.time))
-        if domain:
-            model = monitor_models.on_a_mesh(domain, case, peers, store)
-        else:
-            model = monitor_models.in_the_open_air(case)
+        model = on_a_mesh(domain, case, peers, store) if domain else in_the_open_air(case)
         self._interpretation = case.interpretation + (domain.interpretation if domain else "")
         workflow = monitor.Monitoring(case, timeline, model, self.fingerprint(), store and store.parent)
         self._lineage = workflow.kept.lineage

@@ -25,7 +25,8 @@ def made_up(seed, minutes, leaks):
 
 
 def edit(file, old, new):
-    assert old in (text := file.read_text())
+    text = file.read_text()
+    assert old in text
     file.write_text(text.replace(old, new))
     return file
 
@@ -65,8 +66,10 @@ def test_overlapping_leaks_are_found_and_none_where_there_is_none(tmp_path):
     found = score(solve(write(tmp_path, site)), releases_of(site), overlapping=True)
     assert min(found["right source"], found["interval holds"]) >= 0.85 * found["visible"] > 10
     assert found["false"] == 0
-    clean = solve(write(tmp_path, made_up(201, 7 * DAY, [])))
-    assert (clean["events"], clean["mass"]["total"], clean["verdict"]) == ([], 0, "explained")
+    site = made_up(201, 7 * DAY, [])
+    for values in site.values, (5 * site.values).round() / 5:  # The second sensors resolve only 0.2 ppm.
+        clean = solve(write(tmp_path, site._replace(values=values)))
+        assert (clean["events"], clean["mass"]["total"], clean["verdict"]) == ([], 0, "explained")
 
 
 def test_events_are_located_without_candidates(example, tmp_path):

@@ -2,8 +2,8 @@
 
 Plumes only add, and come and go within minutes as the wind swings, while a background drifts over tens of minutes or
 more. So the background is the lower envelope of the readings: their morphological opening. A plume that stays on a
-sensor lifts the envelope too. It is told from drift by rising steeply, and much further above the day's low level than the
-envelope usually does, and the background is then interpolated beneath it.
+sensor lifts the envelope too. It is told from drift by rising steeply, and much further above the day's low level
+than the envelope usually does, and the background is then interpolated beneath it.
 """
 
 from collections.abc import Sequence
@@ -25,6 +25,7 @@ STUCK = 6  # Blocks of one and the same value.
 LIVELY = 0.2  # Equal values show a fault only if the typical sensor changes in at least this share of its steps.
 NOISIER = 3.0  # The sensors of one network differ in their noise by less than this factor.
 SEVERAL = 4  # With fewer sensors, one plume may well cover them all.
+FLICKERS = 10  # So many equal, smallest changes show a sensor's resolution.
 PRECISION = 1e-4  # The least noise, as a share of the high readings. It serves records that have no noise at all.
 
 type Kind = Literal["drifting", "constant", "zero"]
@@ -61,9 +62,8 @@ def find_background(value: np.ndarray, block: int, kind: Kind, surrounded: bool 
     noise = np.maximum(noise, max(np.median(noise), PRECISION * high) or 1.0)  # None is better than the typical one.
     if kind != "zero" and len(value) < DAY * block and len(working):
         # In a short record, a plume may never leave a sensor. That one's background is no higher than the others'.
-        level[working[own > whites]] = np.minimum(
-            level[working[own > whites]], level[working[own <= whites]].max(axis=0)
-        )
+        restless, others = working[own > whites], working[own <= whites]
+        level[restless] = np.minimum(level[restless], level[others].max(axis=0))
     if surrounded and kind == "drifting":
         level += _shared(np.where(faulty.T, np.nan, series - level), np.median(noise))
     return Background(np.ascontiguousarray(level.T), noise, faulty)
@@ -92,12 +92,11 @@ def _drifting(series: np.ndarray, block: int, white: float, stray: float) -> tup
 
     high = ndimage.maximum_filter1d(envelope > low + allowance, 4 * width + 1)  # With the flanks of a plume.
     drift = max(_drift(envelope, known & ~high, block), noise)
-    lifted = ndimage.binary_propagation(
-        high & (ndimage.morphological_gradient(envelope, width) > STEEP * drift), mask=high
-    )
+    steep = ndimage.morphological_gradient(envelope, width) > STEEP * drift
+    lifted = ndimage.binary_propagation(high & steep, mask=high)  # The high stretches that are steep anywhere.
     beneath = low + _filled(np.where(lifted, np.nan, envelope - low))
     level = ndimage.uniform_filter1d(np.minimum(envelope, beneath), width // 3)
-    # The envelope runs along the bottom of the noise, and is lifted to its middle.
+    # The envelope runs along the bottom of the noise, and is lifted to its middle. A quartile is 0.67 deviations.
     lift = min(np.nanpercentile(block_means(series - level, block), 25) + 0.67 * noise, 2 * white)
     return level + lift, _drift(level, known & ~lifted, block), dropped
 
@@ -134,7 +133,7 @@ def _shared(excess: np.ndarray, noise: float) -> np.ndarray:
 
 
 def _alike(deviations: Sequence[float] | np.ndarray) -> np.ndarray:
-    """Limit each sensor's noise by the typical one's. A sensor that seems much noisier is in a plume most of the time."""
+    """Limit each sensor's noise by the typical one's. One that seems much noisier is mostly in a plume."""
     typical = np.median(deviations) if len(deviations) else 0
     return np.minimum(deviations, NOISIER * typical)
 
@@ -146,8 +145,15 @@ def _drift(level: np.ndarray, known: np.ndarray, block: int) -> float:
 
 
 def _white_noise(series: np.ndarray) -> float:
-    """Return the standard deviation that the smaller differences of successive readings imply, as plumes spare those."""
-    return float(np.percentile(np.abs(np.diff(series[np.isfinite(series)])), 40)) / (0.524 * np.sqrt(2))
+    """Return the standard deviation that the smaller changes between readings imply, since plumes spare those.
+
+    A coarse sensor seldom changes, but flickers between two neighbouring values. Its noise is half of that step.
+    """
+    changes = np.abs(np.diff(series[np.isfinite(series)]))
+    step = changes[changes > 0].min(initial=np.inf)
+    flickers = np.count_nonzero((changes > 0) & (changes < 1.1 * step)) >= FLICKERS
+    normal = np.percentile(changes, 40) / (0.524 * np.sqrt(2))  # 40% of a normal variable lies within 0.524 deviations.
+    return float(max(normal, step / 2 if flickers else 0))
 
 
 def _filled(series: np.ndarray) -> np.ndarray:

@@ -124,7 +124,7 @@ class Search:
 
 
 def rate_grid(evidence: Evidence, typical: float, bounds: tuple[float, float]) -> np.ndarray:
-    """Return rates from barely visible to far above the highest reading, given a `typical` direct hit of a unit rate."""
+    """Return rates from barely visible to far above the highest reading. A unit rate's direct hit is `typical`."""
     lowest = evidence.floor.min() / typical
     highest = 30 * max((evidence.excess * evidence.floor).max() / typical, lowest)
     count = min(int(np.log(highest / lowest) / np.log(RATE_STEP)) + 2, MOST_RATES)
