@@ -19,6 +19,7 @@ from pdeopt.readings.case import Case
 from pdeopt.readings.readings import Readings
 from pdeopt.tables.groups import distinct
 from pdeopt.workflows.open_air import open_air, source_region
+from pdeopt.workflows.open_air_words import on_the_weather
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -68,7 +69,7 @@ def in_the_open_air(case: Case) -> SiteModel:
         factor=scale * conditions.speed[typical[kind]] / conditions.speed,
         weight=speed**2 / (speed**2 + SLOW**2),
         base=np.zeros(len(first)),
-        description=_description_of(conditions),
+        description=f"{on_the_weather(case, air)} Winds below about {SLOW:g} m/s count for less.",
         surrounded=bool((np.clip(middle, *fence) == middle).all()),
     )
 
@@ -126,20 +127,3 @@ def _alike(conditions: Conditions) -> tuple[np.ndarray, np.ndarray]:
     spread = np.rint(np.log(np.clip(conditions.sigma_theta, 0.01, np.pi)) / SPREAD_STEP)
     direction = np.rint(np.angle(conditions.heading) / (DIRECTION_STEP * np.exp(SPREAD_STEP * spread)))
     return distinct([spread, direction, np.rint(conditions.stability / STABILITY_STEP)], len(spread))
-
-
-def _description_of(conditions: Conditions) -> str:
-    origins = {
-        "given": "as given",
-        "class": "from Pasquill's class",
-        "sigma_theta": "from the spread of the wind's direction",
-        "record": "from the record of directions",
-        "stability": "from the stability",
-        "default": "taken to be neutral",
-    }
-    stability, width = (origins[conditions.origins[key]] for key in ("stability", "sigma_theta"))
-    return (
-        "Each reading is compared with a steady plume over flat, open ground, under the wind of its own row. Buildings "
-        f"and buoyancy are not modelled. The roughness length is {conditions.roughness:g} m, the stability is "
-        f"{stability}, and the plume's width is {width}. Winds below about {SLOW:g} m/s count for less."
-    )

@@ -22,17 +22,10 @@ BACKGROUND = {"per-sensor": "Each sensor's background is fitted.", "shared": "On
 
 
 def described(case: Case, air: OpenAir) -> str:
-    study, conditions, origins = case.study, air.conditions, air.conditions.origins
-    assert isinstance(study, OpenAirStudy) and study.wind and study.readings
-    atmosphere, background, winds = study.atmosphere, study.readings.background, len(conditions.speed)
+    assert isinstance(case.study, OpenAirStudy) and case.study.readings
+    atmosphere, background = case.study.atmosphere, case.study.readings.background
     sentences = [
-        "Steady plumes of a neutrally buoyant gas over flat, open ground, with Monin-Obukhov profiles,",
-        "under one wind" if winds == 1 else f"under {winds:,} winds",
-        f"{'assumed to be ' * (study.wind.height is None)}measured at {conditions.anemometer:g} m.",
-        SPREAD[origins["sigma_theta"]],
-        STABILITY[origins["stability"]],
-        f"The roughness is {'given as' if atmosphere.roughness else 'unknown, and taken as about'}",
-        f"{conditions.roughness:g} m.",
+        on_the_weather(case, air),
         _on_places(case, air),
         BACKGROUND[background] if isinstance(background, str) else f"The background is taken as {background:g}.",
         f"The gas has {atmosphere.gas:g} g/mol, at {atmosphere.temperature:g} K and {atmosphere.pressure:g} Pa."
@@ -42,6 +35,22 @@ def described(case: Case, air: OpenAir) -> str:
         "and in the stability and the roughness.",
     ]
     return " ".join(filter(None, sentences))
+
+
+def on_the_weather(case: Case, air: OpenAir) -> str:
+    study, conditions, origins = case.study, air.conditions, air.conditions.origins
+    assert isinstance(study, OpenAirStudy) and study.wind
+    atmosphere, winds = study.atmosphere, len(conditions.speed)
+    sentences = [
+        "Steady plumes of a neutrally buoyant gas over flat, open ground, with Monin-Obukhov profiles,",
+        "under one wind" if winds == 1 else f"under {winds:,} winds",
+        f"{'assumed to be ' * (study.wind.height is None)}measured at {conditions.anemometer:g} m.",
+        SPREAD[origins["sigma_theta"]],
+        STABILITY[origins["stability"]],
+        f"The roughness is {'given as' if atmosphere.roughness else 'unknown, and taken as about'}",
+        f"{conditions.roughness:g} m.",
+    ]
+    return " ".join(sentences)
 
 
 def _on_places(case: Case, air: OpenAir) -> str:

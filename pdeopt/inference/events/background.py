@@ -47,7 +47,7 @@ def find_background(value: np.ndarray, block: int, kind: Kind, surrounded: bool 
     series = np.where(faulty, np.nan, value).T.copy()
     working = np.flatnonzero(np.isfinite(series).sum(axis=1) > 1)
     level, noise, high = np.zeros_like(series), np.zeros(len(series)), 0.0
-    own = np.array([_white_noise(series[n]) for n in working])
+    own = np.array([_white_noise(series[n], block) for n in working])
     whites = _alike(own)
     strays = _alike([_straying(series[n], block) for n in working])
     for n, white, stray in zip(working, whites, strays, strict=True):
@@ -144,16 +144,17 @@ def _drift(level: np.ndarray, known: np.ndarray, block: int) -> float:
     return float(np.percentile(changes, LARGE)) if len(changes) else 0.0
 
 
-def _white_noise(series: np.ndarray) -> float:
+def _white_noise(series: np.ndarray, block: int) -> float:
     """Return the standard deviation that the smaller changes between readings imply, since plumes spare those.
 
-    A coarse sensor seldom changes, but flickers between two neighbouring values. Its noise is half of that step.
+    A coarse sensor seldom changes, but flickers between two neighbouring values. Half of that step is an error even
+    of the mean over a block.
     """
     changes = np.abs(np.diff(series[np.isfinite(series)]))
     step = changes[changes > 0].min(initial=np.inf)
     flickers = np.count_nonzero((changes > 0) & (changes < 1.1 * step)) >= FLICKERS
     normal = np.percentile(changes, 40) / (0.524 * np.sqrt(2))  # 40% of a normal variable lies within 0.524 deviations.
-    return float(max(normal, step / 2 if flickers else 0))
+    return float(max(normal, step / 2 * np.sqrt(block) if flickers else 0))
 
 
 def _filled(series: np.ndarray) -> np.ndarray:
