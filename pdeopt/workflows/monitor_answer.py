@@ -156,7 +156,7 @@ class MonitoringAnswer:
 
     def _notes(self) -> Iterator[str]:
         if self.earlier.turn_steps or self.earlier.resume:
-            yield f"The events before {self._time(self.earlier.resume)} are kept from an earlier run, as log.json has them"
+            yield f"the events before {self._time(self.earlier.resume)} are kept from an earlier run, in log.json"
         for name, faulty in zip(self._readings.names, self.background.faulty.T, strict=True):
             if len(spans := runs(faulty)):
                 first, stop = spans[np.diff(spans).argmax()].tolist()
@@ -166,7 +166,7 @@ class MonitoringAnswer:
                 )
         if np.ptp(self._readings.weight):
             yield "the readings' own sigma or weight is not used: each sensor's noise is taken from its record"
-        if self.case.study.sources.count is not None:
+        if isinstance(self.case.study.sources.count, int):
             yield "sources.count is not used, as sources.intermittent finds the number of events"
 
     def _paragraph(self) -> str:
