@@ -105,7 +105,8 @@ def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> 
     """
     problem = estimate.problem(models)
     catalogue = catalogue_of(problem, stage)
-    counts = Counts((), estimate.nuisance.pairs if estimate.nuisance else neighbours(catalogue))
+    everywhere = catalogue if estimate.candidates is None else catalogue_of(estimate.anywhere(models), stage)
+    counts = Counts((), estimate.nuisance.pairs if estimate.nuisance else neighbours(everywhere))
     previous: SourceFit | None = None
     last = estimate  # Each count starts from the nuisance parameters of the one before.
     for count in range(most + 1):

@@ -13,6 +13,7 @@ from scipy.special import fdtrc
 
 from pdeopt.inference.count import THRESHOLD, neighbours
 from pdeopt.inference.estimate import Descend, Estimate
+from pdeopt.inference.listed import AtCandidates
 from pdeopt.inference.minima import descents
 from pdeopt.inference.projection import left_over, squares_left_over
 from pdeopt.inference.sources import SourceFit, SourceProblem
@@ -154,7 +155,8 @@ def _pairs(estimate: Estimate, problem: SourceProblem, coordinates: np.ndarray) 
     """Pair the readings that see much the same or, if it would take solves to tell, those that are nearest."""
     if estimate.counts:
         return estimate.counts.pairs
-    return neighbours(catalogue) if (catalogue := problem.response.catalogue) else nearest_readings(coordinates)
+    response = problem.response.anywhere if isinstance(problem.response, AtCandidates) else problem.response
+    return neighbours(catalogue) if (catalogue := response.catalogue) else nearest_readings(coordinates)
 
 
 def _unexplained(sure: Uncertainty, fit: SourceFit, beyond: float, is_gross: bool) -> str | None:

@@ -33,6 +33,7 @@ def render_page(results: Results) -> str:
         figures=list(figures.of_answer(results)),
         notes=[without_folders(note, result) for note in result.get("notes", [])],
         search=figures.of_search(results),
+        cost=summary.cost(results),
         stages=summary.stages(results),
     )
 

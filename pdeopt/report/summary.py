@@ -7,9 +7,10 @@ from itertools import combinations
 from typing import Any
 
 from pdeopt.report import events
-from pdeopt.report.results import Results, labelled, unit_of
+from pdeopt.report.results import Results, coordinate, labelled, unit_of
 
 MOST_LISTED = 4  # sources or parameters fit into a headline.
+EXACT = 1e-6  # of the site's extent. A smaller error of a coordinate is not worth stating.
 STRONG = 0.9  # is a correlation at which two parameters are hardly told apart.
 
 
@@ -18,6 +19,7 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
+    of_search: bool = False  # It tells how the answer was found, and so the page folds it away.
 
 
 def sentence(results: Results) -> str:
@@ -40,10 +42,10 @@ def sentence(results: Results) -> str:
             ["a wrong wind, region, diffusivity or background"] if "sources" in result else []
         )
         likeliest = f" Likeliest cause{'s' * (len(causes) > 1)}: {'. Or '.join(causes)}." if causes else ""
-        best = f" The best fit, which is not to be relied on, has {_located(result)}." if result.get("sources") else ""
+        best = f" The best fit, which is not to be relied on, has {_located(results)}." if result.get("sources") else ""
         return f"Unexplained: {result['unexplained']}.{likeliest}{best}"
     if "sources" in result:
-        return _on_sources(result)
+        return _on_sources(results)
     if "verdict" not in result:
         return f"The best objective found is {result['objective']:.6g}, in {result['evaluations']} evaluations."
     if result["verdict"] == "undetermined":
@@ -53,22 +55,24 @@ def sentence(results: Results) -> str:
     return f"Explained: the model fits the readings, with {listed}."
 
 
-def _located(result: dict[str, Any]) -> str:
-    sources = result["sources"]
-    where = _listed([_position(source) for source in sources]) + unit_of(result, "length")
+def _located(results: Results) -> str:
+    result, sources = results.result, results.result["sources"]
+    where = _listed([_place(source, results.extent) for source in sources])
+    where += "" if "candidates" in result else unit_of(result, "length")
     where = where if len(sources) <= MOST_LISTED else "the places below"
     return f"one source at {where}" if len(sources) == 1 else f"{len(sources)} sources at {where}"
 
 
-def _on_sources(result: dict[str, Any]) -> str:
+def _on_sources(results: Results) -> str:
+    result = results.result
     sources, lead = result["sources"], f"{result['verdict'].capitalize()}: " if "verdict" in result else ""
     if not sources:
         noise = "The readings are mere noise, with" if lead else "The readings give"
         return f"{lead}{noise} no convincing evidence of a source."
-    one, located = len(sources) == 1, _located(result)
+    one, located = len(sources) == 1, _located(results)
     subject = lead + located[0].upper() + located[1:]
     if "total" not in result:
-        return _on_target(result, subject, one)
+        return _on_target(results, subject, one)
     if result.get("verdict") == "undetermined":
         is_open = _listed(result["undetermined"]) or "the answer"
         why = "other sources fit about as well" if result["alternatives"] else f"the readings leave {is_open} open"
@@ -80,24 +84,27 @@ def _on_sources(result: dict[str, Any]) -> str:
     return f"{subject} {verb} the readings best, with a {strength} (95% interval: {_span(interval)}{unit})."
 
 
-def _on_target(result: dict[str, Any], subject: str, one: bool) -> str:
+def _on_target(results: Results, subject: str, one: bool) -> str:
+    result = results.result
     share, doubts = result["relative_mismatch"], [check for check in result.get("checks", []) if not check["holds"]]
     if doubts:
         others = _listed([f"{check['relative_mismatch']:.0%} with {check['method']}" for check in doubts])
-        claim = f"the best on this mesh is {_located(result)}, with a mismatch of {share:.0%}"
+        claim = f"the best on this mesh is {_located(results)}, with a mismatch of {share:.0%}"
         return f"Unresolved: {claim}; but it is {others}."
     closeness = "best" if share is None else f"best, and cut{'s' * one} the mismatch to {100 * share:.3g}%"
     return f"{subject} {'matches' if one else 'match'} the target {closeness}."
 
 
 def tables(results: Results) -> Iterator[Table]:
-    result = results.result
+    result, extent = results.result, results.extent
     if "events" in result:
         yield from (Table(*listing) for listing in events.tables(result))
     elif sources := result.get("sources"):
-        yield _sources(sources, result)
+        yield _sources(sources, result, extent)
     elif "sources" not in result and result["x"] is not None:
         yield _parameters(result)
+    if "sources" in result and "candidates" in result:
+        yield _candidates(result)
     if terms := result.get("terms"):
         yield Table("Terms of the objective", ["term", "value"], [[name, f"{x:.6g}"] for name, x in terms.items()])
     if "sources" not in result and (backgrounds := result.get("backgrounds")):
@@ -114,16 +121,14 @@ def tables(results: Results) -> Iterator[Table]:
             "How many sources",
             ["count", "objective", "case for more (1 convinces)", ""],
             [_count(c, len(sources or ())) for c in counts],
+            of_search=True,
         )
     if others := result.get("alternatives"):
-        lines = [
-            [f"{other['objective']:.4g}", "; ".join(f"{_position(s)}: {s['strength']:.3g}" for s in other["sources"])]
-            for other in others
-        ]
+        lines = [[f"{other['objective']:.4g}", _layout(other["sources"], extent)] for other in others]
         yield Table("Other layouts that fit about as well", ["objective", "positions and strengths"], lines)
     if "sources" not in result and (minima := result.get("minima")):
         lines = [[f"{other['objective']:.6g}", ", ".join(f"{x:.5g}" for x in other["x"])] for other in minima[:5]]
-        yield Table("Other minima", ["objective", "parameters"], lines)
+        yield Table("Other minima", ["objective", "parameters"], lines, of_search=True)
 
 
 def stages(results: Results) -> Table:
@@ -152,7 +157,7 @@ def facts(results: Results) -> Iterator[str]:
         if abs(correlation := result["correlations"][i][j]) >= STRONG:
             yield f"The estimates of {first} and {second} have a correlation of {correlation:.3f}."
     if "smallest_seen" in result:
-        if result["sources"] and result["discretisation"]:
+        if result["sources"] and result["discretisation"] and "candidates" not in result:
             moved = max(source["mesh_error"]["position"] for source in result["sources"])
             yield (
                 f"The resolution moves a source by up to {moved:.2g}{length}, judging by {result['discretisation']}; "
@@ -170,12 +175,19 @@ def facts(results: Results) -> Iterator[str]:
             cut = 1 - sensor["deviation_ratio"]
             share = f"about {cut:.0%}" if cut >= 0.01 else "under 1%"
             gain = f"it would cut the positions' standard deviations by {share}"
-            yield f"One more sensor would help most at {_position(sensor)}{length}: {gain}."
+            yield f"One more sensor would help most at {_position(sensor, results.extent)}{length}: {gain}."
     for check in result.get("checks", []):
         yield f"With {check['method']}, these sources leave a mismatch of {100 * check['relative_mismatch']:.3g}%."
+
+
+def cost(results: Results) -> str:
+    """Return what the search cost and why it stopped, if there was one and it has."""
+    result = results.result
+    if not results.finished or "events" in result:
+        return ""
     count = result["evaluations"]
-    cost = f"{count} evaluation{'s' * (count != 1)} and {result['solves']} linear solves"
-    yield f"Objective {result['objective']:.6g}, after {cost}. Stopped: {result['stop']}."
+    spent = f"{count} evaluation{'s' * (count != 1)} and {result['solves']} linear solves"
+    return f"Objective {result['objective']:.6g}, after {spent}. Stopped: {result['stop']}."
 
 
 def rounded(value: float, precision: float | None) -> str:
@@ -202,21 +214,43 @@ def _parameters(result: dict[str, Any]) -> Table:
     return Table("Parameters", ["name", "value", *["95% interval"] * is_fit, "bounds", ""], rows)
 
 
-def _sources(sources: list[dict[str, Any]], result: dict[str, Any]) -> Table:
+def _sources(sources: list[dict[str, Any]], result: dict[str, Any], extent: float) -> Table:
     axes, sure = list("xyz"[: len(sources[0]["position"])]), "strength_std" in sources[0]
     times, degrees = (keys if keys[0] in sources[0] else () for keys in (("on", "off"), ("latitude", "longitude")))
-    rows = []
+    rows, is_named = [], "source" in sources[0]
     for number, source in enumerate(sources, 1):
-        deviations = source.get("position_std", [None] * len(axes))
-        row = [str(number), *(_plus_minus(*pair) for pair in zip(source["position"], deviations, strict=True))]
+        deviations = source.get("position_std", [0] * len(axes))
+        row = [str(number), *([source["source"], _probability(source)] if is_named else [])]
+        row += [_axis(x, std, extent) for x, std in zip(source["position"], deviations, strict=True)]
         is_open = f"strength{number}" in result.get("undetermined", [])
         row += ["undetermined" if is_open else _estimate(source, "strength")]
         row += ["" if is_open else _span(source["strength_interval"])] if sure else []
         row += ["still on" if key == "off" and source["still_on"] else _estimate(source, key) for key in times]
         rows.append(row + [f"{source[key]:.7f}" for key in degrees])
-    header = ["", *(labelled(axis, result, "length") for axis in axes), labelled("strength", result, "strength")]
+    header = ["", *["source", "probability"] * is_named]
+    header += [*(labelled(axis, result, "length") for axis in axes), labelled("strength", result, "strength")]
     header += [*["95% interval"] * sure, *(labelled(key, result, "time") for key in times), *degrees]
     return Table("Sources", header, rows)
+
+
+def _candidates(result: dict[str, Any]) -> Table:
+    """List the likeliest first. One that is no source may yet leak less than the sensors could have seen."""
+    found = {source["source"]: f"source {number}" for number, source in enumerate(result["sources"], 1)}
+    rows = []
+    for candidate in sorted(result["candidates"], key=lambda candidate: -(candidate["probability"] or 0)):
+        smallest = candidate["smallest_seen"]
+        limit = "unseen" if smallest is None else rounded(smallest, smallest)
+        rows.append([candidate["name"], _probability(candidate), found.get(candidate["name"], limit)])
+    return Table(
+        "Candidates", ["name", "probability", labelled("smallest leak that would show", result, "strength")], rows
+    )
+
+
+def _probability(entry: dict[str, Any]) -> str:
+    """No model earns certainty."""
+    if (probability := entry["probability"]) is None:
+        return "not known"
+    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
 
 
 def _count(entry: dict[str, Any], answer: int) -> list[str]:
@@ -242,10 +276,26 @@ def _span(interval: Sequence[float]) -> str:
     return " to ".join(rounded(end, min(_reach(interval), abs(end) or math.inf)) for end in interval)
 
 
-def _position(entry: dict[str, Any]) -> str:
+def _layout(sources: list[dict[str, Any]], extent: float) -> str:
+    return "; ".join(f"{_place(source, extent)}: {source['strength']:.3g}" for source in sources)
+
+
+def _axis(x: float, deviation: float, extent: float) -> str:
+    if deviation < EXACT * extent:
+        return coordinate(x, extent, 6)
+    return f"{rounded(x, deviation)} ± {rounded(deviation, deviation)}"
+
+
+def _place(source: dict[str, Any], extent: float) -> str:
+    if "source" in source:
+        return f"{source['source']} (probability {_probability(source)})"
+    return _position(source, extent)
+
+
+def _position(entry: dict[str, Any], extent: float) -> str:
     reaches = [_reach(span) for span in entry.get("position_interval", [])] or [0] * len(entry["position"])
     parts = (
-        rounded(x, 3 * reach) if reach else f"{x:.1f}" if abs(x) >= 1000 else f"{x:.4g}"
+        rounded(x, 3 * reach) if reach > EXACT * extent else coordinate(x, extent, 4)
         for x, reach in zip(entry["position"], reaches, strict=True)
     )
     return f"({', '.join(parts)})"

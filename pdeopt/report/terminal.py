@@ -22,7 +22,8 @@ def render_summary(results: Results) -> str:
         console.print(f"\n{table.title}", grid)
     notes = [f"Note: {note}" for note in results.result.get("notes", [])]
     warnings = [f"Warning: {warning}" for warning in results.result.get("warnings", [])]
-    console.print("", *map(_printable, [*summary.facts(results), *notes, *warnings]), sep="\n")
+    lines = filter(None, [*summary.facts(results), summary.cost(results), *notes, *warnings])
+    console.print("", *map(_printable, lines), sep="\n")
     return text.getvalue().rstrip("\n")
 
 

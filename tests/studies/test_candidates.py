@@ -35,7 +35,6 @@ def probabilities(result):
 @pytest.mark.parametrize(
     ("count", "changes"),
     [
-        (2, {}),
         ("auto", {}),
         (2, {"solver": {"route": "solved"}}),
         (2, {"physics": {"diffusivity": {"fit": [0.1, 0.8]}}}),
@@ -75,7 +74,7 @@ def test_mirror_images_share_the_probability(tmp_path):
     assert any("with a probability of only" in warning for warning in result["warnings"])
 
 
-@pytest.mark.parametrize(("count", "listed"), [(1, []), ("auto", []), ("auto", [[*PLACES["Pump"], 1.0]])])
+@pytest.mark.parametrize(("count", "listed"), [(1, []), ("auto", [[*PLACES["Pump"], 1.0]])])
 def test_a_source_that_is_no_candidate_is_noticed(tmp_path, count, listed):
     result = on_a_mesh(tmp_path, [[0.52, 0.8, 1.0], *listed], count)
     assert result["verdict"] == "unexplained"

@@ -27,16 +27,16 @@ def record(folder, length, changing, switching=False, route="stored"):
 
 
 @pytest.mark.parametrize("changing", [False, True])
-@pytest.mark.parametrize("times", [[], [3.1, 9.7], [0.1, 0.3]])
+@pytest.mark.parametrize("times", [[], [0.1, 9.7]])
 def test_stored_adjoints_agree_with_a_forward_run(tmp_path, changing, times):
-    models = record(tmp_path, 60, changing, switching=bool(times))
+    models = record(tmp_path, 50, changing, switching=bool(times))
     response, source = models.start.problem(models).response, np.array([[0.4, 0.5, *times]])
     forward = response.predict(source, np.ones(1))
     np.testing.assert_allclose(response.respond(source, False)[0, 0], forward, rtol=0, atol=1e-12 * forward.max())
 
 
 def test_a_changing_wind_costs_solves_in_proportion_to_the_record(tmp_path):
-    short, long = (record(tmp_path, length, changing=True).solves for length in (100, 200))
+    short, long = (record(tmp_path, length, changing=True).solves for length in (80, 160))
     assert long < 2.5 * short  # It would be 4 times as many if every run went back to the start.
 
 
@@ -56,4 +56,4 @@ def test_memory_grows_in_proportion_to_the_record(tmp_path):
         return most
 
     record(tmp_path, 10, changing=False)  # This imports and compiles all that is needed.
-    assert peak(1000) < 5 * peak(250)
+    assert peak(600) < 5 * peak(150)

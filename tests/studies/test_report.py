@@ -144,7 +144,7 @@ def test_rounding_errors_do_not_show_as_coordinates(tmp_path):
     out = shutil.copytree(CHECKOUT / "tests/stored/format-1/results", tmp_path / "out")
     result = json.loads((out / "result.json").read_text())
     result["next_sensor"]["position"] = [-5.684e-14, 2.2e-16]
-    result["sources"][0] |= {"position": [-5.684e-14, 0.5], "position_std": [0, 0], "position_interval": []}
+    result["sources"][0] |= {"position": [-5.684e-14, 0.5], "position_std": [0.01, 0], "position_interval": []}
     (out / "result.json").write_text(json.dumps(result))
     for text in render_summary(Results.read(out)), render_page(Results.read(out)):
         assert "help most at (0, 0)" in text
