@@ -64,7 +64,8 @@ def test_each_recipe_poses_a_problem_that_can_be_descended(tmp_path, recipe):
         del tables["readings"]
     if "atmosphere" in tables:
         tables = {name: tables[name] for name in changes}
-        columns |= {"speed": np.hypot(table["wind_x"], table["wind_y"]), "direction": np.repeat([0, 90, 180, 270], 14)}
+        wind = table["wind_x"] + 1j * table["wind_y"]
+        columns |= {"speed": np.abs(wind), "direction": 270 - np.angle(wind, deg=True)}
     if "time" in tables:
         columns["t"] = np.repeat([0, 50, 100, 150], 14)
     if "atmosphere" in tables or len(tables["mesh"]["cells"]) == 3:
