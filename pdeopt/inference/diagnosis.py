@@ -114,7 +114,7 @@ def diagnosed(
             unexplained = unexplained or "the residuals have the pattern that a wrong constant leaves"
     if unexplained and misfit.absolute and not causes and is_noise(r, pairs):
         causes = [f"sigma is about {sure.noise:.2g} times too small, as the residuals look like noise"]
-    widened = sure.widened(errors, factor, _is_open(problem, fit, sure), remark)
+    widened = sure.widened(errors, factor, left_open(problem, fit, sure), remark)
     return Diagnosis(widened, unexplained, is_gross, causes, box_shift)
 
 
@@ -201,7 +201,7 @@ def _wrong_constants(suspects: Sequence[Suspect], sure: Uncertainty, known: np.n
     return errors if blamed else [], [suspects[i].advice(steps[i]) for i in blamed if chance < FALSE_ALARMS]
 
 
-def _is_open(problem: SourceProblem, fit: SourceFit, sure: Uncertainty) -> np.ndarray:
+def left_open(problem: SourceProblem, fit: SourceFit, sure: Uncertainty) -> np.ndarray:
     """Flag the unknowns of each source that too few readings see, and each strength that is known too loosely.
 
     A source can always be put where it fits as many readings as it has unknowns. The linearised fit then looks sharp.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from pdeopt.inference.count import THRESHOLD
-from pdeopt.inference.diagnosis import Checks, Diagnosis, _is_open
+from pdeopt.inference.diagnosis import Checks, Diagnosis, left_open
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.independence import independent_readings
 from pdeopt.inference.nuisance import SCOUTING, JointFit, JointProblem, Nuisance
@@ -28,7 +28,7 @@ PROMISING = 1 / 3  # of what the fit explains. A rival whose best start explains
 
 def diagnosed(nuisance: Nuisance, problem: SourceProblem, fit: SourceFit, sure: Uncertainty) -> Diagnosis:
     """Judge the residuals and the nuisance parameters. The uncertainty allows for both already."""
-    r, pairs, is_open = fit.residuals, nuisance.pairs, _is_open(problem, fit, sure)
+    r, pairs, is_open = fit.residuals, nuisance.pairs, left_open(problem, fit, sure)
     signal = problem.size_of_signal(fit) ** 2
     alike = correlation(r, pairs) - 2 / np.sqrt(len(pairs[0]) / 2)  # Noise could give two standard deviations of it.
     gain = np.log((_without_sources(problem).value + 1e-300) / (fit.value + 1e-300))
