@@ -7,6 +7,7 @@ import numpy as np
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.formula import KNOWN_NUMBERS
+from pdeopt.readings.candidates import Candidates, open_candidates
 from pdeopt.readings.field_tables import FieldTable, open_field
 from pdeopt.readings.frame import Frame, choose_frame
 from pdeopt.readings.from_tables import ReadingsTables, open_readings
@@ -40,11 +41,15 @@ class Case:
     field_scale: float = 1.0  # times the computed field gives the field in the study's units
     notes: list[str] = field(default_factory=list)  # on the map and the wind's profile, unless `readings` has them
     frame: Frame = field(default_factory=Frame)
+    candidates: Candidates | None = None
+    stated: Study | None = None  # a study on a mesh before it was rescaled, with the numbers that the user wrote
     to_metres: np.ndarray = field(default_factory=lambda: np.eye(3))  # in the open air, from positions to the ground
 
 
 def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool) -> Case:
     """`dim` is the mesh's. Unless the readings are `measured`, their table needs no values."""
+    if study.sources.intermittent and study.readings and "background" not in study.readings.model_fields_set:
+        study = study.model_copy(update={"readings": study.readings.model_copy(update={"background": "drifting"})})
     if isinstance(study, OpenAirStudy):
         return _open_air_case(study, measured)
     study, notes = study.with_wind(dim), list[str]()
@@ -54,6 +59,8 @@ def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool)
     fields = _open_fields(study, dim)
     columns = [*(tables.columns(study.site) if tables else profile_columns(profile))]
     columns += [column for table in fields.values() for column in table.columns(study.site)]
+    listed = open_candidates(study, dim, notes)
+    columns += listed.columns(study.site) if listed else []
     frame = choose_frame(study.units, columns, study.site, study.readings.unit if study.readings else None)
     frame, stretch, changes = _on_the_map(study, frame, dim, [*filter(None, [tables]), *fields.values()])
     notes += changes
@@ -61,11 +68,13 @@ def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool)
     scaling = scaling_of(frame, stretch)
     numerical = _with_fields(rescaled(study, frame, scaling), fields, frame, scaling)
     frame = _with_implied_units(frame, study, scaling)
+    candidates = listed.read(frame) if listed else None
     readings = tables.read(frame, study.time.start if study.time else None, measured) if tables else None
     values = study.constant_values if readings else _fixed_values(study, frame, profile, variables, dim)
 
     changes += readings.changes if readings else sorted(profile.changes if profile else ())
     changes += [change for each in fields.values() for change in sorted(each.table.changes)]
+    changes += sorted(listed.table.changes) if listed else []
     if scaling.rate != 1:
         changes.append(f"strengths are in {frame.strength}, and times in {frame.time}")
     if study.readings and numerical.readings and numerical.readings.scale != scaling.field * study.readings.scale:
@@ -79,14 +88,18 @@ def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool)
         field_scale=scaling.field,
         notes=[] if readings else notes,
         frame=frame,
+        candidates=candidates,
+        stated=study,
     )
 
 
 def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
     """Its `readings.scale` leads from the model's response to the readings' unit, for each unit of strength."""
     assert study.readings is not None
-    tables = replace(open_readings(study.readings, dim=3, variables={}, wind=study.wind), atmosphere=study.atmosphere)
-    columns = tables.columns(study.site)
+    tables = open_readings(study.readings, dim=3, variables={}, wind=study.wind)
+    tables = replace(tables, atmosphere=study.atmosphere, monitored=study.sources.intermittent)
+    listed = open_candidates(study, 3, tables.records.table.notes)
+    columns = tables.columns(study.site) + (listed.columns(study.site) if listed else [])
     keys = study.units.model_copy(update={"strength": study.units.strength or "kg/h"})
     frame = choose_frame(keys, columns, study.site, study.readings.unit)
     is_stated = any(stated_unit(*column) for column in columns if column.kind is Kind.SPEED)
@@ -107,6 +120,7 @@ def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
         units=frame.labels,
         interpretation="; ".join(changes + readings.changes),
         frame=frame,
+        candidates=listed.read(frame) if listed else None,
         to_metres=frame.metres * np.linalg.inv(stretch),
     )
 
@@ -126,7 +140,7 @@ def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: lis
     if study.readings is None:
         return None
     formulas = [*(formula for _, formula in study.formulas()), *filter(None, [study.readings.select])]
-    return open_readings(
+    tables = open_readings(
         study.readings,
         dim=dim,
         variables=variables,
@@ -136,6 +150,7 @@ def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: lis
         kinds=kinds_by_use(study.physics),
         notes=notes,
     )
+    return replace(tables, monitored=study.sources.intermittent)
 
 
 def _open_fields(study: Study, dim: int) -> dict[str, FieldTable]:

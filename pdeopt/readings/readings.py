@@ -31,10 +31,12 @@ class Readings:
     schedule: list[tuple[float, int]]  # with [time]: each condition holds from its time until the next one's
     notes: list[str]  # for the summary: every row that was left out or merged, and why
     carried: dict[str, np.ndarray | TextCells] = field(default_factory=dict)  # (m,) the user's own columns
+    wind: np.ndarray | None = None  # (n, 2) the wind's velocity as measured, if there is a record of it
     headers: dict[str, str] = field(default_factory=dict)  # in `carried`, of the columns that formulas and wind use
     stamp: str | None = None  # with [time]: which end of its period a reading's time marks, if that is known
     units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value, where they are known
     changes: list[str] = field(default_factory=list)  # how the numbers came to differ from those in the files
+    unbinned: "Readings | None" = None  # the readings that these are the means of, if the wind is binned
     clock: Clock | None = None  # when each reading was taken, if its table says, also in a steady study
     # With [atmosphere], in place of `conditions`: the (c,) columns of `Weather` in problems/atmosphere, in SI units.
     weather: dict[str, np.ndarray] = field(default_factory=dict)

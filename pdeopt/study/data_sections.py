@@ -16,9 +16,9 @@ KARMAN = 0.4  # von Kármán's constant, in the logarithmic wind profile
 def _background(value: Any) -> str | float:
     if is_finite(value):
         return float(value)
-    if fold(value) in ("per-sensor", "shared"):
+    if fold(value) in ("per-sensor", "shared", "drifting"):
         return fold(value)
-    raise ValueError('give "per-sensor", "shared" or a number')
+    raise ValueError('give "per-sensor", "shared", "drifting" or a number')
 
 
 def _number_or_column(value: Any) -> str | float:
@@ -109,9 +109,10 @@ class ReadingsSection(TableFormat):
     """Of the readings where the header does not say, and of this table's numbers. Other units are converted to it."""
     scale: Number = 1.0
     """The reading that a field of 1 gives. Default: 1, or what follows from the units of strength and readings."""
-    background: Annotated[Literal["per-sensor", "shared"] | float, PlainValidator(_background)] = 0.0
+    background: Annotated[Literal["per-sensor", "shared", "drifting"] | float, PlainValidator(_background)] = 0.0
     """What sensors read without sources: a number, or fitted, as "per-sensor" or "shared". Default: 0 or, with
-    `[atmosphere]`, [fitted if the readings show one](atmosphere.md#comparing-readings)."""
+    `[atmosphere]`, [fitted if the readings show one](atmosphere.md#comparing-readings). With `intermittent` it may be
+    "drifting", which is then the default."""
     misfit: Annotated[Literal["squares", "log", "robust", "plume"], AnyCase] = "squares"
     """How readings are compared: "log" suits values of many magnitudes, "robust" discounts outliers, and "plume" is
     linear near the background and logarithmic above. Default: "squares", or "plume" with `[atmosphere]`."""

@@ -68,15 +68,27 @@ class SourcesSection(Section):
     region: Region = None
     """Where a source's centre may lie: two corners, or the names of regions. Default: anywhere in the mesh or,
     with `[atmosphere]`, around the sensors."""
+    candidates: File | None = None
+    """In place of `region`: a [table](tables.md#candidates) of the name, position and height of what can leak."""
+    candidates_sheet: str | None = None
+    """The sheet of `candidates`. By default, the one whose header fits best."""
     height: Number | None = None
-    """In 3D, a known z for every source. `region` may then have x and y alone. With `[atmosphere]`, a height that
-    neither key gives is sought up to 10 m."""
+    """In 3D, a known z for every source, or for candidates that have none. `region` may then have x and y alone.
+    With `[atmosphere]`, a height that neither key gives is sought up to 10 m."""
     strength: Annotated[tuple[float, float], PlainValidator(_strength)] = (0.0, math.inf)
     """A source's integral over all space: a range, or a fixed number. Default: any that is not negative."""
+    intermittent: Flag = False
+    """[Monitoring](monitoring.md): sources come and go, and the result is a log of events. `count` is not needed."""
     switching: Flag = False
     """With `[time]`: also find when each source switches on and off."""
     given: list[list[Number]] | None = None
     """For `simulate`: each source's position and strength, and then, optionally, its times on and off."""
+
+    @model_validator(mode="after")
+    def _candidates_or_region(self) -> Self:
+        if self.candidates and self.region:
+            raise ValueError("`candidates` takes the place of `region`; remove one of them")
+        return self
 
     def count_or(self, default: int) -> int:
         return self.count if isinstance(self.count, int) else default
@@ -150,11 +162,27 @@ class BaseStudy(Section):
         needs_readings: dict[str, Any] = {"[time]": self.time, "a fitted constant": self.fitted}
         if self.target:
             needs_readings['sources.count = "auto"'] = self.sources.count == "auto"
+            needs_readings["sources.candidates"] = self.sources.candidates
         for feature, used in needs_readings.items():
             if used and not self.readings:
                 raise ValueError(f"{feature} needs [readings]; add them, or remove it")
         if self.sources.switching and not self.time:
             raise ValueError("sources.switching needs [time]; add that, or remove the key")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_monitoring(self) -> Self:
+        if not self.sources.intermittent:
+            if self.readings and self.readings.background == "drifting":
+                raise ValueError('background = "drifting" needs sources.intermittent; add that, or give "per-sensor"')
+            return self
+        if not self.readings:
+            raise ValueError("sources.intermittent needs [readings]; add them, or remove it")
+        others: dict[str, Any] = {"[time]": self.time, "fitted constants": self.fitted}
+        others |= {f"readings.{key}": True for key in sorted(self.readings.model_fields_set & {"misfit", "floor"})}
+        others["a strength that is not positive"] = self.sources.strength[0] < 0 or self.sources.strength[1] <= 0
+        for feature in filter(others.get, others):
+            raise ValueError(f"sources.intermittent does not work with {feature}; remove one of them")
         return self
 
     @property
@@ -174,7 +202,8 @@ class BaseStudy(Section):
     @property
     def files(self) -> list[Path]:
         """The files that the study names."""
-        return [file for section in (self.readings, self.wind) if section for file in section.files]
+        tables = [file for section in (self.readings, self.wind) if section for file in section.files]
+        return [*filter(None, [self.sources.candidates]), *tables]
 
     def formulas(self) -> Iterator[tuple[str, Formula]]:
         """Every formula of the PDE and the target, with its key."""
