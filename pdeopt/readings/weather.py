@@ -10,6 +10,7 @@ from pdeopt.readings.frame import Frame
 from pdeopt.readings.readings import Readings
 from pdeopt.readings.records import Records
 from pdeopt.readings.wind import velocity
+from pdeopt.readings.wind_means import Periods
 from pdeopt.study.atmosphere_section import CLASSES, AtmosphereSection
 from pdeopt.tables.cells import TextCells
 from pdeopt.tables.column_units import Kind
@@ -27,7 +28,7 @@ LETTERS = np.array([*CLASSES, ""])
 def weather_conditions(
     records: Records, quantities: dict[str, Quantity], wind: Wind, atmosphere: AtmosphereSection
 ) -> Conditions:
-    """Each record has the weather of its own row. Leaves out those whose wind is not known."""
+    """Each record has the weather of its own row, or the mean wind of its period. Leaves out those whose wind is not known."""
     frame = wind.frame
     for quantity in quantities.values():
         if records.wind and quantity.table is records.wind.table:
@@ -37,11 +38,17 @@ def weather_conditions(
     names = [*wind.keys.measured.values(), *(key if isinstance(key, str) else name for name, key in keys.items())]
     some, state = _one_for_each_row(records, names)
     own = wind.fixed_columns(len(some)) | {key: each.values[each.row[some]] for key, each in quantities.items()}
+    sigma_theta = _numbers(records, "sigma_theta", wind.keys.sigma_theta, Kind.ANGLE, frame)[some]
+    logged = {key: each.values for key, each in quantities.items() if records.wind and each.table is records.wind.table}
+    if logged.keys() == {"speed", "direction"} and (periods := Periods.of(records, records.row[some], frame)):
+        own["speed"] = periods.mean(logged["speed"])
+        moving = np.where(logged["speed"] > 0, logged["direction"], np.nan)
+        own["direction"], sigma_theta = periods.direction(moving, sigma_theta)
+        records.table.notes.append(f"{quantities['speed'].table.label}: averaged over the period of each reading")
     speed = own["speed"] * (frame.metres / frame.seconds)
     records.drop(np.isnan(speed)[state], "the wind's speed is blank")
     records.drop((np.isnan(own["direction"]) & (speed >= STALLED))[state], "the wind's direction is blank or variable")
 
-    sigma_theta = _numbers(records, "sigma_theta", wind.keys.sigma_theta, Kind.ANGLE, frame)[some]
     in_metres = replace(frame, length=METRE)
     length = _numbers(records, "obukhov_length", atmosphere.obukhov_length, Kind.HEIGHT, in_metres)[some]
     letter = _classes(records, atmosphere.stability)[some]

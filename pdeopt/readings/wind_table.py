@@ -61,7 +61,7 @@ def stamp_of(table: Table) -> str | None:
     return table.format.stamp or ("end" if {"end", "ending", "stop"} & set(words) else None)
 
 
-def _comparable_times(table: Table, frame: Frame) -> np.ndarray:
+def comparable_times(table: Table, frame: Frame) -> np.ndarray:
     """The table's times: numbers in the study's unit, or timestamps in seconds."""
     times = table.times
     factor = frame.conversion_of(table, times.column, Kind.TIME).factor if times.kind == NUMBERS else 1
@@ -82,7 +82,7 @@ def join_wind(records: Records, table: Table, frame: Frame, timed: bool) -> None
     """Give each record the row of the wind table whose period it lies in."""
     own = records.table
     _refuse_other_clocks(own, table, frame, timed)
-    time, wind_time = _comparable_times(own, frame), _comparable_times(table, frame)
+    time, wind_time = comparable_times(own, frame), comparable_times(table, frame)
     stamps = stamp_of(own), stamp_of(table)
     rounded = table.times.kind == NUMBERS and len({stated_unit(t, t.times.column, Kind.TIME) for t in (own, table)}) > 1
     row, early, stale = pairs = _paired(time, wind_time, *stamps, SLACK * rounded)

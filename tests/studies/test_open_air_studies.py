@@ -230,3 +230,16 @@ def test_two_releases_at_chilbolton_are_counted_from_the_raw_minutes(tmp_path):
     assert (result["verdict"], len(result["sources"])) == ("explained", 2)
     for score in (benchmark.Score.of(result, truth) for truth in truths):
         assert score.distance < 7 and 1 / 1.5 < score.ratio < 1.5 and score.in_region and score.in_interval
+
+
+@pytest.mark.parametrize("stamp", ["start", "end"])
+def test_a_fast_record_of_the_wind_is_averaged_over_each_reading(tmp_path, stamp):
+    means, shift = np.array([350.0, 20, 200]), stamp == "end"
+    rows = [f"{t + shift},{2 + t // 60 + (-1) ** t},{(means[t // 60] + 12 * (-1) ** t) % 360}" for t in range(180)]
+    (tmp_path / "wind.csv").write_text("\n".join(["t (s),speed,direction", *rows]))
+    columns = columns_of([[50, 0, 2]] * 3, value=[1, 2, 3]) | {"t (s)": 60 * (np.arange(3) + shift)}
+    readings = readings_of(tmp_path, columns, wind={"file": "wind.csv", "sigma_theta": None, "stamp": stamp})
+    weather = {name: values[readings.condition] for name, values in readings.weather.items()}
+    np.testing.assert_allclose(weather["speed"], [2, 3, 4])
+    np.testing.assert_allclose(np.degrees(weather["direction"]) % 360, means)
+    np.testing.assert_allclose(np.degrees(weather["sigma_theta"]), 12, rtol=0.01)
