@@ -12,4 +12,5 @@ Judging       uncertainty, resampling         standard deviations, intervals and
               attribution, intermittency      each candidate's probability; whether a source came and went
               sensor_design                   blind spots, and the next sensor
               joint_diagnosis                 the verdict on a fit with nuisance parameters
+Monitoring    events                          sources that come and go, in a long record
 """
