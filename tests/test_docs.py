@@ -30,6 +30,8 @@ def shell(script, folder):
 def test_the_readme(tmp_path):
     shell(blocks("../README.md", "sh")[1], tmp_path)
     assert len(json.loads((tmp_path / "results/result.json").read_text())["sources"]) == 2
+    (tmp_path / "mine/study.toml").write_text(blocks("../README.md", "toml")[0])
+    assert python("-c", blocks("../README.md", "python")[0], cwd=tmp_path).stdout == blocks("../README.md", "text")[0]
 
 
 def test_the_command_for_several_ranks(tmp_path):
@@ -64,7 +66,8 @@ def test_each_recipe_poses_a_problem_that_can_be_descended(tmp_path, recipe):
         del tables["readings"]
     if "atmosphere" in tables:
         tables = {name: tables[name] for name in changes}
-        columns |= {"speed": np.hypot(table["wind_x"], table["wind_y"]), "direction": np.repeat([0, 90, 180, 270], 14)}
+        wind = table["wind_x"] + 1j * table["wind_y"]
+        columns |= {"speed": np.abs(wind), "direction": 270 - np.angle(wind, deg=True)}
     if "time" in tables:
         columns["t"] = np.repeat([0, 50, 100, 150], 14)
     if "atmosphere" in tables or len(tables["mesh"]["cells"]) == 3:
