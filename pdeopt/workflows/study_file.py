@@ -56,7 +56,7 @@ class StudyJob:
         document = json.dumps(self._document | {"optimizer": settings}, default=str)
         sections = (self.study.readings, self.study.wind) if self.study.sources.intermittent else ()
         growing = [self.path, *(section.file for section in sections if section)]
-        digests = [each for file, each in zip(self.inputs, self.digests, strict=True) if file not in growing]
+        digests = [each for file, each in zip(self.inputs, self.digests, strict=False) if file not in growing]
         contents = document.encode() + bytes.fromhex("".join(digests) + self._lineage)
         return hashlib.sha256(contents + self._interpretation.encode()).hexdigest()
 
