@@ -28,7 +28,7 @@ LETTERS = np.array([*CLASSES, ""])
 def weather_conditions(
     records: Records, quantities: dict[str, Quantity], wind: Wind, atmosphere: AtmosphereSection
 ) -> Conditions:
-    """Each record has the weather of its own row, or the mean wind of its period. Leaves out those whose wind is not known."""
+    """Each record has the weather of its row, or its period's mean wind. Leaves out those whose wind is not known."""
     frame = wind.frame
     for quantity in quantities.values():
         if records.wind and quantity.table is records.wind.table:

@@ -15,6 +15,7 @@ COMPARISONS = {
     "squares": "by least squares",
     "log": "by least squares in their logarithms",
     "robust": "by least squares that discount outliers",
+    "plume": "by least squares that are linear near the background and logarithmic above it",
 }
 BACKGROUNDS = {"per-sensor": "a constant background for each sensor", "shared": "one constant background"}
 

@@ -165,7 +165,8 @@ def test_a_damaged_study_is_read_or_refused(tmp_path):
     values = ["-1", "0", "nan", "inf", "1e400", "true", '""', '"auto"', "[]", "[[]]", "{}", "[1, 2, 3, 4]",
               "2027-01-01", "{ fit = [] }", "{ fit = [1, 2] }", "{ file = 3 }", '[["a"], 1]',
               "10000000000000000000000", '"\\u0000"']  # fmt: skip
-    for example in sorted((CHECKOUT / "problems/examples").glob("*/study.toml")):
+    studies = sorted((CHECKOUT / "problems/examples").glob("*/study.toml"))
+    for example in studies:
         for file in example.parent.iterdir():
             (tmp_path / file.name).write_bytes(file.read_bytes())
         lines = example.read_text().splitlines()
@@ -178,4 +179,4 @@ def test_a_damaged_study_is_read_or_refused(tmp_path):
                 StudyJob(tmp_path / "study.toml").fingerprint()
             except InputError:
                 refused += 1
-    assert 200 < refused < 600
+    assert 50 < refused / len(studies) < 150
