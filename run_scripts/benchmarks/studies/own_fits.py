@@ -70,9 +70,9 @@ def held(result: dict[str, Any], kind: str) -> list[bool]:
 def main(fits: int = 40) -> None:
     print("| model | intervals that hold the truth | verdicts that are `explained` |\n|---|---|---|")
     everything = []
-    for kind in KINDS:
+    for number, kind in enumerate(KINDS):  # Each has its own seeds, so that all the fits are independent.
         with tempfile.TemporaryDirectory() as folder:
-            results = [fit(Path(folder), kind, FIRST_SEED + i) for i in range(fits)]
+            results = [fit(Path(folder), kind, FIRST_SEED + number * fits + i) for i in range(fits)]
         everything += (holds := [held(result, kind) for result in results])
         explained = sum(result["verdict"] == "explained" for result in results)
         print(f"| {kind} | {np.mean(holds):.1%} | {explained} of {fits} |", flush=True)
