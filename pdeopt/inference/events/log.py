@@ -14,10 +14,9 @@ import numpy as np
 from pdeopt.inference.events.event import Event, judged, sharpened
 from pdeopt.inference.events.evidence import FLOOR, Evidence
 from pdeopt.inference.events.record import Record, block_means
-from pdeopt.inference.events.search import NEAR, Search, rate_grid
+from pdeopt.inference.events.search import NEAR, QUIET, Search, rate_grid
 from pdeopt.inference.events.site import Site
 
-QUIET = 36  # Blocks. A source that shows again after six hours without any raised reading begins a new event.
 MARGIN = 18  # Blocks before the first raised reading, in which a source may have been on unseen.
 LONGEST = 432  # Blocks of a window: three days. An event of more than half of that is put together from parts.
 TURNS = np.linspace(-3, 3, 7)  # The turns of the wind that are tried, in prior standard deviations.
@@ -118,7 +117,7 @@ class Monitor:
 
     def _search(self, site: Site, evidence: Evidence, known: np.ndarray) -> Search:
         rates = rate_grid(evidence, self.direct_hit, site.response.space.strength)
-        return Search(evidence, evidence.plumes(site.table), rates, site.candidates, known)
+        return Search(evidence, evidence.plumes(site.table), rates, site.candidates, known, self.direct_hit)
 
     def _events(self, steps: slice, known: list[Event]) -> list[Event]:
         """Return the events of a window, beside those that are known."""

@@ -7,7 +7,8 @@ An event is one of P places, emitting at one of Q rates over a span of blocks. T
 The best *layer*, a series of events that do not overlap, is the best path through the states "off" and (place, rate),
 which Viterbi's algorithm finds exactly. Events that overlap lie in several layers, and each layer is found in turn with
 the others held. A model's errors last for hours, and invite further events that only patch them. So at the end, two
-neighbours become one event wherever that loses only a small share of what they explain.
+neighbours become one event wherever that loses only a small share of what they explain. A pause of one source counts
+only while that source could be seen: a model's plume has fringes that a real one often lacks.
 """
 
 from dataclasses import dataclass
@@ -26,7 +27,10 @@ MOST_RATES = 24
 MOST_LAYERS = 4  # A handful of sensors cannot tell more sources apart at once.
 ELSEWHERE = 0.6  # Among so many places one always fits well. Beside candidates, only this share of its gain counts.
 PATCH = 0.1  # The share of the evidence that a second event has to add, beyond the penalty.
+NAMED_PATCH = 0.05  # That for two candidates. Few of them lie where they could patch each other by chance.
 NEAR = 12  # Blocks between two events that may still be one.
+QUIET = 36  # Blocks. A source that shows again after six hours without any raised reading begins a new event.
+GRAZING = 0.1  # A plume passes a sensor by if it gives less than this share of a direct hit.
 
 
 class Span(NamedTuple):
@@ -49,6 +53,7 @@ class Search:
     rates: np.ndarray  # (Q,)
     candidates: int  # So many of the places come first, and are preferred.
     known: np.ndarray  # (N, B): the prediction of the events that are settled already.
+    direct_hit: float  # What a sensor typically reads of a unit source whose plume passes over it.
 
     def events(self) -> list[Span]:
         """Return the events in the order of their starts."""
@@ -91,7 +96,7 @@ class Search:
         offers: dict[tuple[Span, Span], tuple[float, Span]] = {}
         while True:
             for a, b in combinations(spans, 2):
-                if b.first - a.stop <= NEAR and (a, b) not in offers:
+                if b.first - a.stop <= QUIET and (a, b) not in offers and self._pause(a, b).sum() <= NEAR:
                     offers[a, b] = self._merger(a, b, [span for span in spans if span not in (a, b)])
             willing = [pair for pair, (margin, _) in offers.items() if margin >= 0]
             if not willing:
@@ -104,6 +109,12 @@ class Search:
                 for key, offer in offers.items()
                 if offer[1].stop <= merged.first or offer[1].first >= merged.stop
             }
+
+    def _pause(self, a: Span, b: Span) -> np.ndarray:
+        """Return a flag for each block between two events, which is false where their common source was unseen."""
+        blocks, evidence = slice(a.stop, b.first), self.evidence
+        readings = self.plumes[a.place, :, blocks] * evidence.floor[:, blocks] * evidence.weight[:, blocks]
+        return (readings.max(axis=0) >= GRAZING * self.direct_hit) | (a.place != b.place)
 
     def _merger(self, a: Span, b: Span, held: list[Span]) -> tuple[float, Span]:
         """Return by how much the best single event is preferred to these two, and that event."""
@@ -120,7 +131,10 @@ class Search:
             Span(p.start, p.stop, place, self.rates[s[place].argmax()]) for p, s in zip(parts, scores, strict=True)
         ]
         none, one, two = (self.evidence.log_likelihood(self.predicted(held + new)) for new in ([], pieces, [a, b]))
-        return float(PENALTY + PATCH * (two - none)[shorter.blocks].sum() - (two - one).sum()), merged
+        loss = two - one
+        loss[a.stop : b.first] *= self._pause(a, b)
+        share = NAMED_PATCH if a.place != b.place and max(a.place, b.place) < self.candidates else PATCH
+        return float(PENALTY + share * (two - none)[shorter.blocks].sum() - loss.sum()), merged
 
 
 def rate_grid(evidence: Evidence, typical: float, bounds: tuple[float, float]) -> np.ndarray:

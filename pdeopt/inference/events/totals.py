@@ -8,8 +8,8 @@ from pdeopt.inference.events.event import Event
 from pdeopt.inference.events.evidence import FLOOR
 from pdeopt.inference.events.log import Monitor
 from pdeopt.inference.events.record import block_means
+from pdeopt.inference.events.search import GRAZING
 
-GRAZING = 0.1  # A plume passes a sensor by if it gives less than this share of a direct hit.
 CLEAR = 3.0  # An excess of so many floors is plainly gas.
 MISSED = 0.1  # The events miss a reading if they predict less than this share of it.
 DOUBT = 0.05  # The probability below which a source is ruled out.
