@@ -21,6 +21,9 @@ from pdeopt.inference.events.search import PENALTY, UPKEEP, Search, Span
 from pdeopt.inference.events.site import Site
 
 PERSISTENCE = 0.04  # However long an event, a place that explains 4% less of it is only e times less probable.
+# The share of an unnamed place's gain that counts against the candidates. It exceeds the search's, which also has to
+# guard against false events. A true candidate seldom explains under 80% as much as the best such place.
+UNLISTED = 0.75
 RULED_OUT = 2.0  # The loss of ln L that bounds a 95% interval.
 HOUR = 6  # Blocks whose errors are taken to go together.
 SWINGS = np.array([-1.0, 0.0, 1.0])  # Of one event's wind, in the standard deviations of the site's turn.
@@ -86,7 +89,7 @@ def sharpened(event: Event, evidence: Evidence, plume: np.ndarray, others: np.nd
 
 
 def _origin(site: Site, search: Search, span: Span, held: list[Span]) -> Origin:
-    scores, named = search.scores(span.blocks, held), site.candidates
+    scores, named = search.scores(span.blocks, held, UNLISTED), site.candidates
     temperature = 1 + PERSISTENCE * max(scores.max(), 0)
     logs = logsumexp(scores.astype(float) / temperature, axis=1)
     logs[named:] -= logsumexp(logs[named:]) - logs[named:].max()  # The whole lattice counts as much as its best place.

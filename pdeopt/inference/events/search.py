@@ -79,17 +79,18 @@ class Search:
             total[:, span.blocks] += span.rate * self.plumes[span.place, :, span.blocks]
         return total
 
-    def scores(self, blocks: slice, held: list[Span]) -> np.ndarray:
-        """Return the (P, Q) gains of a single event over these blocks."""
-        return self._discounted(self.evidence.gains(self.plumes, self.rates, self.predicted(held), blocks)).sum(axis=2)
+    def scores(self, blocks: slice, held: list[Span], elsewhere: float = ELSEWHERE) -> np.ndarray:
+        """Return the (P, Q) gains of a single event over these blocks, with this share for the unnamed places."""
+        gains = self.evidence.gains(self.plumes, self.rates, self.predicted(held), blocks)
+        return self._discounted(gains, elsewhere).sum(axis=2)
 
     @cached_property
     def _first_gains(self) -> np.ndarray:
         return self._discounted(self.evidence.gains(self.plumes, self.rates, self.known, slice(None)))
 
-    def _discounted(self, gains: np.ndarray) -> np.ndarray:
+    def _discounted(self, gains: np.ndarray, share: float = ELSEWHERE) -> np.ndarray:
         named, elsewhere = gains[: self.candidates], gains[self.candidates :]
-        return np.concatenate([named, np.minimum(elsewhere, ELSEWHERE * elsewhere)]) if self.candidates else gains
+        return np.concatenate([named, np.minimum(elsewhere, share * elsewhere)]) if self.candidates else gains
 
     def _simplified(self, spans: list[Span]) -> list[Span]:
         """Merge pairs of neighbours, those of one place first. A pair is judged anew only after a merger beside it."""
