@@ -26,10 +26,15 @@ class Clock:
         return replace(self, seconds=self.seconds[readings])
 
 
-def read_clock(table: Table, rows: np.ndarray, frame: Frame) -> Clock | None:
-    """Return the times of these rows, or None if the table has none. A column T may well be a temperature."""
+def has_times(table: Table) -> bool:
+    """Whether a column is plainly the time, or has been read as that. A column T may well be a temperature."""
     named = any(kind_of(table, column) is Kind.TIME for column in table.matches("t"))
-    if not (named or "times" in vars(table) or any(map(table.has, ["date", "year", *LESSER_NAMES]))):
+    return named or "times" in vars(table) or any(map(table.has, ["date", "year", *LESSER_NAMES]))
+
+
+def read_clock(table: Table, rows: np.ndarray, frame: Frame) -> Clock | None:
+    """Return the times of these rows, or None if the table has none."""
+    if not has_times(table):
         return None
     times = table.times
     if times.kind != NUMBERS:

@@ -23,7 +23,7 @@ import numpy as np
 
 from pdeopt.errors import InputError
 from pdeopt.formula import KNOWN_NUMBERS
-from pdeopt.readings.clock import Clock, read_clock
+from pdeopt.readings.clock import Clock, has_times, read_clock
 from pdeopt.readings.conditions import Conditions, Wind, find_quantities, steady_conditions
 from pdeopt.readings.frame import Column, Frame, choose_frame
 from pdeopt.readings.kinds import kind_of
@@ -44,7 +44,7 @@ from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.groups import distinct, first_rows, renumbered
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
-from pdeopt.tables.times import NUMBERS, dated_like
+from pdeopt.tables.times import NUMBERS, counting_column, dated_like
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,8 @@ class ReadingsTables:
         Without `values`, only the places and conditions are read.
         """
         records, section, keys, names = replace(self.records), self.section, self.wind, sorted(self.variables)
+        if self.monitored and (has_times(records.table) or counting_column(records.table) is not None):
+            _ = records.table.times  # A fault in them is an error that names its row.
         if keys and records.wind:
             refuse_several_stations(records.wind.table, keys)
             join_wind(records, records.wind.table, frame, self.timed)

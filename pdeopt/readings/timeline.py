@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -60,14 +61,15 @@ class Timeline:
         grid[self.cell] = entries
         return grid.reshape(self.value.shape)
 
-    def digest(self, readings: Readings, steps: int) -> str:
-        """Return a hash of the first so many steps, with their wind. Appending rows leaves it as it is."""
-        content = hashlib.sha256(repr((self.origin, self.step, readings.names)).encode())
-        content.update(np.nan_to_num(self.value[:steps], nan=np.inf))
-        for column in readings.carried.values():
-            if isinstance(column, np.ndarray) and column.dtype.kind == "f":
-                content.update(self.arranged(column.astype(np.float32))[:steps])
-        return content.hexdigest()
+    def digests(self, readings: Readings, *lengths: int) -> list[str]:
+        """Return a hash of the first so many steps, with their wind, for each length. Appending rows changes none."""
+        contents = [hashlib.sha256(repr((self.origin, self.step, readings.names)).encode()) for _ in lengths]
+        winds = (each for each in readings.carried.values() if isinstance(each, np.ndarray) and each.dtype.kind == "f")
+        values = np.where(np.isnan(self.value), np.float32(np.inf), self.value)
+        for grid in chain([values], (self.arranged(column.astype(np.float32)) for column in winds)):
+            for content, steps in zip(contents, lengths, strict=True):
+                content.update(grid[:steps])
+        return [content.hexdigest() for content in contents]
 
     def spelt(self, seconds: float, time_unit: float) -> str | float:
         """Return a time in ISO 8601 if the table has timestamps, and else in a unit of so many seconds."""

@@ -27,8 +27,8 @@ def sentence(result: dict[str, Any]) -> str:
     if mass["by_source"] and mass["total"]:
         most = max(mass["by_source"], key=lambda entry: entry["mass"])
         text += f" The largest share, {most['mass'] / mass['total']:.0%}, came from {most['source'] or NO_CANDIDATE}."
-    if going := sum(event["open"] for event in events):
-        text += f" {going} may still be going on."
+    if going := [str(number) for number, event in enumerate(events, 1) if event["open"]]:
+        text += f" Event{'s' * (len(going) > 1)} {', '.join(going)} may still be going on."
     return text
 
 
@@ -41,7 +41,7 @@ def tables(result: dict[str, Any]) -> Iterator[Listing]:
         rows = [
             [
                 str(number),
-                _time(event["start"]),
+                _time(event["start"]) + " or earlier" * (event["earliest_start"] == result["period"][0]),
                 _time(event["end"]) + " or later" * event["open"],
                 *([_source(event), _percent(event["probability"])] if has_candidates else [_position(event)]),
                 *(
@@ -68,6 +68,10 @@ def tables(result: dict[str, Any]) -> Iterator[Listing]:
 
 def facts(result: dict[str, Any]) -> Iterator[str]:
     rate = f"{_number(result['smallest_rate'], 1)}{unit_of(result, 'strength')}"
+    if result["events"] and result["verdict"] == "explained":
+        yield "“Explained” means that these events account for the raised readings."
+    if any(event["source"] is None for event in result["events"]):
+        yield "A position is followed by its standard deviation."
     yield f"A source of about {rate} shows clearly while its plume passes over a sensor."
     if result["candidates"]:
         yield "While its plume passes every working sensor by, a candidate is unseen, and may have leaked or not."

@@ -9,6 +9,8 @@ from rich.table import Table
 from pdeopt.report import summary
 from pdeopt.report.results import Results
 
+MOST_EVENTS = 40  # About a screenful. A year's log would push the answer out of sight.
+
 
 def render_summary(results: Results) -> str:
     """Users' text stays as it is, less control characters. Lines are left for the terminal to wrap."""
@@ -17,9 +19,10 @@ def render_summary(results: Results) -> str:
     console.print(f"\n{_printable(results.result['title'])}\n{summary.sentence(results)}")
     for table in summary.tables(results):
         grid = Table(*table.header, box=box.SIMPLE_HEAD, show_edge=False)
-        for row in table.rows:
+        is_cut = "events" in results.result and table.title == "Events" and len(table.rows) > MOST_EVENTS
+        for row in table.rows[-MOST_EVENTS:] if is_cut else table.rows:
             grid.add_row(*map(_printable, row))
-        console.print(f"\n{table.title}", grid)
+        console.print(f"\n{table.title}" + f": the last {MOST_EVENTS}; events.csv has all" * is_cut, grid)
     notes = [f"Note: {note}" for note in results.result.get("notes", [])]
     warnings = [f"Warning: {warning}" for warning in results.result.get("warnings", [])]
     lines = filter(None, [*summary.facts(results), summary.cost(results), *notes, *warnings])

@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Polygon
 from matplotlib.ticker import MaxNLocator
 
 from pdeopt.report.dates import DAY, on_site_clock, zone_name
@@ -91,7 +91,7 @@ def _draw_lanes(
     for event, (start, end) in zip(result["events"], spans, strict=True):
         if event["source"] in names:
             lane = names.index(event["source"]) + np.array([-0.3, -0.3, 0.3, 0.3])
-            axes.fill([start, end, end, start], lane, color=SOURCE, lw=0.8)
+            axes.add_artist(Polygon(np.c_[[start, end, end, start], lane], color=SOURCE, lw=0.8))
     axes.set_yticks(range(len(lanes)), [shortened(name, 20) for name in names])
     axes.set(ylim=(len(lanes) - 0.5, -0.5))
 

@@ -31,10 +31,10 @@ def first_rows(group: np.ndarray) -> np.ndarray:
 
 
 def renumbered(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices that occur, and each entry's place among those."""
+    """The indices that occur, and each entry's place among those. That may be `index` itself."""
     occurs = np.zeros(index.max(initial=0) + 1, bool)
     occurs[index] = True
-    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[index]
+    return np.flatnonzero(occurs), index.astype(int, copy=False) if occurs.all() else (np.cumsum(occurs) - 1)[index]
 
 
 def total(group: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 NUMBERS = "numbers"
 # Names of the time that count only in a table with neither a time nor a date, since loggers write them beside those.
 LESSER_NAMES = ["time_stamp", "timestamp_start", "timestamp_end", "epoch_time", "epoch", "unix_time", "utc", "valid"]
+COUNTERS = ["second", "seconds", "minute", "minutes", "hour", "hours", "day", "days"]
 PARTS = {
     "year": ["year", "yyyy", "yy", "yr"],
     "month": ["month", "mon", "mo", "MM"],
@@ -95,7 +96,15 @@ def dated_like(table: Table, other: Table) -> Table:
 
 def _time_column(table: Table) -> int | None:
     names = ["t", "date", *([] if "t" in table.format.columns else LESSER_NAMES)]
-    return next((table.column(name) for name in names if table.has(name)), None)
+    named = next((table.column(name) for name in names if table.has(name)), None)
+    return counting_column(table) if named is None and "t" not in table.format.columns else named
+
+
+def counting_column(table: Table) -> int | None:
+    """Return the column that is named after a unit of time, unless others beside it make it part of a date or clock."""
+    counts = {column for name in COUNTERS for column in table.matches(name)}
+    is_alone = len(counts) == 1 and counts.issuperset(_part_columns(table).values())
+    return table.column(table.headers[counts.pop()].text) if is_alone else None
 
 
 def _in_one_column(table: Table, column: int) -> Times:

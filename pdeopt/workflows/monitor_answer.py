@@ -92,6 +92,13 @@ class MonitoringAnswer:
     def _time(self, step: int) -> str | float:
         return self.timeline.spelt(self._seconds(step), self.case.frame.seconds)
 
+    def _in_words(self, step: int) -> str:
+        """Return a time for a sentence: a timestamp without its T, or a number with its unit."""
+        time = self._time(step)
+        if isinstance(time, str):
+            return f"{time[:10]} {time[11:19].removesuffix(':00')} {'UTC' * bool(time[19:])}{time[19:]}".rstrip("Z ")
+        return f"{time:.8g} {self.case.units.get('time') or ''}".strip()
+
     def _mass(self, name: str, mass: totals.Mass) -> dict[str, Any]:
         value, *interval = np.array(mass) * self._mass_unit[1]
         return {name: value, f"{name}_interval": interval}
@@ -156,13 +163,13 @@ class MonitoringAnswer:
 
     def _notes(self) -> Iterator[str]:
         if self.earlier.turn_steps or self.earlier.resume:
-            yield f"the events before {self._time(self.earlier.resume)} are kept from an earlier run, in log.json"
+            yield f"the events before {self._in_words(self.earlier.resume)} are kept from an earlier run, in log.json"
         for name, faulty in zip(self._readings.names, self.background.faulty.T, strict=True):
             if len(spans := runs(faulty)):
                 first, stop = spans[np.diff(spans).argmax()].tolist()
                 yield (
                     f"sensor {name!r} was stuck or far below its background in {faulty.sum()} readings, which are left "
-                    f"out; the longest stretch is from {self._time(first)} to {self._time(stop)}"
+                    f"out; the longest stretch is from {self._in_words(first)} to {self._in_words(stop)}"
                 )
         if np.ptp(self._readings.weight):
             yield "the readings' own sigma or weight is not used: each sensor's noise is taken from its record"
@@ -177,8 +184,11 @@ class MonitoringAnswer:
             parts.append(f"The events fit best with the wind turned {abs(degrees):.0f}° {sense}, and that is applied.")
         if not self._names and site.places.shape[1] == 3 and not np.ptp(site.places[:, 2]):
             parts.append(f"Sources are taken to be {site.places[0, 2]:.3g}{length} high.")
+        timeline, block = self.timeline, self.timeline.block
+        is_known = self.case.frame.time or not timeline.clock.assumed
+        period = f"{block * timeline.step / 60:.3g} minutes" if is_known else f"{block} time steps"
         parts.append(
-            f"Readings are averaged over {self.timeline.block} time steps, less each sensor's background. An event is "
+            f"Readings are averaged over {period}, less each sensor's background. An event is "
             "one source at a steady rate, and several may overlap. The 95% intervals allow for the scatter of the "
             "readings, for doubt about the source, and for the model's own error. What was released while no plume "
             "reached a sensor is not counted, except within an event."

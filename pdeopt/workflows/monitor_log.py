@@ -26,10 +26,9 @@ class KeptLog:
     def continued(cls, folder: Path | None, study: str, timeline: Timeline, readings: Readings) -> Self:
         """Return the folder's log if the record has only grown since, and else an empty one."""
         steps = max(len(timeline.value) - LATE * timeline.block, 0)
-        digest, old = timeline.digest(readings, steps), cls._read(folder / NAME) if folder else None
-        is_kept = (
-            old and old.study == study and old.steps <= steps and old.digest == timeline.digest(readings, old.steps)
-        )
+        old = cls._read(folder / NAME) if folder else None
+        digest, before = timeline.digests(readings, steps, old.steps if old else 0)
+        is_kept = old and old.study == study and old.steps <= steps and old.digest == before
         return (
             cls(study, old.lineage, steps, digest, old.log)
             if old and is_kept

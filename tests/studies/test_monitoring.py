@@ -50,8 +50,10 @@ def test_the_example(example, tmp_path, capsys):
     assert [event["open"] for event in events] == [False, False, False, True]
     assert (result["verdict"], mass["unit"]) == ("explained", "kg")
     assert mass["total"] == pytest.approx(sum(entry["mass"] for entry in mass["by_source"]))
-    assert any("'S5' was stuck" in note for note in result["notes"])
-    assert "4 events from 2024-06-03 00:00 to 2024-06-04 00:00 (UTC)" in capsys.readouterr().out
+    assert any("'S5' was stuck" in note and "from 2024-06-03 09:58 UTC to" in note for note in result["notes"])
+    assert "averaged over 10 minutes" in result["model"]
+    out = " ".join(capsys.readouterr().out.split())
+    assert "4 events from 2024-06-03 00:00 to 2024-06-04 00:00 (UTC)" in out and "Event 4 may still be going on" in out
 
     rows = list(csv.DictReader((tmp_path / "out/events.csv").read_text().splitlines()))
     assert [float(row["strength (kg/h)"]) for row in rows] == [event["strength"] for event in events]
@@ -70,6 +72,25 @@ def test_overlapping_leaks_are_found_and_none_where_there_is_none(tmp_path):
     for values in site.values, (5 * site.values).round() / 5:  # The second sensors resolve only 0.2 ppm.
         clean = solve(write(tmp_path, site._replace(values=values)))
         assert (clean["events"], clean["mass"]["total"], clean["verdict"]) == ([], 0, "explained")
+
+
+def test_a_column_that_counts_minutes_is_the_time(example):
+    file = example.with_name("minutes.csv")
+    rows = [line.split(",", 1)[1] for line in file.read_text().splitlines()]
+    file.write_text("\n".join(f"{count},{row}" for count, row in zip(["minute", *range(DAY)], rows, strict=True)))
+    result = solve(example)
+    assert (result["period"], result["units"]["time"], len(result["events"])) == ([0, 60 * DAY], "s", 4)
+    assert any("from 35880 s to 46680 s" in note for note in result["notes"])
+
+
+def test_a_leak_runs_on_while_its_plume_passes_between_the_sensors(tmp_path):
+    result = solve(write(tmp_path, made_up(6, 5 * DAY, [Leak(300, 5 * DAY, "Flare", 20)])))
+    assert [(event["source"], event["open"]) for event in result["events"]] == [("Flare", True)]
+
+
+def test_an_event_at_the_start_of_the_record_may_have_begun_earlier(tmp_path):
+    run(write(tmp_path, made_up(1, 600, [Leak(0, 400, "Tank", 3)])), tmp_path / "out")
+    assert "or earlier" in (tmp_path / "out/report.html").read_text()
 
 
 def test_events_are_located_without_candidates(example, tmp_path):

@@ -49,10 +49,11 @@ def find_background(value: np.ndarray, block: int, kind: Kind, surrounded: bool 
     level, noise, high = np.zeros_like(series), np.zeros(len(series)), 0.0
     own = np.array([_white_noise(series[n], block) for n in working])
     whites = _alike(own)
-    strays = _alike([_straying(series[n], block) for n in working])
-    for n, white, stray in zip(working, whites, strays, strict=True):
+    envelopes = [_envelope(series[n], block) for n in working]
+    strays = _alike([_straying(series[n], each, block) for n, each in zip(working, envelopes, strict=True)])
+    for n, envelope, white, stray in zip(working, envelopes, whites, strays, strict=True):
         if kind == "drifting":
-            level[n], drift, dropped = _drifting(series[n], block, white, max(stray, np.median(strays)))
+            level[n], drift, dropped = _drifting(series[n], envelope, block, white, max(stray, np.median(strays)))
             faulty[:, n] |= dropped
         else:  # Whatever drift there is counts as noise.
             level[n], drift = np.nanpercentile(block_means(series[n], block), 25) * (kind == "constant"), stray
@@ -81,14 +82,16 @@ def stuck(value: np.ndarray, length: int) -> np.ndarray:
     return flags
 
 
-def _drifting(series: np.ndarray, block: int, white: float, stray: float) -> tuple[np.ndarray, float, np.ndarray]:
+def _drifting(
+    series: np.ndarray, envelope: np.ndarray, block: int, white: float, stray: float
+) -> tuple[np.ndarray, float, np.ndarray]:
     """Return one sensor's background, its drift in a block, and the flags of the readings that dropped far below it."""
     width, known, noise = _width(block), np.isfinite(series), white / np.sqrt(block)
-    envelope, allowance = ndimage.grey_opening(_filled(series), width), STRAYS * max(stray, noise)
+    allowance = STRAYS * max(stray, noise)
     low, lower = (np.repeat(each, block)[: len(series)] for each in _daily_levels(envelope[::block]))
     dropped = series < lower - 2 * allowance
     if dropped.any():
-        envelope = ndimage.grey_opening(_filled(np.where(dropped, np.nan, series)), width)
+        envelope = _envelope(np.where(dropped, np.nan, series), block)
 
     high = ndimage.maximum_filter1d(envelope > low + allowance, 4 * width + 1)  # With the flanks of a plume.
     drift = max(_drift(envelope, known & ~high, block), noise)
@@ -105,9 +108,13 @@ def _width(block: int) -> int:
     return max(ENVELOPE, 2 * block + 1)
 
 
-def _straying(series: np.ndarray, block: int) -> float:
+def _envelope(series: np.ndarray, block: int) -> np.ndarray:
+    return ndimage.grey_opening(_filled(series), _width(block))
+
+
+def _straying(series: np.ndarray, envelope: np.ndarray, block: int) -> float:
     """Return how far a sensor's envelope typically lies from its low level."""
-    samples = ndimage.grey_opening(_filled(series), _width(block))[::block]
+    samples = envelope[::block]
     distance = np.abs(samples - _daily_levels(samples)[0])
     return float(np.median(distance[block_sums(np.isfinite(series), block) > 0]))
 
@@ -159,5 +166,9 @@ def _white_noise(series: np.ndarray, block: int) -> float:
 
 def _filled(series: np.ndarray) -> np.ndarray:
     """Return the series with straight lines across its gaps, or zeros if it is all one gap."""
-    known = np.flatnonzero(np.isfinite(series))
-    return np.interp(np.arange(len(series)), known, series[known]) if len(known) else np.zeros(len(series))
+    is_known = np.isfinite(series)
+    filled, gaps = np.where(is_known, series, 0).astype(float, copy=False), np.flatnonzero(~is_known)
+    if 0 < len(gaps) < len(series):
+        edges = np.flatnonzero(is_known & ~(np.r_[True, is_known[:-1]] & np.r_[is_known[1:], True]))
+        filled[gaps] = np.interp(gaps, edges, series[edges])
+    return filled

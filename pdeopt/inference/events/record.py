@@ -32,7 +32,11 @@ class Record:
 
 def block_sums(values: np.ndarray, block: int) -> np.ndarray:
     """Return the sums over blocks of rows. The last block may be short."""
-    return np.add.reduceat(values, np.arange(0, len(values), block), dtype=float)
+    sums = values[::block].astype(float)
+    for offset in range(1, min(block, len(values))):  # Unlike `reduceat`, this makes no copy of all the values.
+        rows = values[offset::block]
+        sums[: len(rows)] += rows
+    return sums
 
 
 def block_means(values: np.ndarray, block: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from pdeopt.inference.events.event import Event
 from pdeopt.inference.events.evidence import FLOOR
 from pdeopt.inference.events.log import Monitor
-from pdeopt.inference.events.record import block_means
+from pdeopt.inference.events.record import block_means, block_sums
 from pdeopt.inference.events.search import GRAZING
 
 CLEAR = 3.0  # An excess of so many floors is plainly gas.
@@ -62,7 +62,7 @@ def unseen(monitor: Monitor) -> np.ndarray:
     useful = np.where(np.isfinite(record.value), record.factor * record.weight, 0)
     starts, flags = np.arange(0, len(useful), record.block), []
     for response in site.table.T[: site.candidates]:
-        strongest = np.add.reduceat(np.ascontiguousarray(response)[record.reading] * useful, starts).max(axis=1)
+        strongest = block_sums(np.ascontiguousarray(response)[record.reading] * useful, record.block).max(axis=1)
         flags.append(strongest < GRAZING * monitor.direct_hit * np.diff(starts, append=len(useful)))
     return np.array(flags, bool).reshape(site.candidates, len(starts)).T
 
