@@ -33,6 +33,7 @@ SLOW = 1.0  # m/s. Gas then takes a minute or two to reach a sensor, and lingers
 OPEN_AIR_SCALE = 0.3  # The open-air model's priors on speed, mixing and stability, together, as an error of ln(rate).
 MESH_SCALE = 0.1  # No estimate is made of a mesh's own error. This allows for 20% either way.
 BEYOND = 0.2  # With candidates, other sources are sought past them and the sensors by this share of their extent.
+REMOTE = 3.0  # A candidate at so many times the site's size would spread the lattice too thin, and does not widen it.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ def in_the_open_air(case: Case) -> SiteModel:
     """The speed only dilutes a plume, so that winds of any speed share a response."""
     readings, candidates = case.readings, _candidates(case, 3)
     assert readings is not None
+    if case.candidates:
+        for i in np.flatnonzero(candidates[:, 2] < 0):
+            raise InputError(f"{case.candidates.labels[i]} is below the ground; give its height above the ground")
     searched = _searched(case, readings, candidates)
     corners = np.vstack([searched, candidates])
     air, scale = open_air(case, np.array([corners.min(axis=0), corners.max(axis=0)]))
@@ -112,7 +116,9 @@ def _searched(case: Case, readings: Readings, candidates: np.ndarray) -> np.ndar
     """Return the box of the lattice. Sensors at one level cannot tell a source's height, so a likely one is taken."""
     box, sources = source_region(case), case.study.sources
     if len(candidates):
-        places = np.r_[readings.start, readings.end, candidates]
+        sensors = np.r_[readings.start, readings.end]
+        distances = np.linalg.norm(candidates - sensors.mean(axis=0), axis=1)
+        places = np.r_[sensors, candidates[distances <= REMOTE * max(np.ptp(sensors, axis=0).max(), distances.min())]]
         margin = BEYOND * np.ptp(places, axis=0).max()
         box[:, :2] = (places.min(axis=0) - margin)[:2], (places.max(axis=0) + margin)[:2]
     if sources.height is None:

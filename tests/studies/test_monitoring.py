@@ -108,6 +108,33 @@ def test_an_event_that_no_candidate_explains(example):
     assert result["verdict"] == "unexplained" and "No candidate explains event" in result["warnings"][0]
 
 
+@pytest.mark.parametrize("place", ["3000,0", "500000,4400000"])
+def test_a_remote_candidate_is_unseen_and_hides_no_event(example, place):
+    edit(example.with_name("equipment.csv"), "Flare,30,24", f"Flare,{place}")
+    result = solve(example)
+    assert [event["source"] for event in result["events"]] == [leak.name for leak in EXAMPLE]
+    assert "Flare was unseen" in result["warnings"][0]
+
+
+def test_a_weaker_leak_beside_a_stronger_one_is_an_event_of_its_own(tmp_path):
+    leaks = [Leak(500, 1100, "Wellhead", 4.0), Leak(650, 950, "Separator", 0.8)]
+    found = [len(solve(write(tmp_path, made_up(seed, DAY, leaks)))["events"]) for seed in range(8)]
+    assert found.count(2) >= 6
+
+
+def test_the_terminal_shows_the_end_of_a_long_log(example, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pdeopt.report.terminal.MOST_EVENTS", 1)
+    run(example, tmp_path / "out")
+    table = capsys.readouterr().out.split("the last 1; events.csv has all")[1].split("Mass released")[0]
+    assert "Wellhead" in table and "Tank" not in table
+
+
+def test_an_unlisted_source_casts_doubt_on_the_candidate_beside_it(tmp_path):
+    site = simulate(np.random.default_rng(0), DAY, [Leak(700, 1000, "unlisted", 3)], places={"unlisted": (9, 16, 2)})
+    events = solve(write(tmp_path, site))["events"]
+    assert events and all(max(event["probabilities"].values()) < 0.9 for event in events)
+
+
 def test_a_misaligned_vane_is_corrected_and_a_reversed_one_is_noticed(tmp_path):
     site = made_up(202, 2 * DAY, random_leaks(np.random.default_rng(202), 2 * DAY, 4))
     true, turned, backwards = (
@@ -209,6 +236,7 @@ def test_on_a_split_mesh_with_candidates_and_binned_wind(tmp_path, mesh_record):
         ("study.toml", "intermittent = true", "count = 1", '"drifting" needs sources.intermittent'),
         ("study.toml", "[readings]", '[readings]\nmisfit = "log"', "does not work with readings.misfit"),
         ("study.toml", "[sources]", "[sources]\nstrength = [-1, 1]", "strength that is not positive"),
+        ("equipment.csv", "Tank,0,2,4", "Tank,0,2,-4", "row 5: candidate 'Tank' is below the ground"),
         ("minutes.csv", "time,", "label,", "needs a time in every row"),
         ("minutes.csv", "2024-06-03T00:05Z", "2004-06-03T00:05Z", "rows 7 and 1441 lie"),
     ],

@@ -6,6 +6,7 @@ metres from its candidate, and its plume is off by a factor that changes by the 
 drops out, and another sticks. Units are metres, minutes, ppm of methane and kg/h.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,8 +75,10 @@ def random_leaks(rng: np.random.Generator, minutes: int, a_day: float) -> list[L
     return leaks
 
 
-def simulate(rng: np.random.Generator, minutes: int, leaks: list[Leak], count: int = 8) -> Site:
-    """Return the record of so many sensors."""
+def simulate(
+    rng: np.random.Generator, minutes: int, leaks: list[Leak], count: int = 8, places: Mapping = CANDIDATES
+) -> Site:
+    """Return the record of so many sensors. The leaks are at the `places` of their names."""
 
     def wander(memory: float, *shape: int) -> np.ndarray:
         """Return series of unit variance that forget their past in so many minutes."""
@@ -95,7 +98,7 @@ def simulate(rng: np.random.Generator, minutes: int, leaks: list[Leak], count: i
     visible, error = [], np.exp(0.25 * wander(60) - 0.03)
     for leak in leaks:
         source, plume = (
-            CANDIDATES[leak.name] + np.r_[rng.normal(0, 1.5, 2), 0],
+            places[leak.name] + np.r_[rng.normal(0, 1.5, 2), 0],
             np.zeros((leak.stop - leak.first, count)),
         )
         for letter in "CDE":

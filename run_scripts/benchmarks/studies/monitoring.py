@@ -1,6 +1,6 @@
 """Monitoring: the METEC record, made-up weeks, and a made-up year that grows by a day. The tests use it too.
 
-Usage: monitoring.py metec FOLDER | weeks [COUNT] | year | example FOLDER
+Usage: monitoring.py metec FOLDER | weeks [COUNT] | long | unlisted | year | example FOLDER
 """
 
 import csv
@@ -122,6 +122,28 @@ def weeks(folder: Path, count: str = "10") -> None:
         show(name, scores, cpu)
 
 
+def long(folder: Path) -> None:
+    """Each candidate in turn leaks 3 kg/h for ten days."""
+    for seed, name in enumerate(CANDIDATES, 100):
+        site = simulate(np.random.default_rng(seed), 10 * DAY, [Leak(0, 10 * DAY, name, 3)])
+        _, result = pdeopt_run(made_up_site.write(folder, site))
+        print(name, [event["source"] for event in result["events"]], f"{result['mass']['total']:.0f} of 720 kg")
+
+
+def unlisted(folder: Path) -> None:
+    """A source inside the fence, at least 15 m from every candidate, leaks 3 kg/h for five hours."""
+    rng, listed, answers = np.random.default_rng(100), np.array(list(CANDIDATES.values()))[:, :2], []
+    while len(answers) < 20:
+        place = rng.uniform([-45, -35], [45, 35])
+        if np.linalg.norm(listed - place, axis=1).min() >= 15 and np.hypot(*place / [60, 50]) < 1:
+            site = simulate(rng, DAY, [Leak(700, 1000, "unlisted", 3)], places={"unlisted": (*place, 2)})
+            events = pdeopt_run(made_up_site.write(folder, site))[1]["events"]
+            answers.append([(event["source"], event["probability"]) for event in events])
+    flagged = [any(source is None for source, _ in each) for each in answers]
+    sure = sum(not flag and any(p > 0.9 for _, p in each) for flag, each in zip(flagged, answers, strict=True))
+    print(f"of 20: flagged {sum(flagged)}, put down to a candidate at over 90% {sure}, no event {answers.count([])}")
+
+
 def year(folder: Path) -> None:
     rng = np.random.default_rng(100)
     site = simulate(rng, YEAR + DAY, random_leaks(rng, YEAR + DAY, 3), 20)
@@ -137,4 +159,6 @@ def example(_: Path, target: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as place:
-        {"metec": metec, "weeks": weeks, "year": year, "example": example}[sys.argv[1]](Path(place), *sys.argv[2:])
+        {"metec": metec, "weeks": weeks, "long": long, "unlisted": unlisted, "year": year, "example": example}[
+            sys.argv[1]
+        ](Path(place), *sys.argv[2:])
