@@ -262,10 +262,12 @@ class Misfit:
         for _ in range(MOST_STEPS if self.logarithmic or self.plume or self.robust or self._censored else 0):
             trial = step(best.predicted, best.residuals, best.derivative, self.held(best))
             for _ in range(HALVINGS):
-                if trial.value <= best.value * (1 + 1e-14):
+                if trial.value <= best.value * (1 + 1e-14):  # A step is more exact than a gain of this size.
                     break
                 trial = at((best.strengths + trial.strengths) / 2, (best.backgrounds + trial.backgrounds) / 2)
-            gain, best = best.value - trial.value, min(best, trial, key=lambda fit: fit.value)
+            else:
+                break
+            gain, best = best.value - trial.value, trial
             if gain <= 1e-13 * best.value:  # What is left is rounding.
                 break
         return best
