@@ -114,7 +114,7 @@ def diagnosed(
         if causes:
             unexplained = unexplained or "the residuals have the pattern that a wrong constant leaves"
     if unexplained and misfit.absolute and not causes and is_noise(r, pairs):
-        causes = [f"sigma is about {sure.noise:.2g} times too small, as the residuals look like noise"]
+        causes = [f"sigma is about {sure.noise:,.1f} times too small, as the residuals look like noise"]
     widened = sure.widened(errors, factor, left_open(problem, fit, sure), remark)
     return Diagnosis(widened, unexplained, is_gross, causes, box_shift)
 

@@ -160,17 +160,18 @@ def facts(results: Results) -> Iterator[str]:
         if result["sources"] and result["discretisation"] and "candidates" not in result:
             moved = max(source["mesh_error"]["position"] for source in result["sources"])
             yield (
-                f"The resolution moves a source by up to {moved:.2g}{length}, judging by {result['discretisation']}; "
-                "the intervals include that."
+                f"The resolution moves a source by up to {_roughly(moved)}{length}, "
+                f"judging by {result['discretisation']}; the intervals include that."
             )
         if separations := [source["separation"] for source in result["sources"] if "separation" in source]:
-            yield f"Two equal sources up to {max(separations):.2g}{length} apart could pass for one."
+            yield f"Two equal sources up to {_roughly(max(separations))}{length} apart could pass for one."
         if coarse := result.get("searched_on"):
             steps = f" and {coarse['steps']} time steps" if coarse["steps"] else ""
             cells = " × ".join(map(str, coarse["cells"]))
             yield f"The search used {cells} cells{steps}, and was finished at the study's own resolution."
         if smallest := result["smallest_seen"]:
-            yield f"In half of the region, one more source of strength {smallest:.2g}{strength} would have been seen."
+            least = f"{_roughly(smallest)}{strength}"
+            yield f"In half of the region, one more source of strength {least} would have been seen."
         if sensor := result["next_sensor"]:
             cut = 1 - sensor["deviation_ratio"]
             share = f"about {cut:.0%}" if cut >= 0.01 else "under 1%"
@@ -199,6 +200,11 @@ def rounded(value: float, precision: float | None) -> str:
     if -6 < decimals < 9:
         return f"{round(value, decimals) + 0.0:.{max(decimals, 0)}f}"
     return f"{value:.{max(1, decimals + 1 + math.floor(math.log10(abs(value) or precision)))}g}"
+
+
+def _roughly(value: float) -> str:
+    """To two digits, and without an exponent for hundreds or thousands."""
+    return f"{float(f'{value:.2g}'):g}"
 
 
 def _parameters(result: dict[str, Any]) -> Table:

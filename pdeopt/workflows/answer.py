@@ -57,12 +57,14 @@ class Answer:
             for source, separation in zip(sources, separations(problem, fit, uncertainty), strict=True):
                 source["separation"] = separation
         constants = {name: self._index.size + i for i, name in enumerate(estimate.constants)}
+        strengths = self._index[:, -1]
+        total = uncertainty.of(strengths[0]) if len(strengths) == 1 else uncertainty.of_sum(strengths)
         entries: dict[str, Any] = fit_entries(uncertainty, residuals) | {
             "job": "localisation",
             "units": models.case.units,
             "objective": fit.value + scatter,
             "sources": sources,
-            "total": _entry("strength", uncertainty.of_sum(self._index[:, -1])),
+            "total": _entry("strength", total),
             "constants": {name: _entry("value", uncertainty.of(i)) for name, i in constants.items()},
             "backgrounds": dict(
                 zip(readings.names if len(fit.backgrounds) != 1 else ["shared"], fit.backgrounds, strict=False)

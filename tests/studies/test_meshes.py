@@ -12,7 +12,7 @@ from dolfinx import io, mesh
 from helpers import SHARED, needs_shared, pdeopt, python
 from mpi4py import MPI
 from series import columns_of, write_study
-from study_runs import HALVES, SQUARE, build, changed, gmsh_file, polygon, simulate, square
+from study_runs import HALVES, SQUARE, build, changed, gmsh_file, polygon, prepare, simulate, square
 
 from pdeopt import InputError
 from pdeopt.meshes import read_domain
@@ -150,9 +150,9 @@ def test_a_source_put_in_a_hole_stays_in_its_region(tmp_path):
     holed = TWO_SQUARES.replace("Rectangle(2) = {1, 0, 0, 1, 1}", "Disk(2) = {0.5, 0.5, 0, 0.2}")
     path = gmsh_file(tmp_path / "m.msh", holed, "BooleanDifference{Surface{1}; Delete;}{Surface{2}; Delete;}")
     columns = {"x": [0.1, 0.9, 0.5], "y": [0.4, 0.5, 0.9], "value": [1, 2, 3]}
-    problem = build(tmp_path, on_file(path, sources={"region": [[0.1, 0.1], [0.9, 0.59]]}), columns)
+    space = prepare(tmp_path, on_file(path, sources={"region": [[0.1, 0.1], [0.9, 0.59]]}), columns).models.space
     for x in np.random.default_rng(0).uniform([0.35, 0.45], [0.65, 0.59], (20, 2)):
-        (site,), _ = problem.place(x)
+        (site,), _ = space.sources(x)
         assert site[1] < 0.5901
         assert np.linalg.norm(site - 0.5) == pytest.approx(0.2, abs=0.02)
     with pytest.raises(InputError, match=r"sources\.region"):
