@@ -128,7 +128,7 @@ def counted(models: Models, estimate: Estimate, stage: Minimiser, most: int) -> 
                 counts, _ = _with(counts, models, trial, stage)
         if counts.is_complete(estimate.misfit.absolute):
             break
-        if counts.chosen.count > estimate.count:
+        if counts.chosen.count >= estimate.count:
             yield replace(at_count(estimate, counts.chosen), counts=None)
     yield replace(at_count(estimate, counts.fits[max(counts.chosen.count, 1)]), counts=counts)
 
