@@ -129,10 +129,10 @@ def test_the_terminal_shows_the_end_of_a_long_log(example, tmp_path, capsys, mon
     assert "Wellhead" in table and "Tank" not in table
 
 
-def test_an_unlisted_source_casts_doubt_on_the_candidate_beside_it(tmp_path):
+def test_an_unlisted_source_is_noticed_beside_a_candidate_that_explains_part_of_it(tmp_path):
     site = simulate(np.random.default_rng(0), DAY, [Leak(700, 1000, "unlisted", 3)], places={"unlisted": (9, 16, 2)})
-    events = solve(write(tmp_path, site))["events"]
-    assert events and all(max(event["probabilities"].values()) < 0.9 for event in events)
+    result = solve(write(tmp_path, site))
+    assert result["verdict"] == "unexplained" and None in [event["source"] for event in result["events"]]
 
 
 def test_a_misaligned_vane_is_corrected_and_a_reversed_one_is_noticed(tmp_path):
