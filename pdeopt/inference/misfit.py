@@ -36,6 +36,8 @@ KNEE = 0.05  # of the largest excess over the level. Fits of measured plumes har
 SCATTER = 0.3  # of a plume's reading is the usual error of a model of it, against which a sigma is weighed.
 CLEAR = 0.2  # of the knee. A reading to which the sources add less is taken to be out of their plumes.
 LOWEST = 0.01  # The quantile of its readings that a sensor's background may reach if it is never out of the plumes.
+# So many of the highest readings may be a sensor's faults. The peak of a plume is at most SHARPEST times the next one.
+SPIKES, SHARPEST = 3, 3.0
 MOST_STEPS, HALVINGS = 60, 12  # of Gauss-Newton on the linear unknowns, which usually takes under ten steps.
 
 
@@ -336,4 +338,6 @@ def _level_and_knee(
     for each in range(group.max() + 1):
         level[group == each] = np.quantile(y[group == each], 0.1)
     noise = np.ptp(np.quantile(y - level, [0.02, 0.25]))  # It is 1.4 standard deviations for readings of plain noise.
-    return level, np.full(len(y), knee or max(KNEE * np.max(y - level), noise) or np.abs(y).max() or 1.0)
+    highest = np.sort(y - level)[-SPIKES - 1 :]
+    peak = highest[highest <= SHARPEST * highest[0]][-1] if highest[0] > 0 else highest[-1]
+    return level, np.full(len(y), knee or max(KNEE * peak, noise) or np.abs(y).max() or 1.0)

@@ -97,6 +97,10 @@ class OpenAirModels:
             # A reading under its detection limit would show a further plume as soon as any other.
             derivative = np.where(fit.derivative == 0, estimate.misfit.derivative, fit.derivative)
             smallest = smallest_seen(responses, uncertainty, derivative).reshape([len(np.unique(x)) for x in places.T])
+            for axis, (low, high) in enumerate(self.space.box.T[:2]):  # An image has even pixels, unlike the lattice.
+                centres = np.unique(places[:, axis])
+                pixels = low + (high - low) * (np.arange(len(centres)) + 0.5) / len(centres)
+                smallest = smallest.take(np.abs(pixels[:, None] - centres).argmin(axis=1), axis)
             arrays["smallest_seen"] = smallest.max(axis=2)
             entries["smallest_seen"] = np.quantile(smallest, 0.5, method="lower")
         write_picture(self.comm, folder, arrays)

@@ -32,6 +32,7 @@ from pdeopt.problems.atmosphere.weather import Weather, complete
 
 NARROWEST = 0.05  # m. A point source is given this width, which keeps its field finite.
 BLOCK = 12_000  # Look-ups made at once: enough to hide Python's overhead, and few enough to stay in the cache.
+NEAR = 50.0  # m. Within the sensors' own extent and this much more, plumes are narrow and the lattice is even.
 CATALOGUE_WORK = 8e6  # Look-ups, which take about half a second, and at most 64 MB.
 CATALOGUE_SIZE = 16, 2500  # The fewest places that are of use as starts, and the most that a search gains from.
 
@@ -117,9 +118,12 @@ class OpenAir:
         fewest, most = CATALOGUE_SIZE
         if work * fewest > CATALOGUE_WORK:
             return None
-        sources = lattice(
-            self.space.box, max(int(self._catalogue_share * min(CATALOGUE_WORK / max(work, 1), most)), fewest)
-        )
+        places = np.vstack([self.sensors.start, self.sensors.far_end])[:, :2] @ np.linalg.inv(self._to_metres[:2, :2])
+        middle = (places.min(axis=0) + places.max(axis=0)) / 2
+        reach = np.ptp(places, axis=0).max() + NEAR / self._to_metres[0, 0]
+        size = max(int(self._catalogue_share * min(CATALOGUE_WORK / max(work, 1), most)), fewest)
+        sources = lattice(_drawn_in(self.space.box, middle, reach), size)
+        sources = _drawn_in(sources, middle, reach, undo=True)
         return sources, self.respond(sources, False)[:, 0]
 
     def respond(self, sources: np.ndarray, derivatives: bool) -> np.ndarray:
@@ -185,6 +189,14 @@ class OpenAir:
         if rows >= POSITION:
             result[:, VALUE:POSITION] = self._to_metres @ result[:, VALUE:POSITION]
         return result
+
+
+def _drawn_in(points: np.ndarray, middle: np.ndarray, reach: float, undo: bool = False) -> np.ndarray:
+    """Shrink each x and y beyond the reach of the middle to its logarithm, so that a large region has few far cells."""
+    offsets = points[:, :2] - middle
+    beyond = np.maximum(np.abs(offsets) / reach - 1, 0)
+    change = reach * np.sign(offsets) * ((np.expm1(beyond) if undo else np.log1p(beyond)) - beyond)
+    return np.c_[points[:, :2] + change, points[:, 2]]
 
 
 def lattice(box: np.ndarray, most: int) -> np.ndarray:

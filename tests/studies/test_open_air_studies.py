@@ -243,3 +243,14 @@ def test_a_fast_record_of_the_wind_is_averaged_over_each_reading(tmp_path, stamp
     np.testing.assert_allclose(weather["speed"], [2, 3, 4])
     np.testing.assert_allclose(np.degrees(weather["direction"]) % 360, means)
     np.testing.assert_allclose(np.degrees(weather["sigma_theta"]), 12, rtol=0.01)
+
+
+def test_a_region_far_larger_than_the_fence_gives_the_same_source(tmp_path, plain):
+    result = answer(tmp_path, fence(), sources={"region": [[-3000, -3000], [3000, 3000]]})
+    np.testing.assert_allclose(result["sources"][0]["position"], plain["sources"][0]["position"], atol=0.1)
+
+
+def test_one_spike_does_not_drown_the_plume(tmp_path):
+    columns = fence()
+    columns["value"][50] = 300
+    assert np.linalg.norm(answer(tmp_path, columns)["sources"][0]["position"] - SOURCE) < 8
