@@ -1,7 +1,6 @@
 """Strengths enter linearly, so they are solved for and never searched."""
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
 RIDGE = 1e-13  # on a unit diagonal: keeps the answer defined when two sources coincide
 
@@ -16,6 +15,8 @@ def best_strengths(gram: np.ndarray, right: np.ndarray, low: float, high: float)
     q = np.linalg.solve(unit, right / size) / size
     if len(q) == 1 or ((low <= q) & (q <= high)).all():
         return np.clip(q, low, high)
+    from scipy.optimize import lsq_linear  # It is slow to import, and most runs have no need of it.
+
     L, pull = np.linalg.cholesky(unit), right / size
     largest = np.abs(pull).max() or 1.0  # the solver's tolerance is absolute
     size = size / largest
