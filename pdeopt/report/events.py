@@ -17,12 +17,13 @@ def sentence(result: dict[str, Any]) -> str:
     period = "from {} to {}".format(*map(_time, result["period"])) + _zone(result)
     if not result["converged"]:
         return f"The run has not finished. So far it has found {len(events)} events in the record {period}."
+    lead = f"{result['verdict'].capitalize()}: "
     if not events:
         unseen = [entry["unseen"] for entry in mass["by_source"]]
         caveat = f" The candidates were unseen for up to {max(unseen):.0%} of that time." if unseen else ""
-        return f"No event was seen {period}.{caveat}"
+        return f"{lead}No event was seen {period}.{caveat}"
     unit = f" {mass['unit']}" if mass["unit"] else ""
-    text = f"{len(events)} event{'s' * (len(events) > 1)} {period} released {_number(mass['total'])}{unit}"
+    text = f"{lead}{len(events)} event{'s' * (len(events) > 1)} {period} released {_number(mass['total'])}{unit}"
     text += f" (95% interval: {_span(mass['total_interval'])}{unit})."
     if mass["by_source"] and mass["total"]:
         most = max(mass["by_source"], key=lambda entry: entry["mass"])

@@ -54,6 +54,7 @@ def test_the_example(example, tmp_path, capsys):
     assert "averaged over 10 minutes" in result["model"]
     out = " ".join(capsys.readouterr().out.split())
     assert "4 events from 2024-06-03 00:00 to 2024-06-04 00:00 (UTC)" in out and "Event 4 may still be going on" in out
+    assert "Explained: 4 events" in out
 
     rows = list(csv.DictReader((tmp_path / "out/events.csv").read_text().splitlines()))
     assert [float(row["strength (kg/h)"]) for row in rows] == [event["strength"] for event in events]
