@@ -41,6 +41,14 @@ CONVINCING = 0.5  # of the misfit. A rival model that leaves less than this is n
 INFORMATIVE = 4.0  # standard deviations make a reading count in full. A fit can seize on a smaller one that is noise.
 LOOSE = 4.0  # A strength whose interval reaches past this factor, either way, is not worth quoting.
 
+# What a fit leaves, and the mistakes that rival models stand for, in the same words for every model.
+NO_SOURCE_FITS = "the readings are not mere noise, yet no source in the region explains them"
+MUCH_IS_LEFT = "the best fit leaves much of what the readings show, and what it leaves is not noise"
+REVERSED = "the wind may be reversed; check its `convention`"
+SWAPPED = "the wind's x and y may be swapped, as by an angle from x that is taken for a bearing"
+REVERSED_AND_SWAPPED = "the wind may be both reversed and swapped; check its `convention`"
+OUTSIDE = "a source may lie outside sources.region"
+
 
 @dataclass(frozen=True)
 class Suspect:
@@ -161,9 +169,9 @@ def _pairs(estimate: Estimate, problem: SourceProblem, coordinates: np.ndarray) 
 
 def _unexplained(sure: Uncertainty, fit: SourceFit, beyond: float, is_gross: bool) -> str | None:
     if is_gross and not fit.strengths.any():
-        return "the readings are not mere noise, yet no source in the region explains them"
+        return NO_SOURCE_FITS
     if is_gross:
-        return "the best fit leaves much of what the readings show, and what it leaves is not noise"
+        return MUCH_IS_LEFT
     if sure.refutes_sigma(beyond):
         return f"the residuals are {sure.noise:.3g} times as large as sigma allows"
     return None

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from pdeopt.inference.count import THRESHOLD
-from pdeopt.inference.diagnosis import Checks, Diagnosis, left_open
+from pdeopt.inference.diagnosis import MUCH_IS_LEFT, NO_SOURCE_FITS, Checks, Diagnosis, left_open
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.independence import independent_readings
 from pdeopt.inference.nuisance import SCOUTING, JointFit, JointProblem, Nuisance
@@ -38,9 +38,9 @@ def diagnosed(nuisance: Nuisance, problem: SourceProblem, fit: SourceFit, sure: 
         if not is_noise(
             _without_sources(replace(problem, misfit=problem.misfit.as_squares())).residuals, lambda: pairs
         ):
-            unexplained = "the readings are not mere noise, yet no source in the region explains them"
+            unexplained = NO_SOURCE_FITS
     elif alike * (r @ r) > PATTERNED * signal:
-        unexplained = "the best fit leaves much of what the readings show, and what it leaves is not noise"
+        unexplained = MUCH_IS_LEFT
     elif departures.sum() > chdtri(len(departures), FALSE_ALARMS):
         name, size = list(nuisance.priors)[departures.argmax()], np.sqrt(departures.max())
         unexplained = f"the fit moves the model's constant {name!r} by {size:.1f} standard deviations"

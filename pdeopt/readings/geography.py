@@ -7,6 +7,7 @@ import numpy as np
 
 from pdeopt.readings.readings import Readings
 from pdeopt.study.data_sections import SiteSection
+from pdeopt.tables.json_values import as_json
 
 
 def geojson(
@@ -23,7 +24,7 @@ def geojson(
 
     def add(shape: str, points: Any, **properties: Any) -> None:
         geometry = _geometry(shape, site.to_degrees(points))
-        features.append({"type": "Feature", "geometry": geometry, "properties": _plain(properties)})
+        features.append({"type": "Feature", "geometry": geometry, "properties": as_json(properties)})
 
     for number, source in enumerate(sources, 1):
         add("Point", [source["position"]], **{"kind": "source", "source": number, **source})
@@ -65,17 +66,6 @@ def _side(line: np.ndarray, sign: int) -> np.ndarray:
         if is_inside:
             points.append(b)
     return np.array(points)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no arrays of NumPy's, and no infinity."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
 def _anticlockwise(ring: np.ndarray) -> np.ndarray:

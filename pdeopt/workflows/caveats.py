@@ -15,6 +15,8 @@ CLOSE_CALL = 1.3  # The case for another count is within this factor of convinci
 FEW = 8  # degrees of freedom estimate a variance only to a factor of two.
 FAR_BETTER = 0.01  # of the misfit. A fit of noise never gains that much.
 NOTABLE_MOVE, NOTABLE_CHANGE = 0.003, 0.02  # of the region's diagonal and of a strength. Less would not show on a map.
+NO_LARGER_COUNT = "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
+OTHER_LAYOUTS = "Other layouts fit about as well, and the intervals do not cover them."
 
 
 def caveats(
@@ -33,7 +35,7 @@ def caveats(
     if not entries["sources"] and entries["unexplained"]:
         yield "The readings are not mere noise. Check the wind, the region, the background and the strengths' range."
     if entries["alternatives"]:
-        yield "Other layouts fit about as well, and the intervals do not cover them."
+        yield OTHER_LAYOUTS
 
 
 def bound_warnings(space: SourceSpace, sources: np.ndarray, strengths: np.ndarray) -> Iterator[str]:
@@ -57,7 +59,7 @@ def _on_count(entries: dict[str, Any], study: Study, problem: SourceProblem, unc
     elif case is None and problem.count == len(entries.get("candidates", ())):
         return
     elif case is None:
-        yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
+        yield NO_LARGER_COUNT
     elif case > 1 / CLOSE_CALL or (problem.count and counts[problem.count - 1]["case_for_more"] < CLOSE_CALL):
         advice = " A diffusivity that is too small splits a source in two: try fitting it."
         yield "The count is a close call." + ("" if study.fitted else advice)

@@ -53,8 +53,9 @@ class Localisation:
         self.response, self.ranges, self.descend = models.response, models.ranges, models.descend
         constants = {name: constant.middle for name, constant in self.study.fitted.items()}
         level = models.enter(0, constants)
-        self.start = Estimate(misfit=misfit, count=self.study.sources.count_or(1), constants=constants, level=level)
-        self.start = replace(self.start, calibrated=bool(np.isfinite(self.ranges.std).all()))  # Priors locate a basin.
+        has_priors = bool(np.isfinite(self.ranges.std).all())  # They locate the constants' basin.
+        first_count = self.study.sources.count_or(1)
+        self.start = Estimate(misfit=misfit, count=first_count, constants=constants, level=level, calibrated=has_priors)
         if case.candidates:
             positions = positions_within(case.candidates, models.space, self.start.count)
             self.start = replace(self.start, candidates=positions)
@@ -132,14 +133,12 @@ class Localisation:
     def _main_search(self, driver: Driver, estimate: Estimate) -> tuple[Estimate, Result]:
         """Search the constants if any are fitted, and else the sources, with the user's method."""
         if estimate.nuisance and not estimate.scouted:  # The main search holds the nuisance parameters.
-            estimate = driver.stage("starts", lambda stage: [minima.searched(self.models, estimate, stage)], estimate)
+            estimate = self._with_starts(driver, estimate)
         label = replace(estimate, constants={}).label(digits=1)  # Rounding must never part a run from its journal.
         problem = estimate.problem(self.models)
         if estimate.constants:
             if not (problem.response.free or estimate.scouted):  # Each evaluation then needs sources to start from.
-                estimate = driver.stage(
-                    "starts", lambda stage: [minima.searched(self.models, estimate, stage)], estimate
-                )
+                estimate = self._with_starts(driver, estimate)
             start, recipe = list(estimate.constants.values()), partial(minima.calibration, estimate)
             result = driver.main_search(recipe, label, starts=[start], scouted=estimate.calibrated)
             with driver.timed("finish"):
@@ -150,6 +149,9 @@ class Localisation:
         result = driver.main_search(estimate.problem, label, starts=first, scouted=scouted)
         found = (result.x, *(minimum.x for minimum in result.minima), *starts)
         return replace(estimate, minima=found, corrected_at=None), result
+
+    def _with_starts(self, driver: Driver, estimate: Estimate) -> Estimate:
+        return driver.stage("starts", lambda stage: [minima.searched(self.models, estimate, stage)], estimate)
 
     def _finish(self, driver: Driver, estimate: Estimate, refit: bool = False) -> Estimate:
         """Make the estimate that of the own level. If a coarse one proves too coarse after all, search a finer one."""

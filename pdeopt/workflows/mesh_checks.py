@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pdeopt.errors import InputError, SolveFailed
-from pdeopt.inference.diagnosis import Suspect
+from pdeopt.inference.diagnosis import OUTSIDE, REVERSED, REVERSED_AND_SWAPPED, SWAPPED, Suspect
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.sources import SourceFit
 from pdeopt.problem import LinearResponse
@@ -26,11 +26,10 @@ STEP = 1e-3  # of a constant, for a difference. Models with few solves are solve
 ROUTINE = 60_000  # unknowns over all solves of one run take about 0.1 s, which any study can spare for a test.
 RIVAL_UNKNOWNS, RIVAL_WORK, RIVAL_POINTS = 4_500, 2e7, 1500  # A rival need only be roughly right, in about a second.
 FAR = 4  # times the diffusivity. The test for wrong constants finds the smaller errors.
-OUTSIDE = "a source may lie outside sources.region"
 RIVALS: dict[str, dict[str, float]] = {
-    "the wind may be reversed; check its `convention`": {SPEED: -2.0},
-    "the wind's x and y may be swapped, as by an angle from x that is taken for a bearing": {MIRRORED: 1.0},
-    "the wind may be both reversed and swapped; check its `convention`": {SPEED: -2.0, MIRRORED: 1.0},
+    REVERSED: {SPEED: -2.0},
+    SWAPPED: {MIRRORED: 1.0},
+    REVERSED_AND_SWAPPED: {SPEED: -2.0, MIRRORED: 1.0},
     "the diffusivity may be several times too small": {SPREAD: FAR - 1.0},
     "the diffusivity may be several times too large": {SPREAD: 1 / FAR - 1},
     OUTSIDE: {},

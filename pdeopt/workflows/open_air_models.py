@@ -11,7 +11,7 @@ from mpi4py import MPI
 from pdeopt.engine.least_squares import least_squares
 from pdeopt.inference.constants import Ranges
 from pdeopt.inference.count import catalogue_of, neighbours
-from pdeopt.inference.diagnosis import Suspect
+from pdeopt.inference.diagnosis import OUTSIDE, REVERSED, REVERSED_AND_SWAPPED, SWAPPED, Suspect
 from pdeopt.inference.estimate import Estimate
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.nuisance import Nuisance
@@ -23,7 +23,7 @@ from pdeopt.problems.atmosphere import OpenAir
 from pdeopt.problems.fem.picture import write_picture
 from pdeopt.readings import Readings
 from pdeopt.readings.case import Case
-from pdeopt.workflows.caveats import CLOSE_CALL, bound_warnings
+from pdeopt.workflows.caveats import CLOSE_CALL, NO_LARGER_COUNT, OTHER_LAYOUTS, bound_warnings
 from pdeopt.workflows.fit_entries import fit_arrays, fit_warnings
 from pdeopt.workflows.open_air import height_prior, open_air, picture_of
 from pdeopt.workflows.open_air_words import described
@@ -31,9 +31,9 @@ from pdeopt.workflows.site_arrays import site_arrays
 
 # What each common mistake in the wind's `convention` has done to its heading, exp(i direction).
 WINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "the wind may be reversed; check its `convention`": lambda h: -h,
-    "the wind's x and y may be swapped, as by an angle from x that is taken for a bearing": lambda h: 1j * h.conj(),
-    "the wind may be both reversed and swapped; check its `convention`": lambda h: -1j * h.conj(),
+    REVERSED: lambda h: -h,
+    SWAPPED: lambda h: 1j * h.conj(),
+    REVERSED_AND_SWAPPED: lambda h: -1j * h.conj(),
 }
 # Shares of a whole catalogue. No plume slips between beams as between points, and a rival's start may be rough.
 BEAMS_CATALOGUE, RIVAL_CATALOGUE = 0.5, 0.1
@@ -81,7 +81,7 @@ class OpenAirModels:
         air, box, heading = self._air, self.space.box, self._air.conditions.heading
         wider = box + np.outer([-1, 1], [*np.ptp(box[:, :2], axis=0), 0])
         winds = {words: partial(air.variant, turn(heading), box, RIVAL_CATALOGUE) for words, turn in WINDS.items()}
-        return {**winds, "a source may lie outside sources.region": partial(air.variant, heading, wider, 1.0)}
+        return {**winds, OUTSIDE: partial(air.variant, heading, wider, 1.0)}
 
     def write(self, folder: Path, estimate: Estimate, fit: SourceFit, uncertainty: Uncertainty) -> dict[str, Any]:
         assert estimate.nuisance is not None
@@ -120,11 +120,11 @@ class OpenAirModels:
         cases = [entry["case_for_more"] for entry in entries["counts"][: problem.count + 1]]
         cases = cases[: len(entries["candidates"])] if "candidates" in entries else cases  # No more could be tried.
         if None in cases:
-            yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
+            yield NO_LARGER_COUNT
         elif any(1 / CLOSE_CALL < case < CLOSE_CALL for case in cases):
             yield "The count is a close call."
         if entries["alternatives"]:
-            yield "Other layouts fit about as well, and the intervals do not cover them."
+            yield OTHER_LAYOUTS
 
     def close(self) -> None:
         """Nothing is left to free."""

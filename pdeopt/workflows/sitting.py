@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import platform
 import sys
@@ -22,6 +21,7 @@ from pdeopt.engine.result import Result
 from pdeopt.errors import SolveFailed
 from pdeopt.problem import Problem
 from pdeopt.space import Space
+from pdeopt.tables.json_values import as_json
 from pdeopt.workflows.folder import FORMAT, Folder
 from pdeopt.workflows.job import Job
 from pdeopt.workflows.progress import Show
@@ -103,7 +103,7 @@ class Sitting:
             **entries,
             "warnings": [*(unfinished if cut else []), *result.warnings, *entries.get("warnings", [])],
         }
-        self._folder.write_result(content := _plain(content))
+        self._folder.write_result(content := as_json(content))
         return content
 
     def close(self) -> None:
@@ -146,7 +146,7 @@ class Sitting:
         job, options = self._job, self._options
         inputs = [{"path": os.path.abspath(p), "sha256": d} for p, d in zip(job.inputs, job.digests, strict=True)]
         versions = {name: getattr(sys.modules[name], "__version__", None) for name in LIBRARIES if name in sys.modules}
-        return _plain(
+        return as_json(
             {
                 "title": job.title,
                 "method": options.method,
@@ -160,14 +160,3 @@ class Sitting:
                 "versions": {"python": platform.python_version(), **versions},
             }
         )
-
-
-def _plain(item: Any) -> Any:
-    """Return it as JSON has it: with lists for arrays, and null for a number that is not finite."""
-    if isinstance(item, np.ndarray | np.generic):
-        item = item.tolist()
-    if isinstance(item, dict):
-        return {key: _plain(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_plain(value) for value in item]
-    return None if isinstance(item, float) and not math.isfinite(item) else item
