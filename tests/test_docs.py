@@ -122,7 +122,18 @@ def imports(source):
 LAYERS = dict(
     re.findall(r"^\| `([\w/]+)/` \|[^|]*\| (.*) \|$", (DOCS / "architecture.md").read_text(), flags=re.MULTILINE)
 )
-EVERYWHERE = {"errors", "installation", "problem", "design", "space", "formula", "__version__", "numpy", "scipy"}
+EVERYWHERE = {
+    "errors",
+    "installation",
+    "problem",
+    "design",
+    "space",
+    "formula",
+    "wording",
+    "__version__",
+    "numpy",
+    "scipy",
+}
 
 
 def forbidden(folder, source):

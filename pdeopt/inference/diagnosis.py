@@ -29,6 +29,7 @@ from pdeopt.inference.verdict import (
     variation,
 )
 from pdeopt.problem import LinearResponse, Minimiser
+from pdeopt.wording import format_estimate
 
 FALSE_ALARMS = 0.005  # of the test for wrong constants. With the other tests, under 1% of right models fail.
 DOUBT = (
@@ -135,8 +136,8 @@ def with_causes(
     for mistake, rival in checks.rivals(estimate).items() if diagnosis.is_gross else ():
         best = stage.solve(f"{mistake}, {estimate.label()}", np.zeros(0), partial(_fitted, rival, estimate, descend))
         if len(best) and (share := best[0] / diagnosis.uncertainty.fit.value) < CONVINCING:
-            place = ", ".join(f"{x:.1f}" if abs(x) >= 100 else f"{x:.3g}" for x in best[1:])
-            found[f"{mistake}: a source at ({place}) then leaves {share:.1%} of the misfit"] = share
+            place = format_estimate(best[1:])
+            found[f"{mistake}: a source at {place} then leaves {share:.1%} of the misfit"] = share
             yield replace(diagnosis, causes=sorted(found, key=found.__getitem__))
 
 

@@ -19,6 +19,7 @@ from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.inference.verdict import FALSE_ALARMS, correlation, is_noise
 from pdeopt.problem import Minimiser
+from pdeopt.wording import format_estimate
 
 PATTERNED = 0.3  # of the squares of what the sources add. The patterns left of measured plumes reached half of this.
 BEATEN = 6.0  # Twice the log likelihood ratio at which a rival is twenty times as likely as the study's own model.
@@ -62,8 +63,8 @@ def with_rivals(
             continue
         best = _fitted(own, SourceProblem(response, estimate.misfit, max(estimate.count, 1)), fit, wanted, stage)
         if best and 2 * (value - best.value) > BEATEN * own.nuisance.noise**2:
-            place = ", ".join(f"{x:.1f}" for x in best.sources.sources[np.abs(best.strengths).argmax()])
-            found[f"{mistake}: a source at ({place}) then leaves {best.value / value:.1%} of the misfit"] = best.value
+            place = format_estimate(best.sources.sources[np.abs(best.strengths).argmax()])
+            found[f"{mistake}: a source at {place} then leaves {best.value / value:.1%} of the misfit"] = best.value
             unexplained = diagnosis.unexplained or "another wind or region fits the readings better"
             worst_named = value - NEARLY * (value - min(found.values()))
             causes = [cause for cause in sorted(found, key=found.__getitem__) if found[cause] <= worst_named]

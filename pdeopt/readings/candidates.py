@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdeopt.errors import InputError
 from pdeopt.readings import positions
 from pdeopt.readings.frame import Column, Frame
 from pdeopt.readings.records import NamedRows, named_rows
@@ -13,6 +14,8 @@ from pdeopt.tables.column_units import Kind
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
 
+ON_THE_MESH = 1e-6  # of the region's size. A candidate on a wall may be outside by the rounding of its coordinates.
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -21,6 +24,12 @@ class Candidates:
     names: list[str]
     positions: np.ndarray  # (n, d), in the study's coordinates
     labels: list[str]  # for errors, such as "groups.csv, row 3: candidate 'Tank'"
+
+    def refuse_outside(self, allowed: np.ndarray, box: np.ndarray) -> None:
+        """Refuse a candidate that is away from its entry in `allowed`, the nearest place in the mesh's (2, d) box."""
+        is_outside = np.abs(allowed - self.positions).max(axis=1) > ON_THE_MESH * np.ptp(box, axis=0).max()
+        if is_outside.any():
+            raise InputError(f"{self.labels[is_outside.argmax()]} is outside the mesh; move it, or widen the mesh")
 
 
 @dataclass(frozen=True)

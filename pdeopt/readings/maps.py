@@ -10,6 +10,7 @@ import numpy as np
 
 from pdeopt.errors import InputError
 from pdeopt.study.data_sections import SiteSection
+from pdeopt.wording import format_point
 
 STEP = 10.0  # metres: far above the rounding of a projection, and far below the scale on which it changes
 
@@ -27,7 +28,7 @@ def distortion(site: SiteSection, position: np.ndarray) -> Distortion:
     *around, _ = Geod(ellps="WGS84").fwd([longitude] * 4, [latitude] * 4, [90, 270, 0, 180], [STEP] * 4)
     east, west, north, south = site.to_mesh(np.column_stack(around))
     if not np.isfinite([east, west, north, south]).all():
-        place = f"({position[0]:.10g}, {position[1]:.10g})"
+        place = format_point(position)
         raise InputError(f"site.crs = {site.crs!r} does not reach the mesh at {place}; give the mesh's own system")
     U, scales, Vt = np.linalg.svd(np.column_stack([east - west, north - south]) / (2 * STEP))
     return Distortion(U @ Vt, U * scales @ U.T)

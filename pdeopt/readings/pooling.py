@@ -6,6 +6,7 @@ import numpy as np
 
 from pdeopt.readings.readings import Readings
 from pdeopt.tables.groups import distinct, first_rows, renumbered, total
+from pdeopt.wording import number_of
 
 POOL_OVER = 2000  # readings
 POOLS = 500  # how many means to keep at least, from which to judge the noise
@@ -32,10 +33,10 @@ def averaged_by_bin(readings: Readings) -> Readings:
     order = np.argsort(first)
     group = np.argsort(order)[group]
     means = _means(readings, first[order], group)
-    bins = f"{len(readings.conditions):,} wind bin{'s' if len(readings.conditions) > 1 else ''}"
-    notes = [f"{readings.path}: {len(group):,} readings averaged into {len(first):,}, in {bins}"]
+    given, bins = number_of(len(group), "reading"), number_of(len(readings.conditions), "wind bin")
+    notes = [f"{readings.path}: {given} averaged into {len(first):,}, in {bins}"]
     if halved := np.count_nonzero(readings.below & ~means.below[group]):
-        notes.append(f"{readings.path}: {halved:,} readings below detection enter those means as half the limit")
+        notes.append(f"{readings.path}: those means take half the limit for {number_of(halved, 'reading')} below it")
     return replace(means, notes=readings.notes + notes, unbinned=readings)
 
 

@@ -16,6 +16,7 @@ from pdeopt.tables.numbers import read_numbers
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
 from pdeopt.tables.times import NUMBERS
+from pdeopt.wording import number_of
 
 QUALITY = ["sigma", "weight", "detected", "detection_limit"]  # never taken from a wind table, which has its own
 
@@ -87,8 +88,7 @@ class Records:
         if not (count := np.count_nonzero(bad)):
             return
         self.keep = self.keep & ~bad
-        readings = f"{count:,} reading{'s' if count > 1 else ''}{self._whose(bad)}"
-        self.table.note(self.row[bad], f"{readings} left out, as {why}")
+        self.table.note(self.row[bad], f"{number_of(count, 'reading')}{self._whose(bad)} left out, as {why}")
         if not self.keep.any():
             raise InputError(f"{self.table.notes[-1]}. That leaves no readings; correct the table or the study")
 

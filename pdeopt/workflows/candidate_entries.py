@@ -15,9 +15,9 @@ from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.problem import SourceSpace
 from pdeopt.readings.candidates import Candidates
+from pdeopt.wording import format_estimate
 
 LIKELY = 0.87  # A less probable source may have a rival that fits about as well, by the 95% test for alternatives.
-ON_THE_MESH = 1e-6  # of the region's size. A candidate on a wall may be outside by the rounding of its coordinates.
 
 
 def positions_within(candidates: Candidates, space: SourceSpace, count: int) -> np.ndarray:
@@ -25,9 +25,7 @@ def positions_within(candidates: Candidates, space: SourceSpace, count: int) -> 
     if count > len(candidates.names):
         raise InputError(f"sources.count = {count}, but the table of candidates has only {len(candidates.names)}")
     allowed, _ = space.project(np.clip(candidates.positions, *space.box))
-    is_outside = np.abs(allowed - candidates.positions).max(axis=1) > ON_THE_MESH * np.ptp(space.box, axis=0).max()
-    if is_outside.any():
-        raise InputError(f"{candidates.labels[is_outside.argmax()]} is outside the mesh; move it, or widen the mesh")
+    candidates.refuse_outside(allowed, space.box)
     for i, first in enumerate(nearest(allowed, allowed)):
         if first != i:
             twin = candidates.names[first]
@@ -73,7 +71,7 @@ def with_unlisted(diagnosis: Diagnosis, entries: dict[str, Any]) -> Diagnosis:
     """Return the diagnosis, which is "unexplained" if the list of candidates lacks a source."""
     if not (unlisted := entries.get("unlisted")):
         return diagnosis
-    places = " and ".join(_place(*source["position"][:2]) for source in unlisted)
+    places = " and ".join(format_estimate(source["position"][:2]) for source in unlisted)
     cause = f"sources.candidates may lack a source near {places} {entries['units'].get('length', '')}".strip()
     unexplained = "a place that is no candidate fits far better"
     return replace(diagnosis, unexplained=unexplained, causes=[cause, *diagnosis.causes])
@@ -88,9 +86,3 @@ def doubtful_sources(entries: dict[str, Any]) -> Iterator[str]:
                 f"Source {number} is {source['source']} with a probability of only {probability:.0%}. "
                 "Its strength and interval hold only if it is."
             )
-
-
-def _place(x: float, y: float) -> str:
-    """Write the larger coordinate to three digits, and to at least one decimal."""
-    decimals = max(2 - int(np.floor(np.log10(max(abs(x), abs(y)) or 1.0))), 1)
-    return f"({x:z.{decimals}f}, {y:z.{decimals}f})"

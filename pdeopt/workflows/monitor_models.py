@@ -92,9 +92,7 @@ def on_a_mesh(domain: Domain, case: Case, peers: MPI.Comm | None, store: Path | 
     response = models.response(models.enter(models.own_level, {}), {})
     site = Site.of(response, _candidates(case, response.space.dim), response.space.box, scale_std=MESH_SCALE)
     if case.candidates:
-        positions, tolerance = case.candidates.positions, 1e-6 * np.ptp(response.space.box, axis=0).max()
-        for i in np.flatnonzero(np.abs(site.allowed(positions) - positions).max(axis=1) > tolerance):
-            raise InputError(f"{case.candidates.labels[i]} is outside the mesh or off sources.height; move it")
+        case.candidates.refuse_outside(site.allowed(case.candidates.positions), response.space.box)
     count = len(readings.conditions)
     return SiteModel(
         site=site,

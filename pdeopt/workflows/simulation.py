@@ -8,11 +8,11 @@ from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
 from pdeopt.meshes.cells import Locator
 from pdeopt.problems.fem.picture import Raster, write_field, write_picture
-from pdeopt.problems.fem.sensors import format_point
 from pdeopt.problems.sources import make_shape
 from pdeopt.problems.transport.operator import Operator
 from pdeopt.readings.case import Case
 from pdeopt.study.schema import Study
+from pdeopt.wording import format_point
 from pdeopt.workflows.setup import Setup
 
 

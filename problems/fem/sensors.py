@@ -8,6 +8,7 @@ from dolfinx import fem
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.cells import Cells, Locator, tabulate
+from pdeopt.wording import format_point
 
 MAX_PIECES = 4000  # of one beam
 _GAUSS = 0.5 + np.array([-1, 1]) / np.sqrt(12)
@@ -63,10 +64,6 @@ def point_matrix(V: fem.FunctionSpace, cells: Cells, points: np.ndarray) -> tupl
     rows = np.repeat(point, basis.shape[1])
     nodes = V.dofmap.index_map.size_local + V.dofmap.index_map.num_ghosts
     return found, sp.csr_array((basis.ravel(), (rows, V.dofmap.list[cell].ravel())), shape=(len(points), nodes))
-
-
-def format_point(point: np.ndarray) -> str:
-    return "(" + ", ".join(f"{c:.10g}" for c in point) + ")"
 
 
 def sensor_samples(cells: Cells, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from dolfinx import geometry
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.meshes import Domain
 from pdeopt.meshes.cells import Locator, in_space
-from pdeopt.problems.fem.sensors import format_point
+from pdeopt.wording import format_point
 
 ALTERNATIONS = 30  # Alternating projections onto the box and the cells meet in a few rounds, or never.
 

@@ -13,8 +13,8 @@ from ufl.conditional import Condition
 from pdeopt.errors import InputError
 from pdeopt.formula import ARITY, KNOWN_NUMBERS, SPACE, Formula
 from pdeopt.meshes import Domain
-from pdeopt.problems.fem.sensors import format_point
 from pdeopt.problems.transport.physics import ByRegion
+from pdeopt.wording import format_point
 
 type Values = Mapping[str, float]  # of the names in formulas
 type Sign = Literal["positive", "zero or more", "finite"]

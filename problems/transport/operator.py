@@ -7,11 +7,11 @@ from dolfinx import fem
 from petsc4py import PETSc
 
 from pdeopt.errors import InputError
-from pdeopt.problems.fem.sensors import format_point
 from pdeopt.problems.fem.solver import LinearSolver
 from pdeopt.problems.fem.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
+from pdeopt.wording import format_point
 
 SINGULAR = (
     "the problem is singular{}: nothing takes the substance out, so it has no steady state. Give a boundary a `value` "

@@ -6,8 +6,8 @@ from scipy.spatial import KDTree, QhullError
 
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
-from pdeopt.problems.fem.sensors import format_point
 from pdeopt.problems.transport.physics import PointTable
+from pdeopt.wording import format_point
 
 
 def tabulated_function(domain: Domain, table: PointTable, everywhere: bool = False) -> tuple[fem.Function, np.ndarray]:
