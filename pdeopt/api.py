@@ -256,7 +256,6 @@ def _numbers_in(item: Any) -> list:
 
 
 def _open_journal(path: Path, identity: tuple) -> Journal:
-    path.parent.mkdir(parents=True, exist_ok=True)
     return Journal(path, hashlib.sha256(repr(identity).encode()).hexdigest())
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -14,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pdeopt.design import Design
-from pdeopt.driver.checkpoint import DESIGN, Checkpoints
-from pdeopt.driver.designs import DesignSearch, Meter, Settings, Spent, result_of
-from pdeopt.driver.evaluate import Outcome
-from pdeopt.driver.journal import Journal, Record, label_of
+from pdeopt.driver.checkpoint import Checkpoints
+from pdeopt.driver.designs import DesignSearch, Meter, Settings, result_of
+from pdeopt.driver.files import DESIGN
+from pdeopt.driver.journal import Journal, Record
 from pdeopt.driver.loop import Plan
 from pdeopt.driver.offers import offered
+from pdeopt.driver.process import on_first_rank
 from pdeopt.errors import InputError
 from pdeopt.fields.search import State
 from pdeopt.fields.space import ControlSpace
@@ -49,16 +49,12 @@ def minimize_design(
             identity: tuple = [(control.name, control.is_field) for control in design.controls], space.unknowns, seed
             identity += (*design.limits, *((each.name, each.lower, each.upper) for each in design.nodal_limits))
             run = hashlib.sha256(repr((identity, list(design.steps), settings.tolerance)).encode()).hexdigest()
-            opened = _on_first_rank(comm, lambda: stack.enter_context(closing(_open(journal, run))))
+            opened = on_first_rank(comm, lambda: stack.enter_context(closing(Journal(journal, run))))
             stem = journal.with_name(f"{journal.name}.checkpoint")
-        search, records = DesignSearch(design, space, settings, seed, stem), opened.records if opened else []
-        if opened:
-            search.forget_unless(records)
-        endings = []
-        for index in range(settings.starts):
-            spent = comm.bcast(Spent.by(index, records))
-            meter = Meter(design, plan, spent, partial(_append, opened, index), lambda: callback.stop)
-            endings.append(search.descend(index, meter, partial(_report, callback, meter)))
+        search, endings = DesignSearch(design, space, settings, seed, stem), []
+        for index, spent in enumerate(search.resume(opened.records if opened else [])):
+            meter = Meter(design, plan, index, spent, partial(_append, opened), lambda: callback.stop)
+            endings.append(search.descend(meter, partial(_report, callback, meter)))
     result = result_of(endings, search.distinct_answers(endings)).for_scipy()
     if parameters := space.parameters(result.x):  # SciPy cannot print a result that holds an empty dict.
         result.parameters = parameters
@@ -87,26 +83,9 @@ def _starting_at(space: ControlSpace, x0: Any) -> ControlSpace:
     return ControlSpace(controls, space.comm)
 
 
-def _open(path: Path, run: str) -> Journal:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return Journal(path, run)
-
-
-def _on_first_rank[T](comm: Any, action: Callable[[], T]) -> T | None:
-    """Return what the action does there. Its complaint is raised on every rank."""
-    result, complaint = None, None
-    try:
-        result = action() if comm.rank == 0 else None
-    except (InputError, OSError) as error:
-        complaint = error
-    if complaint := comm.bcast(complaint):
-        raise complaint
-    return result
-
-
-def _append(journal: Journal | None, index: int, outcome: Outcome, number: int, _: float | None) -> None:
+def _append(journal: Journal | None, record: Record, _: float | None) -> None:
     if journal:
-        journal.append(Record(number, outcome, (), search=label_of(index)))
+        journal.append(record)
 
 
 def _report(callback: Any, meter: Meter, state: State) -> None:

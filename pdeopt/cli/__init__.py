@@ -125,9 +125,9 @@ def simulate(
 def report(folder: Annotated[Path, typer.Argument(help="A results folder.")]) -> None:
     """Draw the report again, also for a run in progress."""
     if is_root():
-        from pdeopt.workflows.report import write_report
+        from pdeopt.workflows.report import write_report_again
 
-        write_report(folder)
+        write_report_again(folder)
 
 
 def _run(file: Path, **options: Any) -> None:

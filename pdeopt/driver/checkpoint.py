@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from pdeopt.design import Design, Nodes
-from pdeopt.driver.files import replacing
+from pdeopt.driver.files import FORMAT, read_arrays, replacing
+from pdeopt.driver.process import on_first_rank
 from pdeopt.errors import InputError
 from pdeopt.fields.objective import Augmentation
 from pdeopt.fields.search import State
 
-FORMAT = 1
-DESIGN = "design.npz"  # The last state of a run, in its results folder.
 NOTED = ("step", "first", "value", "multipliers", "stop")  # what a state has beside its vectors
+REMEDY = "delete it, and its search starts afresh"
 
 
 class Ordering:
@@ -67,32 +66,31 @@ class Checkpoints:
 
     def read(self, path: Path) -> State | None:
         """Return the state, or None if there is no such file."""
-        notes, arrays = self._load(path) if self._comm.rank == 0 else (None, {})
-        notes, names = self._comm.bcast((notes, list(arrays)))
-        if isinstance(notes, str):
-            raise InputError(f"{path} {notes}")
-        if notes is None:
+        arrays = on_first_rank(self._comm, lambda: self._load(path)) or {}
+        notes, has_ahead = self._comm.bcast((str(arrays.get("notes", "")), "ahead" in arrays))
+        if not notes:
             return None
-        x, ahead = (self._controls.owned(arrays.get(name)) if name in names else None for name in ("x", "ahead"))
+        noted = json.loads(notes)
+        x = self._controls.owned(arrays.get("x"))
+        ahead = self._controls.owned(arrays.get("ahead")) if has_ahead else None
         augmentations = tuple(
             Augmentation(ordering.owned(arrays.get(f"multiplier_{i}")), penalty)
-            for i, (ordering, penalty) in enumerate(zip(self._limits, notes["penalties"], strict=False))
+            for i, (ordering, penalty) in enumerate(zip(self._limits, noted["penalties"], strict=False))
         )
-        assert x is not None
-        return State(x, augmentations=augmentations, ahead=ahead, **{name: notes[name] for name in NOTED})
+        return State(x, augmentations=augmentations, ahead=ahead, **{name: noted[name] for name in NOTED})
 
-    def _load(self, path: Path) -> tuple[dict[str, Any] | str | None, dict[str, np.ndarray]]:
-        """Return the notes, or what is wrong with the file, and the arrays."""
+    def _load(self, path: Path) -> dict[str, np.ndarray]:
+        if not path.exists():
+            return {}
+        arrays = read_arrays(path, REMEDY)
         try:
-            with np.load(path, allow_pickle=False) as file:
-                arrays = dict(file)
-            if arrays["format"] != FORMAT:
-                return f"has format {arrays['format']}, not {FORMAT}; use a newer pdeopt", {}
             notes = json.loads(str(arrays["notes"]))
-            if notes["layout"] != self._layout:
-                return "belongs to another mesh or other spaces; restore those, or delete it to start afresh", {}
-        except FileNotFoundError:
-            return None, {}
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            return f"is not a checkpoint ({error!r:.80}); delete it to start afresh", {}
-        return notes, arrays
+            layout, vectors = notes["layout"], ["x", *(f"multiplier_{i}" for i in range(len(notes["penalties"])))]
+            is_whole = set(vectors) <= arrays.keys() and set(NOTED) <= notes.keys()
+        except (ValueError, KeyError, TypeError):
+            is_whole = False
+        if not is_whole:
+            raise InputError(f"{path} is not a whole checkpoint; {REMEDY}")
+        if layout != self._layout:
+            raise InputError(f"{path} belongs to another mesh or other spaces; restore those, or {REMEDY}")
+        return arrays

@@ -6,7 +6,7 @@ from it, and resumes from a checkpoint instead. Each start has its own, and its 
 
 import glob
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -18,7 +18,7 @@ from pdeopt.design import Design
 from pdeopt.driver.checkpoint import Checkpoints
 from pdeopt.driver.evaluate import Outcome
 from pdeopt.driver.journal import Record, label_of
-from pdeopt.driver.loop import BUDGET_SPENT, TIME_IS_UP, Plan, require_count
+from pdeopt.driver.loop import TIME_IS_UP, Plan, require_count
 from pdeopt.engine.records import Evaluation
 from pdeopt.engine.result import Minimum, Result
 from pdeopt.errors import InputError, SolveFailed, suggest
@@ -45,7 +45,7 @@ class Settings:
 
     @staticmethod
     def of(space: ControlSpace, method: str | None, batch: int | None, given: dict) -> "Settings":
-        """From a user's options. Refuses those that belong to a search over a few parameters."""
+        """Check a user's options, and refuse those that belong to a search over a few parameters."""
         if method not in (None, "local"):
             raise InputError(
                 f"the method {method!r} searches a few parameters globally, but this problem has a field, and "
@@ -71,10 +71,12 @@ class Spent(NamedTuple):
     solves: int = 0
 
     @staticmethod
-    def by(index: int, records: Iterable[Record]) -> "Spent":
-        outcomes = [record.outcome for record in records if record.search == label_of(index)]
-        failures = sum(outcome.evaluation.failure is not None for outcome in outcomes)
-        return Spent(len(outcomes), failures, sum(outcome.solves for outcome in outcomes))
+    def on(outcome: Outcome) -> "Spent":
+        return Spent(1, outcome.evaluation.failure is not None, outcome.solves)
+
+    @staticmethod
+    def total(parts: Iterable["Spent"]) -> "Spent":
+        return Spent(*map(sum, zip(*parts, strict=True)))
 
 
 class Ending(NamedTuple):
@@ -87,46 +89,44 @@ class Ending(NamedTuple):
 
 
 class Meter:
-    """The `Watcher` of one start. The first rank decides when to halt, and `observe`s each outcome,
-    with its number and the objective that the search has reached.
+    """The `Watcher` of the start with this index, which has `spent` so much in earlier sittings.
+
+    The first rank decides when to halt. It `observe`s each record, with the objective that the search has reached.
     """
 
     def __init__(
         self,
         design: Design,
         plan: Plan,
+        index: int,
         spent: Spent,
-        observe: Callable[[Outcome, int, float | None], None],
+        observe: Callable[[Record, float | None], None],
         interrupted: Callable[[], str | None],
     ) -> None:
         self._design, self._plan, self._observe, self._interrupted = design, plan, observe, interrupted
-        self._spent, self._solves = spent, design.solves
+        self.index, self._spent, self._solves = index, spent, design.solves
         self._last, self._longest = time.perf_counter(), 0.0
         self._reached: float | None = None
 
     @property
     def spent(self) -> Spent:
-        return self._spent._replace(solves=self._spent.solves + self._design.solves - self._solves)
+        return Spent.total([self._spent, Spent(solves=self._design.solves - self._solves)])
 
     def paid(self, kind: str, value: float, failure: str | None = None) -> None:
         """A record has the time and the solves since the one before, so a gradient counts with what follows it."""
         now, solves = time.perf_counter(), self._design.solves - self._solves
         outcome = Outcome(Evaluation(np.zeros(0), value, kind=kind, failure=failure), now - self._last, solves)
-        self._spent = Spent(*map(sum, zip(self._spent, (1, failure is not None, solves), strict=True)))
+        self._spent = Spent.total([self._spent, Spent.on(outcome)])
         self._last, self._solves, self._longest = now, self._design.solves, max(self._longest, outcome.seconds)
         if self._design.comm.rank == 0:
-            self._observe(outcome, self._spent.evaluations, self._reached)
+            self._observe(Record(self._spent.evaluations, outcome, search=label_of(self.index)), self._reached)
 
     def reached(self, state: State) -> None:
         self._reached = state.value
 
     def halted(self, wanted: int = 1) -> str | None:
-        plan, count = self._plan, self._spent.evaluations
-        reason = self._interrupted()
-        if not reason and plan.budget is not None and count + wanted > plan.budget:
-            reason = BUDGET_SPENT
-        if not reason and count and not plan.has_time_for(wanted * self._longest):
-            reason = TIME_IS_UP
+        count = self._spent.evaluations
+        reason = self._interrupted() or self._plan.reason_to_stop(count, self._longest if count else None, wanted)
         return self._design.comm.bcast(reason)
 
 
@@ -137,11 +137,18 @@ class DesignSearch:
         self._design, self._space, self._settings, self._seed, self._stem = design, space, settings, seed, stem
         self._checkpoints = Checkpoints(design) if stem else None
 
-    def forget_unless(self, records: list[Record]) -> None:
-        """Checkpoints are void without their journal: deleting it starts a run afresh. For one rank alone."""
-        if self._stem and not records:
+    def resume(self, records: Sequence[Record]) -> list[Spent]:
+        """Return what each start has spent, by the first rank's `records` from the journal.
+
+        Checkpoints are void without their journal, so that deleting it starts a run afresh.
+        """
+        if self._design.comm.rank == 0 and self._stem and not records:
             for path in self._stem.parent.glob(f"{glob.escape(self._stem.name)}-*.npz"):
                 path.unlink()
+        costs: dict[str, list[Spent]] = {label_of(index): [] for index in range(self._settings.starts)}
+        for record in records:
+            costs.get(record.search, []).append(Spent.on(record.outcome))
+        return self._design.comm.bcast([Spent.total(each) for each in costs.values()])
 
     def export(self, state: State, path: Path) -> None:
         assert self._checkpoints is not None
@@ -154,8 +161,9 @@ class DesignSearch:
     def saved(self, index: int) -> State | None:
         return self._checkpoints.read(self._path_of(index)) if self._checkpoints else None
 
-    def descend(self, index: int, meter: Meter, watch: Callable[[State], None] = lambda state: None) -> Ending:
-        """Search from one start, or go on from its checkpoint."""
+    def descend(self, meter: Meter, watch: Callable[[State], None] = lambda state: None) -> Ending:
+        """Search from the meter's start, or go on from its checkpoint."""
+        index = meter.index
         scale, saved = LogScale(self._design, self._space), self.saved(index)
         state = scale.to_search(saved) if saved else State(start_of(scale.space, index, self._seed))
         search = FieldSearch(scale, scale.space, meter, state, self._settings.tolerance)
@@ -196,7 +204,7 @@ class DesignSearch:
         return answer_at(self._design, self._space, state)
 
     def _save(self, index: int, state: State) -> float:
-        """Return when the next checkpoint is due."""
+        """Write a checkpoint, and return when the next is due."""
         start = time.monotonic()
         if self._checkpoints:
             self._checkpoints.write(self._path_of(index), state)
@@ -206,7 +214,7 @@ class DesignSearch:
 def result_of(endings: list[Ending], distinct: list[tuple[Ending, Answer]]) -> Result:
     """Return the best answer. Its x, and that of each other minimum, is this rank's part."""
     (ending, best), *others = distinct
-    spent = Spent(*map(sum, zip(*(each.spent for each in endings), strict=True)))
+    spent = Spent.total(each.spent for each in endings)
     lost = [f"From {label_of(each.start)}, {each.stop}." for each in endings if each.state is None]
     result = Result(
         x=best.state.x,

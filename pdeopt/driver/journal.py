@@ -5,6 +5,7 @@ import json
 import math
 import os
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -12,11 +13,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from pdeopt.driver.evaluate import Outcome
+from pdeopt.driver.files import FORMAT, require_format
 from pdeopt.driver.locks import try_lock
 from pdeopt.engine.records import Evaluation, Rows
 from pdeopt.errors import InputError
 
-FORMAT = 1
+CHECKSUM = b', "crc32": '  # This key ends a line, and covers all that stands before it. Older lines have none.
 SYNC_INTERVAL = 1.0  # seconds. A line survives its process once written, and a power cut once synced.
 MAIN = "main search"  # the stage of a record that names none
 LOCK_PATIENCE = 2.0  # seconds: the ranks of a killed mpirun outlive it by a moment
@@ -27,7 +29,7 @@ type Step = tuple[str, int]
 class Record(NamedTuple):
     number: int  # of its proposal
     outcome: Outcome
-    steps: tuple[Step, ...]  # the calls to the optimiser since the record before
+    steps: tuple[Step, ...] = ()  # the calls to the optimiser since the record before
     stage: str = MAIN
     search: str = ""  # tells apart the objectives of one stage
 
@@ -61,7 +63,11 @@ class Journal:
     def __init__(self, path: Path, run: str, folder_is_locked: bool = False) -> None:
         self.path = path
         self.run = run[:16]
-        self._file = path.open("a+b", buffering=0)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("a+b", buffering=0)
+        except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+            raise InputError(f"{path} cannot be written as a journal: {error.strerror}") from None
         self._synced = -math.inf
         try:
             if not folder_is_locked:
@@ -126,19 +132,21 @@ def _read_records(file: BinaryIO, path: Path, run: str) -> tuple[list[Record], i
         try:
             entry = json.loads(line.decode())
             version, owner = entry["format"], entry["run"]
-            record = _decode(entry) if version == FORMAT else None
+            covered, has_checksum, _ = line.rpartition(CHECKSUM)
+            if has_checksum and zlib.crc32(covered) != entry["crc32"]:
+                raise ValueError("it has changed since it was written")
+            if version == FORMAT:
+                records.append(_decode(entry))
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{path}, line {row}: not a journal record ({error!r:.80}); delete that line to resume without it"
             ) from None
-        if record is None:
-            raise InputError(f"{path}, line {row}: format {version!r:.20} is not {FORMAT}; use a newer pdeopt")
+        require_format(f"{path}, line {row}", version)
         if owner != run[:16]:
             raise InputError(
                 f"{path}, line {row}: the record is from a run with other inputs, bounds, method or seed; "
                 "restore those, or use another journal"
             )
-        records.append(record)
         length += len(line)
     return records, length
 
@@ -178,7 +186,7 @@ def _encode(record: Record, run: str) -> bytes:
     for key, array in (b"residuals", evaluation.residuals), (b"jacobian", evaluation.jacobian):
         if array is not None:
             line += b', "%b": "%b"' % (key, _pack(array))
-    return line + b"}\n"
+    return b"%b%b%d}\n" % (line, CHECKSUM, zlib.crc32(line))
 
 
 def _encode_rows(rows: Rows) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pdeopt.driver.evaluate import Outcome
 from pdeopt.driver.search import Search
@@ -16,6 +16,8 @@ from pdeopt.errors import InputError
 
 BUDGET_SPENT = "the budget is spent"
 TIME_IS_UP = "the time limit is near"
+INTERRUPTED = "interrupted"
+CUT_SHORT = (BUDGET_SPENT, TIME_IS_UP, INTERRUPTED)  # the reasons to stop that are not a search's own
 TIME_MARGIN = 2.5  # times the longest evaluation so far: one for the next, one to write the results, and some to spare
 
 
@@ -29,7 +31,7 @@ class Plan(NamedTuple):
 
     @staticmethod
     def of(budget: int | None, stop_early: bool, batch: int | None, time_limit: float | None, since: float) -> "Plan":
-        """From a user's options. The time limit counts in seconds from `since`."""
+        """Check a user's options. The time limit counts in seconds from `since`."""
         require_count("budget", budget)
         require_count("batch", batch)
         if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
@@ -39,6 +41,25 @@ class Plan(NamedTuple):
     def has_time_for(self, seconds: float) -> bool:
         """Whether to start one more evaluation, when the longest so far took this long."""
         return time.monotonic() + TIME_MARGIN * seconds < self.deadline
+
+    def reason_to_stop(self, spent: int, longest: float | None, wanted: int = 1) -> str | None:
+        """Return why the `wanted` evaluations may not follow those `spent`, if so.
+
+        `longest` is the time of the longest so far. With None the time does not count, as for a search's first.
+        """
+        if self.budget is not None and spent + wanted > self.budget:
+            return BUDGET_SPENT
+        return None if longest is None or self.has_time_for(wanted * longest) else TIME_IS_UP
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of a run. The method and its settings are for the main search, and the other stages use the default."""
+
+    method: str
+    seed: int
+    settings: dict[str, Any]
+    plan: Plan
 
 
 def require_count(name: str, count: object) -> None:
@@ -76,13 +97,10 @@ def optimise(
 
 
 def _reason_to_stop(search: Search, plan: Plan, up_to_date: bool) -> str | None:
-    if plan.budget is not None and search.evaluations >= plan.budget:
-        return BUDGET_SPENT
-    if up_to_date and (plan.budget is None or plan.stop_early) and (converged := search.optimizer.converged):
-        return converged
-    if search.evaluations and not plan.has_time_for(search.longest):
-        return TIME_IS_UP
-    return None
+    """A search that has converged says so even at the time limit. Only a spent budget comes first."""
+    limit = plan.reason_to_stop(search.evaluations, search.longest if search.evaluations else None)
+    may_converge = limit != BUDGET_SPENT and up_to_date and (plan.budget is None or plan.stop_early)
+    return (search.optimizer.converged if may_converge else None) or limit
 
 
 def _hand_out(search: Search, workers: Workers, plan: Plan, may_propose: bool) -> None:
@@ -101,7 +119,7 @@ def _hand_out(search: Search, workers: Workers, plan: Plan, may_propose: bool) -
 def evaluate_all(
     workers: Workers, proposals: list[Proposal], plan: Plan, halted: Callable[[], str | None]
 ) -> list[Outcome] | None:
-    """The outcomes of given points, in their order, apart from any search. None if the run has to stop first."""
+    """Evaluate given points apart from any search. Return their outcomes in order, or None if the run has to stop."""
     outcomes: dict[int, Outcome] = {}
     submitted = 0
     while len(outcomes) < len(proposals):

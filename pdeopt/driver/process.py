@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
@@ -99,6 +99,18 @@ def advice_on_stopping() -> str | None:
 def is_root() -> bool:
     """Whether this process is the one that prints and writes. Starts MPI only under a launcher."""
     return not may_be_parallel() or world().rank == 0
+
+
+def on_first_rank[T](comm: MPI.Comm, action: Callable[[], T]) -> T | None:
+    """Return what the action returns there, and None elsewhere. An error of input or output is raised on every rank."""
+    result, failure = None, None
+    try:
+        result = action() if comm.rank == 0 else None
+    except (InputError, OSError) as error:
+        failure = error
+    if failure := comm.bcast(failure):
+        raise failure
+    return result
 
 
 def say(text: str) -> None:

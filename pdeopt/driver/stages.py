@@ -11,7 +11,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
 from typing import Any, Protocol
@@ -21,7 +20,7 @@ import numpy as np
 from pdeopt.driver.evaluate import Outcome, evaluate
 from pdeopt.driver.groups import Groups
 from pdeopt.driver.journal import MAIN, Journal
-from pdeopt.driver.loop import BUDGET_SPENT, TIME_IS_UP, Plan, optimise
+from pdeopt.driver.loop import BUDGET_SPENT, CUT_SHORT, INTERRUPTED, Options, optimise
 from pdeopt.driver.offers import LastPoint, engine_arguments, hints_of, offered
 from pdeopt.driver.process import Interrupted
 from pdeopt.driver.search import Search
@@ -33,20 +32,9 @@ from pdeopt.engine.result import Result
 from pdeopt.errors import SolveFailed
 from pdeopt.problem import Fit, Fitting, Hints, Problem
 
-INTERRUPTED = "interrupted"
 SAME_POINT = 1e-7  # relative. A repeated descent ends this near its old answer on any number of ranks.
 
 type Recipe = Callable[[Any], Any]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The method and its settings are those of the main search. The other stages use the default."""
-
-    method: str
-    seed: int
-    settings: dict[str, Any]
-    plan: Plan
 
 
 class Models(Protocol):
@@ -65,7 +53,7 @@ class Display(Protocol):
     def recorded(self, outcome: Outcome, number: int) -> None:
         """The journal has a new record, which is this evaluation of its stage."""
 
-    def progress(self, stage: "Stage", best: float | None) -> None: ...
+    def progress(self, stage: str, evaluations: int, best: float | None) -> None: ...
 
 
 class CutShort(Exception):
@@ -105,8 +93,12 @@ class Driver:
         with self.timed(MAIN) as stage:
             result = stage.optimise(recipe, label, hints)
         if not result.success:
-            raise Interrupted(self.signals[0]) if self.signals else SolveFailed(result.stop)
+            raise self.failure(result.stop)
         return result
+
+    def failure(self, reason: str) -> BaseException:
+        """Return what ends a run whose main search has no answer."""
+        return Interrupted(self.signals[0]) if self.signals else SolveFailed(reason)
 
     def recorded_size(self) -> int:
         """Return the number of parameters of the main search in the last sitting, or 0."""
@@ -208,15 +200,27 @@ class Stage:
         if self.name != MAIN:
             plan = options.plan._replace(budget=most if is_capped else left, stop_early=True)
             options = Options("lago", options.seed, {}, plan)
-        self._note(options.method)
-        before, evaluations = driver.models.solves, self.evaluations
+        before = driver.models.solves
         driver.groups.announce(methodcaller("do_search", recipe, hints))
         result: Result = driver.do_search(recipe, hints, partial(self._loop, options, label))
-        self.evaluations = evaluations + result.nfev
-        self.solves += (result.solves or 0) - (driver.models.solves - before)  # `timed` adds this group's own again
-        if not result.converged and result.stop in (TIME_IS_UP, INTERRUPTED, None if is_capped else BUDGET_SPENT):
-            self.cut_short = result.stop
+        is_finished = result.converged or (is_capped and result.stop == BUDGET_SPENT)
+        elsewhere = (result.solves or 0) - (driver.models.solves - before)
+        self.add_search(options.method, result.nfev, elsewhere, [] if is_finished else [result.stop])
         return result
+
+    def add_search(self, method: str, evaluations: int, solves_elsewhere: int, stops: Iterable[str]) -> None:
+        """Count a search that has ended. `timed` counts this group's solves, but not those of others or of earlier."""
+        self._note(method)
+        self.evaluations += evaluations
+        self.solves += solves_elsewhere
+        self.cut_short = next((stop for stop in stops if stop in CUT_SHORT), self.cut_short)
+
+    def recorded(self, outcome: Outcome, number: int, best: float | None = None) -> None:
+        """Tell the user of a new record in the journal, which is this evaluation of the stage."""
+        self._driver.longest = max(self._driver.longest, outcome.seconds)
+        if display := self._driver.display:
+            display.recorded(outcome, number)
+            display.progress(self.name, number, best)
 
     def account(self) -> dict[str, Any]:
         """Return the stage's entry in result.json."""
@@ -238,13 +242,13 @@ class Stage:
             outcome = Outcome(evaluation, time.perf_counter() - start, driver.models.solves - solves)
             if section:
                 section.append(0, outcome)
-            self._recorded(outcome, self.evaluations + 1)
+            self.recorded(outcome, self.evaluations + 1)
         self.evaluations += 1
         assert outcome.evaluation.residuals is not None
         return outcome.evaluation.residuals
 
     def _loop(self, options: Options, label: str, problem: Problem, workers: Workers) -> Result:
-        driver, arguments, first = self._driver, engine_arguments(problem), self.evaluations
+        driver, arguments = self._driver, engine_arguments(problem)
         assert driver.journal and driver.display
         if self.name == MAIN:
             driver.display.starting(problem, workers, driver.halted)
@@ -253,8 +257,8 @@ class Stage:
             return Optimizer(method=options.method, seed=options.seed, workers=count, **arguments, **options.settings)
 
         def observe(outcome: Outcome) -> None:
-            self.evaluations = first + search.evaluations
-            self._recorded(outcome, self.evaluations, search.best and search.best.value)
+            best = search.best
+            self.recorded(outcome, self.evaluations + search.evaluations, best and best.value)
 
         section = driver.journal.section(self.name, label, size=len(arguments["bounds"]))
         search = Search(new_optimizer, options.plan.batch or workers.count, section)
@@ -263,20 +267,13 @@ class Stage:
     def _go_on(self, costs_solves: bool) -> None:
         """Raise `CutShort` on every rank of the group if the stage has to end."""
         driver, plan = self._driver, self._driver.options.plan
-        reason = driver.halted() or (None if plan.has_time_for(driver.longest * costs_solves) else TIME_IS_UP)
-        if costs_solves and plan.budget is not None and self.evaluations >= plan.budget:
-            reason = BUDGET_SPENT
+        spent, longest = (self.evaluations, driver.longest) if costs_solves else (0, 0.0)
+        reason = driver.halted() or plan.reason_to_stop(spent, longest)
         if reason := driver.groups.from_leader(reason):
             self.cut_short = reason
             raise CutShort
         if driver.display:
-            driver.display.progress(self, None)
-
-    def _recorded(self, outcome: Outcome, number: int, best: float | None = None) -> None:
-        self._driver.longest = max(self._driver.longest, outcome.seconds)
-        if display := self._driver.display:
-            display.recorded(outcome, number)
-            display.progress(self, best)
+            driver.display.progress(self.name, self.evaluations, None)
 
     def _note(self, method: str) -> None:
         if method not in self.methods:

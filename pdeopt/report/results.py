@@ -2,17 +2,17 @@
 
 import json
 import math
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from pdeopt.driver.files import JOURNAL, PICTURE, RESULT, RUN, read_arrays, require_format
 from pdeopt.driver.journal import MAIN, label_of, read_journal
 from pdeopt.errors import InputError
 
-FORMAT = 1
+REMEDY = "run the command again to rewrite it"
 
 type Picture = dict[str, np.ndarray]  # The arrays of site.npz.
 
@@ -30,12 +30,12 @@ class Results:
     @classmethod
     def read(cls, folder: Path, best_value: float | None = None) -> Self:
         """Under constraints the best point so far need not be the lowest. Only its search knows its `best_value`."""
-        if not (folder / "run.json").is_file():
+        if not (folder / RUN).is_file():
             raise InputError(f"{folder} is not a results folder, as it has no run.json; give the --out of a pdeopt run")
-        has_result = (folder / "result.json").is_file()
-        result = _read_json(folder / ("result.json" if has_result else "run.json"))
+        has_result = (folder / RESULT).is_file()
+        result = _read_json(folder / (RESULT if has_result else RUN))
         finished = has_result and result.get("whole", True)
-        journal = folder / "journal.jsonl"
+        journal = folder / JOURNAL
         records = read_journal(journal, result["fingerprint"])[0] if journal.is_file() else []
         main = [record for record in records if record.stage == MAIN]
         size = len(main[-1].outcome.evaluation.x) if main else 0
@@ -73,14 +73,7 @@ def unit_of(result: dict[str, Any], quantity: str) -> str:
 
 
 def read_picture(folder: Path) -> Picture:
-    path = folder / "site.npz"
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            picture = dict(arrays)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} cannot be read ({error}); run the study's command again to rewrite it") from None
-    _require_format(path, picture.get("format"))
-    return picture
+    return read_arrays(folder / PICTURE, REMEDY)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -88,13 +81,6 @@ def _read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         version, _ = content["format"], content["fingerprint"]
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not a file of pdeopt's ({error!r:.80}); run the command again to rewrite it"
-        ) from None
-    _require_format(path, version)
+        raise InputError(f"{path} cannot be read ({error!r:.80}); {REMEDY}") from None
+    require_format(path, version)
     return content
-
-
-def _require_format(path: Path, version: Any) -> None:
-    if version != FORMAT:
-        raise InputError(f"{path}: format {version!r:.20} is not {FORMAT}; use a newer pdeopt")

@@ -9,13 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from pdeopt.design import Design
-from pdeopt.driver.checkpoint import DESIGN
 from pdeopt.driver.designs import DesignSearch, Ending, Meter, Settings, Spent, result_of
-from pdeopt.driver.evaluate import Outcome
-from pdeopt.driver.journal import MAIN, Record, label_of
-from pdeopt.driver.loop import BUDGET_SPENT, TIME_IS_UP
-from pdeopt.driver.process import Interrupted
-from pdeopt.driver.stages import INTERRUPTED, Driver, Stage
+from pdeopt.driver.files import DESIGN
+from pdeopt.driver.journal import MAIN, Record
+from pdeopt.driver.stages import Driver, Stage
 from pdeopt.engine.result import Start
 from pdeopt.errors import SolveFailed
 from pdeopt.fields.answer import Answer
@@ -24,7 +21,7 @@ from pdeopt.fields.space import ControlSpace
 from pdeopt.workflows.job import Finding
 from pdeopt.workflows.sitting import start_entry
 
-MOST_SHOWN = 6  # designs fit side by side in the report, in two rows.
+MOST_SHOWN = 6  # The report has room for so many designs, in two rows.
 
 
 class Drawable(Protocol):
@@ -41,7 +38,7 @@ class Drawable(Protocol):
 
 
 class FieldDesign:
-    """A `Workflow`. Each group of ranks descends from its share of the starts."""
+    """A `FieldWorkflow`. Each group of ranks descends from its share of the starts."""
 
     bounds = None
 
@@ -54,75 +51,71 @@ class FieldDesign:
     def solves(self) -> int:
         return self.design.solves
 
+    def require_options(self, method: str | None, batch: int | None, settings: dict[str, Any]) -> None:
+        Settings.of(self.space, method, batch, settings)
+
     def run(self, driver: Driver) -> Finding:
         with driver.timed(MAIN) as stage:
             before, journal = self.solves, driver.journal
-            run, spent = driver.groups.from_leader((journal.run, self._spent_so_far(driver)) if journal else ("", []))
+            run = driver.groups.from_leader(journal.run if journal else "")
             search = self._search(driver, run)
-            if journal:
-                search.forget_unless(journal.records)
-            driver.groups.announce(partial(_descend_on_other_group, run, spent))
-            endings = self.descend_in_groups(driver, search, spent, stage)
-            stage.methods, stage.evaluations = ["local"], sum(ending.spent.evaluations for ending in endings)
-            stage.solves += sum(ending.spent.solves for ending in endings) - (self.solves - before)
-            stage.cut_short = next((e.stop for e in endings if e.stop in (BUDGET_SPENT, TIME_IS_UP, INTERRUPTED)), None)
-            if driver.signals and not any(ending.state for ending in endings):
-                raise Interrupted(driver.signals[0])
+            spent = search.resume(journal.records if journal else [])
+            driver.groups.announce(partial(FieldDesign._descend_on_other_group, run, spent))
+            endings = self._descend_in_groups(driver, search, spent, stage)
+            total, stops = Spent.total(each.spent for each in endings), [each.stop for each in endings]
+            stage.add_search("local", total.evaluations, total.solves - (self.solves - before), stops)
+            if not any(ending.state for ending in endings):
+                raise driver.failure(stops[0])
             distinct = search.distinct_answers(endings)
         result = result_of(endings, distinct)
         if not result.success and not stage.cut_short:
             raise SolveFailed(result.stop)
-        numbers = np.array(list(self.space.parameters(result.x).values()))
+        numbers = self._parameters(result.x)
         return Finding(replace(result, x=numbers, minima=[]), partial(self._write, search, endings, distinct))
 
-    def descend_in_groups(
-        self, driver: Driver, search: DesignSearch, spent: list[Spent], stage: Stage | None
+    def _descend_in_groups(
+        self, driver: Driver, search: DesignSearch, spent: list[Spent], stage: Stage
     ) -> list[Ending]:
-        """Every rank calls this. The first group gets the endings of all starts, the others' from their checkpoints."""
-        groups, own, unsent = driver.groups, {}, list[Record]()
-        for index in range(groups.index, len(spent), groups.count):
-            observe = partial(self._observe, driver, stage, unsent, index)
-            own[index] = search.descend(
-                index, Meter(self.design, driver.options.plan, spent[index], observe, driver.halted)
-            )
-        told = [(index, ending.spent, ending.stop, bool(ending.state)) for index, ending in own.items()]
-        for others, records in groups.gather((told, unsent))[groups.size :: groups.size] * (groups.index == 0):
-            for record in records if driver.journal else ():
-                self._record(driver, record)
-            own |= {i: Ending(i, cost, stop, search.saved(i) if has else None) for i, cost, stop, has in others}
-        return [own[index] for index in sorted(own)]
+        """Descend on the first group, and return the endings of all starts. The others' come from their checkpoints."""
+
+        def record(new: Record, reached: float | None = None) -> None:
+            if driver.journal:
+                driver.journal.append(new)
+                stage.recorded(new.outcome, new.number, reached)
+
+        groups, endings = driver.groups, self._descend(driver, search, spent, record)
+        for others, records in groups.gather(None)[groups.size :: groups.size]:
+            for new in records:
+                record(new)
+            endings += [each._replace(state=search.saved(each.start) if has else None) for each, has in others]
+        return sorted(endings, key=lambda ending: ending.start)
+
+    @staticmethod
+    def _descend_on_other_group(run: str, spent: list[Spent], driver: Driver) -> None:
+        """Only rank 0 has the journal, so the other groups keep their records until they have finished."""
+        workflow, records = driver.models, []
+        assert isinstance(workflow, FieldDesign)
+
+        def keep(new: Record, _: float | None) -> None:
+            records.append(new._replace(outcome=new.outcome._replace(worker=driver.groups.index)))
+
+        endings = workflow._descend(driver, workflow._search(driver, run), spent, keep)
+        driver.groups.gather(([(each._replace(state=None), bool(each.state)) for each in endings], records))
+
+    def _descend(
+        self, driver: Driver, search: DesignSearch, spent: list[Spent], observe: Callable[[Record, float | None], None]
+    ) -> list[Ending]:
+        """Descend from this group's share of the starts."""
+        plan, own = driver.options.plan, range(driver.groups.index, len(spent), driver.groups.count)
+        return [search.descend(Meter(self.design, plan, i, spent[i], observe, driver.halted)) for i in own]
 
     def _search(self, driver: Driver, run: str) -> DesignSearch:
         settings, stem = Settings(**driver.options.settings), self._store / f"checkpoint-{run}"
         return DesignSearch(self.design, self.space, settings, driver.options.seed, stem)
 
-    def _spent_so_far(self, driver: Driver) -> list[Spent]:
-        assert driver.journal is not None
-        return [Spent.by(index, driver.journal.records) for index in range(Settings(**driver.options.settings).starts)]
-
-    def _observe(
-        self,
-        driver: Driver,
-        stage: Stage | None,
-        unsent: list[Record],
-        index: int,
-        outcome: Outcome,
-        number: int,
-        reached: float | None,
-    ) -> None:
-        """Only rank 0 has the journal, so the other groups keep their records until they have finished."""
-        record = Record(number, outcome._replace(worker=driver.groups.index), (), MAIN, label_of(index))
-        if stage is None or driver.display is None:
-            unsent.append(record)
-            return
-        self._record(driver, record)
-        stage.evaluations = number
-        driver.display.progress(stage, reached)
-
-    def _record(self, driver: Driver, record: Record) -> None:
-        assert driver.journal and driver.display
-        driver.journal.append(record)
-        driver.display.recorded(record.outcome, record.number)
+    def _parameters(self, x: np.ndarray) -> np.ndarray:
+        """Return the entries of x that are no field's."""
+        return np.array(list(self.space.parameters(x).values()))
 
     def _write(
         self, search: DesignSearch, endings: list[Ending], distinct: list[tuple[Ending, Answer]], folder: Path
@@ -143,8 +136,8 @@ class FieldDesign:
             arrays |= prefixed(f"design{number}", problem.describe_state(other.state.x)[1])
         try:
             first = search.answer(State(self.space.start, best.state.step))
-            numbers = np.array(list(self.space.parameters(self.space.start).values()))
-            entries["start"] = start_entry(Start(numbers, first.objective, first.constraints))
+            start = Start(self._parameters(self.space.start), first.objective, first.constraints)
+            entries["start"] = start_entry(start)
             arrays |= prefixed("before", problem.describe_state(self.space.start)[1])
         except SolveFailed:  # as where only the continuation makes its last step solvable
             entries["start"] = None
@@ -160,7 +153,7 @@ class FieldDesign:
     def _controls(self, x: np.ndarray) -> dict[str, Any]:
         """Return the entries that describe the fields and the parameters."""
         space, parameters = self.space, self.space.parameters(x)
-        bounds = np.array([list(space.parameters(side).values()) for side in (space.lower, space.upper)]).T
+        bounds = np.column_stack([self._parameters(space.lower), self._parameters(space.upper)])
         fields = []
         for control, part in zip(space.controls, space.parts, strict=True):
             if control.is_field:
@@ -176,9 +169,3 @@ class FieldDesign:
 
     def close(self) -> None:
         self.problem.close()
-
-
-def _descend_on_other_group(run: str, spent: list[Spent], driver: Driver) -> None:
-    workflow = driver.models
-    assert isinstance(workflow, FieldDesign)
-    workflow.descend_in_groups(driver, workflow._search(driver, run), spent, None)

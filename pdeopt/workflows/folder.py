@@ -8,15 +8,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pdeopt.driver.files import replacing
+import numpy as np
+
+from pdeopt.driver.files import FORMAT, JOURNAL, REPORT, RESULT, RUN, replacing, require_format
 from pdeopt.driver.journal import lock
 from pdeopt.errors import InputError
+from pdeopt.tables.json_values import as_json
 
-FORMAT = 1
-RUN, JOURNAL, RESULT = "run.json", "journal.jsonl", "result.json"
-RESERVED = (JOURNAL, RESULT, "report.html", RUN)  # pdeopt's wherever run.json is
+RESERVED = (JOURNAL, RESULT, REPORT, RUN)  # pdeopt's wherever run.json is
 STORE, EARLIER = "store", "earlier"
 LOCK, DRAFTS = ".pdeopt-lock", ".pdeopt-stage"
+FOUND = ("files", "names", "bounds", "check")  # the entries of run.json that a run finds out, and keeps on resuming
 
 
 class Folder:
@@ -38,10 +40,10 @@ class Folder:
         self.path.mkdir(parents=True, exist_ok=True)
         self._take_lock()
         old, moved = self._read_run(), None
-        first_bounds = old.get("first_bounds", old.get("bounds", []))
-        if old and old["fingerprint"] != fingerprint(first_bounds):
-            old, first_bounds, moved = {}, [], self._move_aside(old["files"])
-        self.run = {"format": FORMAT, "files": [], "names": [], "bounds": []} | old
+        if old and old["fingerprint"] != fingerprint(old["first_bounds"]):
+            old, moved = {}, self._move_aside(old["files"])
+        first_bounds, kept = old.get("first_bounds", []), {key: old[key] for key in FOUND if key in old}
+        self.run = {"format": FORMAT, "files": [], "names": [], "bounds": []} | kept
         self.update(fingerprint=fingerprint(first_bounds), first_bounds=first_bounds, **run)
         return moved
 
@@ -92,7 +94,7 @@ class Folder:
             lock(self._lock, self.path)
 
     def _read_run(self) -> dict[str, Any]:
-        """run.json, or nothing if no run has been here."""
+        """Return the content of run.json, or nothing if no run has been here."""
         try:
             run = json.loads((self.path / RUN).read_bytes())
         except (OSError, ValueError, RecursionError):
@@ -105,12 +107,15 @@ class Folder:
                         "overwritten; move it away, or choose another --out"
                     )
             return {}
-        if run["format"] != FORMAT:
-            raise InputError(f"{self.path / RUN}: format {run['format']!r:.20} is not {FORMAT}; use a newer pdeopt")
+        require_format(self.path / RUN, run["format"])
         files = run.get("files")
         if not isinstance(files, list) or not all(_is_plain_name(name) for name in files):
             raise InputError(f"{self.path / RUN}: files is {files!r:.80}, not a list of names; choose another --out")
-        return run
+        bounds = run.get("first_bounds", run.get("bounds", []))  # An older run has only the latter.
+        try:
+            return run | {"first_bounds": np.array(bounds, float).tolist()}
+        except (ValueError, TypeError, OverflowError):
+            raise InputError(f"{self.path / RUN}: {bounds!r:.80} are not bounds; choose another --out") from None
 
     def _move_aside(self, files: list[str]) -> Path:
         """run.json goes last, so that the next run finishes a move that a kill cut short."""
@@ -126,7 +131,7 @@ class Folder:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps(as_json(content), indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def require_writable(folder: Path) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from pdeopt.driver.files import RESULT
 from pdeopt.driver.watch import Unanswered, unanswered_entries
 from pdeopt.report import Results
-from pdeopt.tables.json_values import as_json
-from pdeopt.workflows.folder import RESULT, write_json
+from pdeopt.workflows.folder import write_json
 from pdeopt.workflows.report import write_report
 
 STOP = "a rank did not answer by the time limit"
@@ -29,6 +29,6 @@ def write_best_so_far(folder: Path, note: dict[str, Any]) -> str:
     content |= {"whole": False, "stop": STOP, "failures": int(np.isnan(so_far.values).sum())}
     if content["x"] is not None:
         content["parameters"] = dict(zip(content["names"], content["x"], strict=False))
-    write_json(folder / RESULT, as_json(content | unanswered_entries(points, silence)))
+    write_json(folder / RESULT, content | unanswered_entries(points, silence))
     write_report(folder, say=lambda text: None)
     return f"{cause} The best so far is in {folder / RESULT}, and the same command resumes."

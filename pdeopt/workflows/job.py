@@ -1,11 +1,11 @@
-"""What a run needs from the file that they are given, be it a study or a model."""
+"""What a run needs from the file that it is given, be it a study or a model."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -36,6 +36,14 @@ class Workflow(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class FieldWorkflow(Protocol):
+    """What a `Workflow` has as well if it searches over whole fields, by the local method."""
+
+    def require_options(self, method: str | None, batch: int | None, settings: dict[str, Any]) -> None:
+        """Refuse those that do not go with such a search."""
+
+
 class Job(Protocol):
     """Constructing a job reads and validates its files, on every rank, and solves nothing."""
 
@@ -62,7 +70,7 @@ class Job(Protocol):
 
 
 def default_title(path: Path) -> str:
-    """The file's name, or its folder's if that says nothing."""
+    """Return the file's name, or its folder's if that says nothing."""
     return (path.stem in ("model", "study") and path.resolve().parent.name) or path.stem
 
 
@@ -72,7 +80,7 @@ def digest(path: Path) -> str:
 
 
 def open_job(path: Path, purpose: str = "run") -> Job:
-    """A study or a model, by the file's ending."""
+    """Read a study or a model, by the file's ending."""
     if path.suffix.lower() == ".py":
         from pdeopt.workflows.model_file import ModelJob
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pdeopt.workflows.job import Workflow
 
 PACKAGE = Path(__file__).resolve().parents[1]
+OWN_FOLDERS = tuple(f"{(PACKAGE / name).resolve()}{os.sep}" for name in ("", "problems", "meshes"))
 LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
@@ -70,11 +71,14 @@ class ModelJob:
                 f"{self.path}: build uses COMM_WORLD and never its argument, so groups of ranks cannot solve side by "
                 "side; create the mesh on comm, or leave out --ranks-per-solve"
             )
-        from pdeopt.workflows.design import FieldDesign
-        from pdeopt.workflows.model import OwnModel
-
         problem = self.build(comm)
-        return OwnModel(problem) if offered(problem, "design") is None else FieldDesign(problem, store or Path())
+        if offered(problem, "design") is None:  # Each workflow is slow to import, and a run needs only one.
+            from pdeopt.workflows.model import OwnModel
+
+            return OwnModel(problem)
+        from pdeopt.workflows.design import FieldDesign
+
+        return FieldDesign(problem, store or Path())
 
     def build(self, comm: MPI.Comm) -> Any:
         os.chdir(self._working_folder)
@@ -166,7 +170,7 @@ def _load(path: Path) -> ModuleType:
 
 
 def _named_imports(path: Path, folder: Path) -> set[Path]:
-    """The files under `folder` that import statements lead to, including those that have not run yet."""
+    """Return the files under `folder` that import statements lead to, including those that have not run yet."""
     found, unread = {path}, [path]
     while unread:
         file = unread.pop()
@@ -195,16 +199,16 @@ def _import_targets(tree: ast.Module, file: Path, folder: Path) -> Iterator[tupl
 
 
 def _loaded_files(names: set[str]) -> set[Path]:
-    """The user's own among these modules. This finds what was imported through importlib or an extended path."""
+    """Return the user's own among these modules. This finds what came through importlib or an extended path."""
     files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names)
     paths = (Path(file) for file in files if isinstance(file, str) and not file.startswith(LIBRARIES))
     return {path.resolve() for path in paths if path.suffix == ".py" and path.is_file() and _is_users_module(path)}
 
 
 def _is_users_module(file: Path) -> bool:
-    """Not installed, and no part of pdeopt, two of whose packages lie beside it in a checkout."""
+    """Whether it is neither installed nor part of pdeopt, two of whose packages lie beside it in a checkout."""
     file = file.resolve()
-    ours = any(file.is_relative_to((PACKAGE / name).resolve()) for name in ("", "problems", "meshes"))
+    ours = str(file).startswith(OWN_FOLDERS)
     return ("examples" in file.parts or not ours) and not {"site-packages", "dist-packages"} & set(file.parts)
 
 

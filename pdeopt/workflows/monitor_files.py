@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from pdeopt.driver.files import FORMAT
 from pdeopt.inference.events.background import Background
 from pdeopt.readings.case import Case
 from pdeopt.readings.timeline import Timeline
 from pdeopt.readings.writing import write_table
-from pdeopt.report.results import FORMAT
 from pdeopt.workflows.monitor_models import SiteModel
 from pdeopt.workflows.site_arrays import site_arrays
 

@@ -4,12 +4,24 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # The watcher imports this module, and should start without NumPy.
+    from pdeopt.driver.watch import Watch
 
 LINE_INTERVAL = 1.0  # seconds between the first lines of a log; later ones come at a tenth of the time so far
 LONGEST_INTERVAL = 60.0
 SLOW_SET_UP = 2.0  # seconds. A set-up that is over by then has no need to show its steps.
 
 type Show = Callable[[str, int], None]  # takes the status, and how much of the budget is spent
+
+
+class Feedback(NamedTuple):
+    """Where a run tells what it does."""
+
+    say: Callable[[str], None]  # prints a line
+    show: Show
+    watch: "Watch"
 
 
 @contextmanager
@@ -44,14 +56,14 @@ def interval(elapsed: float) -> float:
 
 
 @contextmanager
-def showing_set_up(show: Show, note: Callable[[str], None]) -> Iterator[None]:
+def showing_set_up(feedback: Feedback) -> Iterator[None]:
     """Note each step that the problems log to `pdeopt.progress`, and show it once the set-up has proved slow."""
     logger, slow = logging.getLogger("pdeopt.progress"), time.monotonic() + SLOW_SET_UP
 
     def divert(record: logging.LogRecord) -> bool:
-        note(status := f"set-up: {record.getMessage()}")
+        feedback.watch.doing(status := f"set-up: {record.getMessage()}")
         if time.monotonic() > slow:
-            show(status, 0)
+            feedback.show(status, 0)
         return False
 
     level = logger.level

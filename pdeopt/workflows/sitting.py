@@ -1,4 +1,7 @@
-"""One command's share of a run, as rank 0 sees it: the results folder, its journal, and what the user is told."""
+"""A sitting is one command's share of a run, which may be resumed many times.
+
+This is rank 0's side of it: the results folder, its journal, and what the user is told.
+"""
 
 import hashlib
 import json
@@ -6,63 +9,55 @@ import os
 import platform
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pdeopt.driver.evaluate import Outcome
+from pdeopt.driver.files import FORMAT
 from pdeopt.driver.groups import Groups
 from pdeopt.driver.journal import MAIN, Journal
-from pdeopt.driver.loop import evaluate_all
+from pdeopt.driver.loop import Options, evaluate_all
 from pdeopt.driver.offers import hints_of, offers_derivatives
-from pdeopt.driver.stages import Driver, Options, Stage
-from pdeopt.driver.watch import Watch
+from pdeopt.driver.stages import Driver
 from pdeopt.driver.workers import Workers
 from pdeopt.engine.result import Result, Standing, Start
 from pdeopt.errors import SolveFailed
 from pdeopt.problem import Problem
 from pdeopt.space import Space
 from pdeopt.tables.json_values import as_json
-from pdeopt.workflows.folder import FORMAT, Folder
+from pdeopt.workflows.folder import Folder
 from pdeopt.workflows.job import Job
-from pdeopt.workflows.progress import Show
+from pdeopt.workflows.progress import Feedback
 
 LIBRARIES = ("pdeopt", "numpy", "scipy", "mpi4py", "petsc4py", "dolfinx")
 ENTRIES = ("name", "value", "lower", "upper", "margin")  # of a constraint
-MOST_REASONS = 3  # for failed evaluations are printed. The journal has them all.
+MOST_REASONS = 3  # So many reasons for failed evaluations are printed. The journal has them all.
 
 
 class Sitting:
     """The driver's `Display`. Making one claims the folder; `bounds` are the main search's, if they are known."""
 
     def __init__(
-        self,
-        job: Job,
-        bounds: Any,
-        options: Options,
-        groups: Groups,
-        folder: Folder,
-        check: bool,
-        say: Callable[[str], None],
-        show: Show,
-        watch: Watch,
+        self, job: Job, bounds: Any, options: Options, groups: Groups, folder: Folder, check: bool, feedback: Feedback
     ) -> None:
-        self._job, self._options, self._groups, self._folder = job, options, groups, folder
-        self._check, self._say, self._show, self._watch = check, say, show, watch
+        self._job, self._options, self._groups, self._folder, self._check = job, options, groups, folder, check
+        self._say, self._show, self._watch = feedback
         self._reasons: set[str] = set()
         self._is_new = False  # whether this sitting has added to the journal
         if bounds is not None and options.method != "local":  # before the old results are touched
             Space(bounds).require_finite()
         if moved := folder.claim(self._fingerprints(bounds), self._description()):
-            say(f"The inputs have changed, so the run starts afresh. The old results were moved aside to {moved}")
+            self._say(f"The inputs have changed, so the run starts afresh. The old results were moved aside to {moved}")
         self.journal = Journal(folder.journal, folder.run["fingerprint"], folder_is_locked=True)
         if self.journal.records:
-            say(f"Resuming from the {len(self.journal.records)} evaluations in {self.journal.path}")
+            self._say(f"Resuming from the {len(self.journal.records)} evaluations in {self.journal.path}")
 
     def starting(self, problem: Problem, workers: Workers, halted: Callable[[], str | None]) -> None:
         hints, batch = hints_of(problem), self._options.plan.batch
         space = Space(problem.bounds, hints.names, hints.log)
-        self._folder.update(names=[str(name) for name in space.names], bounds=as_json(space.bounds))
+        self._folder.update(names=[str(name) for name in space.names], bounds=space.bounds)
         if workers.count > 1:
             self._say(f"Evaluating on {workers.count} groups of {self._groups.size} rank(s)")
         if batch and workers.count > batch:
@@ -79,15 +74,18 @@ class Sitting:
             self._reasons.add(reason)
             self._say(f"Evaluation {number} failed, and the search goes on: {reason}")
 
-    def progress(self, stage: Stage, best: float | None) -> None:
-        budget, status = self._options.plan.budget, stage.name
-        if stage.evaluations:
-            status += f": evaluation {stage.evaluations}" + (f" of {budget}" if budget and stage.name == MAIN else "")
-        if stage.name == MAIN and best is not None:
+    def progress(self, stage: str, evaluations: int, best: float | None) -> None:
+        budget, status = self._options.plan.budget, stage
+        if evaluations:
+            status += f": evaluation {evaluations}" + (f" of {budget}" if budget and stage == MAIN else "")
+        if stage == MAIN and best is not None:
             self._watch.found(best)
         status += "" if best is None else f", best objective {best:.6g}"
         self._watch.doing(status)
-        self._show(status, stage.evaluations)
+        self._show(status, evaluations)
+
+    def new_drafts(self) -> Path:
+        return self._folder.new_drafts()
 
     def conclude(self, driver: Driver, result: Result, entries: dict[str, Any]) -> dict[str, Any]:
         """Move the job's files into place, and write result.json. Return its content."""
@@ -160,20 +158,18 @@ class Sitting:
         job, options = self._job, self._options
         inputs = [{"path": os.path.abspath(p), "sha256": d} for p, d in zip(job.inputs, job.digests, strict=True)]
         versions = {name: getattr(sys.modules[name], "__version__", None) for name in LIBRARIES if name in sys.modules}
-        return as_json(
-            {
-                "title": job.title,
-                "method": options.method,
-                "seed": options.seed,
-                "settings": options.settings,
-                "budget": options.plan.budget,
-                "batch": options.plan.batch,
-                "ranks": self._groups.count * self._groups.size,
-                "ranks_per_solve": self._groups.size,
-                "inputs": inputs,
-                "versions": {"python": platform.python_version(), **versions},
-            }
-        )
+        return {
+            "title": job.title,
+            "method": options.method,
+            "seed": options.seed,
+            "settings": options.settings,
+            "budget": options.plan.budget,
+            "batch": options.plan.batch,
+            "ranks": self._groups.count * self._groups.size,
+            "ranks_per_solve": self._groups.size,
+            "inputs": inputs,
+            "versions": {"python": platform.python_version(), **versions},
+        }
 
 
 def _entry(standing: Standing, *keys: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The stored route as `pdeopt check` sees it."""
+"""A localisation from stored sensor adjoints, as `pdeopt check` tests it."""
 
 from functools import cached_property
 

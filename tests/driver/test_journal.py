@@ -21,6 +21,11 @@ def sitting(journal, budget, **options):
     return points, pdeopt.minimize(fun, BOX, jac=lambda x, *_: rosen_der(x), budget=budget, journal=journal, **options)
 
 
+def without_checksums(journal):
+    """The records as an older release wrote them, which a test may change."""
+    return [{k: v for k, v in json.loads(line).items() if k != "crc32"} for line in journal.read_text().splitlines()]
+
+
 def journalled(journal):
     return [tuple(json.loads(line)["x"]) for line in journal.read_text().splitlines()]
 
@@ -104,16 +109,23 @@ def test_another_kind_of_file_is_refused_and_left_alone(text, tmp_path):
 @pytest.mark.parametrize("x", [[0.5], [0.5, 9.0]])
 def test_a_record_that_does_not_fit_the_bounds_is_refused(x, tmp_path):
     sitting(tmp_path / "j", 1)
-    record = json.loads((tmp_path / "j").read_text()) | {"x": x, "gradient": None}
+    record = without_checksums(tmp_path / "j")[0] | {"x": x, "gradient": None}
     (tmp_path / "j").write_text(json.dumps(record) + "\n")
     with pytest.raises(pdeopt.InputError, match="does not fit"):
         sitting(tmp_path / "j", 3)
 
 
+def test_a_changed_digit_does_not_become_the_answer(tmp_path):
+    sitting(journal := tmp_path / "j", 3)
+    journal.write_text(journal.read_text().replace('"value": ', '"value": -'))
+    with pytest.raises(pdeopt.InputError, match=r"line 1.*has changed"):
+        sitting(journal, 3)
+
+
 def test_a_damaged_record_ends_in_a_result_or_an_input_error(tmp_path):
     journal, rng = tmp_path / "j", np.random.default_rng(0)
     sitting(journal, 5)
-    records = [json.loads(line) for line in journal.read_text().splitlines()]
+    records = without_checksums(journal)
     junk = [None, "", "x", [], [[]], {}, -1, 10**400, 1e9, [1e9, 0], [0], [["propose", 10**9]], [["start", 10**9]]]
     refused = 0
     for key in records[0]:

@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -67,11 +68,13 @@ def long_run(records: int) -> list[tuple[float, float]]:
         run, journal = ("-m", "pdeopt", "run", __file__, "--out", folder, "--budget"), Path(folder, "journal.jsonl")
         measure(*run, 1)
         first = json.loads(journal.read_text())
+        del first["crc32"]
         with journal.open("a") as file:
             for number, x in enumerate(rng.uniform(*problem.bounds[0], (records - 1, DIMENSION)), start=1):
                 entry = {"number": number, "kind": "global", "steps": [["absorb", number - 1], ["propose", 1]]}
                 entry |= {"x": x.tolist(), "value": problem.value(x), "gradient": problem.gradient(x).tolist()}
-                print(json.dumps(first | entry), file=file)
+                line = json.dumps(first | entry).removesuffix("}")
+                print(f'{line}, "crc32": {zlib.crc32(line.encode())}}}', file=file)
         return [measure(*run, records + 10), measure("-m", "pdeopt", "report", folder)]
 
 
