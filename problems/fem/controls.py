@@ -24,8 +24,8 @@ from petsc4py import PETSc
 from ufl.algorithms import expand_derivatives, extract_type
 
 from pdeopt.design import Control, Nodes
-from pdeopt.problems.fem.dofs import Dofs
-from pdeopt.problems.fem.solver import LinearSolver
+from pdeopt.problems.fem.dofs import Dofs, rows_of_nodes
+from pdeopt.problems.fem.gathered import Solver, solver_for
 
 WAVES = 12  # in a random field. They are up to three wavelengths across the mesh.
 LONGEST = 0.25  # of the mesh's size. A longer smoothing length damps the waves that the data determine best.
@@ -88,7 +88,7 @@ class FieldSpace:
         self._fixed = (lower == upper).reshape(copies, -1).all(axis=0)
         self._length = smooth or (self._size if displacement and has_gradient(V) else 0.0)
         self._penalty = 0.0 if self._length else _gradient_penalty(f, forms)
-        self._solver: LinearSolver | None = None
+        self._solver: Solver | None = None
         self._matrices: tuple[PETSc.Mat, ...] = ()
         if self._length or self._penalty:  # They are assembled now, before the mesh moves.
             self._matrices = _assembled(_mass(V) * ufl.dx), _assembled(_stiffness(V, displacement) * ufl.dx)
@@ -120,14 +120,14 @@ class FieldSpace:
         self._solver = self._solver or self._new_solver()
         return self._volume * self._copies * self._solver.solve(gradient.reshape(self._copies, -1).T).T.ravel()
 
-    def _new_solver(self) -> LinearSolver:
+    def _new_solver(self) -> Solver:
         """Entries with equal bounds get a Dirichlet condition, so that a direction fades smoothly towards them."""
         mass, stiffness = self._matrices
         matrix = mass.copy()
         matrix.axpy(self._length**2, stiffness)
         rows = (np.flatnonzero(self._fixed) + matrix.getOwnershipRange()[0]).astype(PETSc.IntType)
         matrix.zeroRowsColumns(rows, matrix.norm(PETSc.NormType.INFINITY))
-        return LinearSolver(matrix, self._V.mesh.topology.dim)
+        return solver_for(matrix, self._V.mesh.topology.dim)
 
     def _random(self, seed: int) -> np.ndarray:
         rng, f = np.random.default_rng(seed), fem.Function(self._V)
@@ -201,4 +201,4 @@ def _keys(V: fem.FunctionSpace) -> np.ndarray:
     vector.ghostUpdate(PETSc.InsertMode.MAX_VALUES, PETSc.ScatterMode.REVERSE)
     keys = vector.array.astype(np.int64)
     vector.destroy()
-    return (keys[:, None] * dofmap.index_map_bs + np.arange(dofmap.index_map_bs)).ravel()
+    return rows_of_nodes(keys, dofmap.index_map_bs)

@@ -10,6 +10,11 @@ from dolfinx import fem, la
 from mpi4py import MPI
 
 
+def rows_of_nodes(nodes: np.ndarray, block: int) -> np.ndarray:
+    """Return the rows of all the components at the first node, then of those at the second, and so on."""
+    return (block * nodes[..., None] + np.arange(block)).ravel()
+
+
 class Dofs:
     """Moves (n,) and (n, k) arrays between the owned rows and the local ones."""
 

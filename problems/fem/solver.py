@@ -12,12 +12,11 @@ from petsc4py import PETSc
 
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.problems.fem.old_factors import SOLVES_PER_FACTOR, OldFactors
-from pdeopt.problems.fem.solver_choice import CHOLMOD, MUMPS, Options, Use, cholesky_may_pay, options_for
+from pdeopt.problems.fem.solver_choice import CHOLMOD, MUMPS, Options, Use, cholesky_may_pay, is_symmetric, options_for
 
 # Relative residuals. Most solves leave 1e-10 or less, and singular ones more than 1. A sound factorisation leaves
 # rounding times |A| |x|, which is far more where coefficients differ by many orders.
 ITERATIVE_LIMIT, DIRECT_LIMIT = 1e-6, 1e-3
-ASYMMETRY = 1e-13  # of a row's diagonal entry: what the rounding of a symmetric form may leave
 
 _REASONS = {code: name.lower() for name, code in vars(PETSc.KSP.ConvergedReason).items() if name.isupper()}
 
@@ -84,13 +83,7 @@ class LinearSolver:
     def _has_cholesky_factors(self) -> bool:
         """Factorise the matrix as it is now, if it is symmetric in every row and positive definite."""
         if self._cholesky_state != self.A.stateGet():
-            self._x.array[:] = np.random.default_rng(0).random(self._x.local_size)
-            self.A.mult(self._x, self._b)
-            product = self._b.array_r.copy()
-            self.A.multTranspose(self._x, self._b)
-            gaps = np.abs(product - self._b.array_r)
-            self.A.getDiagonal(self._b)
-            if not (gaps < ASYMMETRY * self._b.array_r).all():
+            if not is_symmetric(self.A):
                 return False
             try:
                 self._ksp(False).getPC().setUp()

@@ -3,12 +3,18 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
+from mpi4py import MPI
 from petsc4py import PETSc
 
 type Options = Mapping[str, Any]
 # One matrix serves a few solves, many at once, or many one after another. Or it is assembled anew, and its old factors
 # are worth a try: sometimes, as when it is "changing" with the parameters, or mostly, as Newton's "drifting" Jacobian.
 type Use = Literal["few", "block", "often", "changing", "drifting"]
+
+ASYMMETRY = 1e-13  # of a row's diagonal entry: what the rounding of a symmetric form may leave
+# In 2D, one rank factorises about twice as fast with CHOLMOD as two do with MUMPS, so more than four may overtake it.
+FEW_RANKS = 4
 
 _DIRECT = {"ksp_type": "preonly", "pc_type": "lu"}
 NATIVE = _DIRECT | {"pc_factor_mat_solver_type": "petsc", "pc_factor_zeropivot": 1e-200}  # the default depends on units
@@ -49,6 +55,28 @@ def cholesky_may_pay(A: PETSc.Mat, chosen: Options) -> bool:
     """Whether CHOLMOD would be better than the solver that `options_for` has chosen, if the matrix suits it."""
     is_large = chosen.get("pc_factor_mat_solver_type") in ("mumps", "umfpack")
     return is_large and A.comm.size == 1 and PETSc.Sys.hasExternalPackage("cholmod")
+
+
+def gathering_pays(A: PETSc.Mat, dim: int, use: Use) -> bool:
+    """Whether a split matrix is better solved on one rank, which is so if that has a faster package than MUMPS."""
+    if dim == 3 or not 1 < A.comm.size <= FEW_RANKS or _too_large_to_factorise(A.size[0], dim, use):
+        return False
+    alone = _direct(A.size[0], dim, 1, use)["pc_factor_mat_solver_type"]
+    return alone != "mumps" or (PETSc.Sys.hasExternalPackage("cholmod") and is_symmetric(A))
+
+
+def is_symmetric(A: PETSc.Mat) -> bool:
+    """Whether it is so in every row, judged by a product with a random vector, and its diagonal is positive."""
+    x, y = A.createVecs()
+    x.array[:] = np.random.default_rng(0).random(x.local_size)
+    A.mult(x, y)
+    product = y.array_r.copy()
+    A.multTranspose(x, y)
+    A.getDiagonal(x)
+    here = bool((np.abs(product - y.array_r) < ASYMMETRY * x.array_r).all())
+    x.destroy()
+    y.destroy()
+    return A.comm.tompi4py().allreduce(here, MPI.LAND)
 
 
 def estimated_seconds(unknowns: int, dim: int, solves: float) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from petsc4py import PETSc
 
 from pdeopt.errors import InputError, SolveFailed
-from pdeopt.problems.fem.solver import LinearSolver
+from pdeopt.problems.fem.gathered import Solver, solver_for
 from pdeopt.problems.fem.solver_choice import Options, Use
 from pdeopt.problems.pde.assembly import Matrix
 from pdeopt.problems.pde.balance import Balance
@@ -35,7 +35,7 @@ class Jacobian:
         self._is_weighted = options.get("ksp_type", "preonly") == "preonly" and options.get("pc_type", "lu") == "lu"
         self._options = options
         self._use = use
-        self._solver: LinearSolver | None = None
+        self._solver: Solver | None = None
 
     @property
     def solves(self) -> int:
@@ -123,7 +123,7 @@ class Jacobian:
         if self._solver is None:
             V, *others = (state.space for state in self._states.variables)
             saddle = bool(others) or V.ufl_element().is_mixed or V.ufl_element().family_name != "P"
-            self._solver = LinearSolver(self._A, V.mesh.topology.dim, self._use, self._options, saddle)
+            self._solver = solver_for(self._A, V.mesh.topology.dim, self._use, self._options, saddle)
         if len(right) == 1:  # for which old factors may do
             return self._solver.solve(right[0], transpose=transpose, tolerance=tolerance)[None]
         return self._solver.solve(right.T, transpose=transpose).T

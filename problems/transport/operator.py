@@ -7,7 +7,7 @@ from dolfinx import fem
 from petsc4py import PETSc
 
 from pdeopt.errors import InputError
-from pdeopt.problems.fem.solver import LinearSolver
+from pdeopt.problems.fem.gathered import Solver, solver_for
 from pdeopt.problems.fem.solver_choice import Use
 from pdeopt.problems.transport.coefficients import Values
 from pdeopt.problems.transport.equation import Transport
@@ -26,7 +26,7 @@ class Operator:
         self.transport, self._dofs, self._use = transport, transport.dofs, use
         self._state: tuple[Values, float] | None = None
         self._matrix: PETSc.Mat | None = None
-        self._solver: LinearSolver | None = None  # made for the first solve
+        self._solver: Solver | None = None  # made for the first solve
 
     def expect(self, use: Use) -> None:
         """Choose the solver anew. The matrix stays."""
@@ -69,7 +69,7 @@ class Operator:
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
         if self._solver is None:
-            self._solver = LinearSolver(self._matrix, self.transport.dim, self._use, self.transport.petsc_options)
+            self._solver = solver_for(self._matrix, self.transport.dim, self._use, self.transport.petsc_options)
         b = np.array(right, order="F")
         b[self.transport.fixed_dofs] = 0
         self.transport.tally.solves += b.shape[1]
