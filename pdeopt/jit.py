@@ -4,6 +4,9 @@ FFCx marks a compilation in progress by creating its `.c` file. A killed run lea
 it waits ten seconds and gives up, as they also do on a healthy compilation that takes longer. Here each process
 compiles in a folder of its own, and moves only finished files into the cache. So no process can spoil another's work,
 and a lock serves only to keep them from all doing the same.
+
+Two searches in FFCx, whose cost grows with the size of the cache and with the square of a form's length, are replaced
+by look-ups on the way. All this rests on the internals of the one release that installation.py accepts.
 """
 
 import shutil
@@ -13,8 +16,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
+from importlib import import_module
 from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -52,14 +57,14 @@ class _OnImport(MetaPathFinder):
 def _protect(jit: Any) -> None:
     if hasattr(jit.compile_forms, "__wrapped__") or not hasattr(jit, "get_cached_module"):
         return
-    look_up, compile_objects, held = jit.get_cached_module, jit._compile_objects, ExitStack()
+    compile_objects, held = jit._compile_objects, ExitStack()
 
     def get_cached_module(module_name: str, object_names: list[str], cache_dir: Path, timeout: int) -> Any:
         source = Path(cache_dir, module_name + ".c")
         if not _is_compiled(source):
             _wait_for_others(source, timeout, held)
         if _is_compiled(source):
-            return look_up(module_name, object_names, cache_dir, timeout)
+            return _load(cache_dir, module_name, object_names)
         source.touch()  # Other programs that use FFCx now wait for this one.
         return None, None
 
@@ -79,8 +84,22 @@ def _protect(jit: Any) -> None:
 
         return compile_and_release
 
-    jit.get_cached_module, jit._compile_objects = get_cached_module, compile_apart
+    jit.get_cached_module, jit._compile_objects, jit._load_objects = get_cached_module, compile_apart, _load
     jit.compile_forms, jit.compile_expressions = releasing(jit.compile_forms), releasing(jit.compile_expressions)
+    import_module("ffcx.ir.analysis.valuenumbering").ValueNumberer.get_node_symbols = _symbols_of_node
+
+
+def _symbols_of_node(numberer: Any, expression: Any) -> Any:
+    """FFCx would compare the expression with every node of the form's graph, although the graph has an index."""
+    return numberer.V_symbols[numberer.G.e2i[expression]]
+
+
+def _load(cache: Path, module_name: str, object_names: list[str]) -> tuple[list[Any], Any]:
+    """FFCx would list the whole cache to find the file, which for each form takes the longer the more there are."""
+    spec: Any = spec_from_file_location(module_name, Path(cache, module_name + EXTENSION_SUFFIXES[0]))
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return [getattr(module.lib, name) for name in object_names], module
 
 
 def _is_compiled(source: Path) -> bool:
