@@ -10,7 +10,7 @@ from ufl.algorithms import estimate_total_polynomial_degree, expand_derivatives
 
 from pdeopt.errors import InputError
 from pdeopt.problems.pde.data import Piece, are_indices
-from pdeopt.problems.pde.spaces import rows_of
+from pdeopt.problems.pde.spaces import leaves_of, rows_of
 from pdeopt.problems.pde.symbolic import contents, ufl_among
 
 
@@ -85,14 +85,10 @@ class Pointwise:
 
 
 def _space_for(expression: classes.Expr, msh: mesh.Mesh) -> fem.FunctionSpace:
-    elements = [function.ufl_element() for function in contents(expression, fem.Function)]
+    elements = [leaf for f in contents(expression, fem.Function) for leaf in leaves_of(f.ufl_element())]
     finest = max([msh.ufl_domain().ufl_coordinate_element().degree, *(e.embedded_superdegree for e in elements)])
     degree = min(int(np.max(estimate_total_polynomial_degree(expression))), finest)
     of_cells = contents(expression, classes.GeometricQuantity) - {ufl.SpatialCoordinate(msh)}
-    if of_cells or contents(expression, classes.Grad) or not all(map(_is_continuous, elements)):
+    if of_cells or contents(expression, classes.Grad) or not all(e in ufl.H1 for e in elements):
         return fem.functionspace(msh, ("DG", degree))
     return fem.functionspace(msh, ("Lagrange", max(degree, 1)))
-
-
-def _is_continuous(element: ufl.AbstractFiniteElement) -> bool:
-    return all(map(_is_continuous, element.sub_elements)) if element.is_mixed else element in ufl.H1

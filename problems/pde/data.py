@@ -13,7 +13,9 @@ from ufl.classes import Expr
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.domain import exterior_facets
+from pdeopt.problems.fem.dofs import rows_of_nodes
 from pdeopt.problems.pde.spaces import rows_of
+from pdeopt.problems.pde.symbolic import as_list
 
 type Values = Expr | Callable[[np.ndarray], np.ndarray] | fem.DirichletBC
 
@@ -50,10 +52,7 @@ def expressions(pieces: Iterable[Piece]) -> list[Expr]:
 
 def boundary_pieces(conditions: Any, V: fem.FunctionSpace, of: str = "") -> list[Piece]:
     """`of` ends their names in messages."""
-    if conditions is None:
-        return []
-    listed = conditions if isinstance(conditions, list | tuple) else [conditions]
-    return [_boundary_piece(condition, V, f"Dirichlet condition {n}{of}") for n, condition in enumerate(listed, 1)]
+    return [_boundary_piece(each, V, f"Dirichlet condition {n}{of}") for n, each in enumerate(as_list(conditions), 1)]
 
 
 def initial_pieces(initial: Any, V: fem.FunctionSpace, of: str = "") -> list[Piece]:
@@ -132,8 +131,7 @@ def _rows_on(condition: Dirichlet, space: fem.FunctionSpace, where: str) -> np.n
             f"{where} holds no degree of freedom: check its facets. For a single point give dim=0, and in a "
             "discontinuous space impose the condition in the form"
         )
-    block = space.dofmap.bs
-    return (block * nodes[:, None] + np.arange(block)).ravel()
+    return rows_of_nodes(nodes, space.dofmap.bs)
 
 
 def entities_of(condition: Dirichlet, msh: mesh.Mesh, dim: int, where: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What would give a wrong answer without any error, and is refused before anything is compiled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -16,29 +16,27 @@ from pdeopt.problems.pde.assembly import arrays_in
 from pdeopt.problems.pde.data import Piece
 from pdeopt.problems.pde.field import Field
 from pdeopt.problems.pde.parameters import Parameter
-from pdeopt.problems.pde.symbolic import Symbolic, as_numbers, components, contents, depends, substitute
+from pdeopt.problems.pde.symbolic import Symbolic, as_numbers, components, contents, depends, substitute, terminals_of
 
 _ORDERINGS = (classes.LT, classes.GT, classes.LE, classes.GE)
 _FIELDS = (classes.Terminal, classes.Grad, classes.Div, classes.Curl, classes.NablaGrad, classes.Restricted)
 
 
-def refuse_faults(item: Symbolic, where: str, varying: Sequence[classes.Expr], msh: mesh.Mesh, moves: bool) -> None:
+def refuse_faults(item: Symbolic, where: str, varying: Set[classes.Expr], msh: mesh.Mesh, moves: bool) -> None:
     """`varying` are the controls and all that is computed from them. `where` names the item in messages."""
     if any(domain != msh.ufl_domain() for domain in extract_domains(item)):
         raise InputError(f"{where} lies on another mesh than the state does; write the whole problem on one mesh")
     if isinstance(item, ufl.Form):
         _refuse_mixed_tags(item, where)
         _refuse_absent_tags(item, where, msh)
-    _refuse_jumps(
-        item, where, [*varying, *(contents(item, classes.GeometricQuantity) if moves else ())], msh.ufl_domain()
-    )
-    _refuse_copies(item, where, varying, msh)
-    _refuse_views(item, where, varying)
+    found = terminals_of([item])
+    geometry = {terminal for terminal in found if moves and isinstance(terminal, classes.GeometricQuantity)}
+    _refuse_jumps(item, where, geometry | found & varying, msh.ufl_domain())
+    _refuse_copies(item, where, found & varying, msh)
+    _refuse_views([f for f in found - varying if isinstance(f, fem.Function)], where, varying)
 
 
-def refuse_opaque_data(
-    piece: Piece, varying: Sequence[classes.Expr], clock: Sequence[fem.Constant], moves: bool
-) -> None:
+def refuse_opaque_data(piece: Piece, varying: Set[classes.Expr], clock: Sequence[fem.Constant], moves: bool) -> None:
     """Only a UFL expression can be differentiated, so any other data must stay the same whatever is `varying`."""
     source, msh = piece.values, piece.space.mesh
     if isinstance(source, classes.Expr):
@@ -50,7 +48,7 @@ def refuse_opaque_data(
         same = (held is getattr(item, "x", item)._cpp_object for item in (*varying, *clock))
         varies = np.isnan(values).any() or any(same)
     else:
-        x, arrays = msh.geometry.x.T, arrays_in(varying)
+        x, arrays = msh.geometry.x.T, arrays_in(list(varying))
         at_nan = _with_values(source, x, arrays, np.nan)
         at_number = _with_values(source, x * (1 + 1e-3 * moves) + 1e-3 * moves, arrays, 0.37)
         varies = not np.array_equal(at_nan, at_number, equal_nan=True)
@@ -113,15 +111,14 @@ def _refuse_absent_tags(form: ufl.Form, where: str, msh: mesh.Mesh) -> None:
             )
 
 
-def _refuse_jumps(item: Symbolic, where: str, varying: Sequence[classes.Expr], domain: ufl.Mesh) -> None:
+def _refuse_jumps(item: Symbolic, where: str, varying: Set[classes.Expr], domain: ufl.Mesh) -> None:
     """The derivative of a jump that moves is a term on the jump itself, which UFL leaves out."""
     for conditional in contents(item, classes.Conditional):
-        test = conditional.ufl_operands[0]
-        moving = [terminal for terminal in varying if depends(test, [terminal])]
+        moving = terminals_of(conditional.ufl_operands[:1]) & varying
         if moving and _may_jump(conditional) and not _is_switched_off(item, conditional, domain):
             raise InputError(
-                f"{where} has {_name(moving[0])} in the test of a conditional (or in ufl.sign) whose branches do not "
-                "meet, and the derivative of such a moving jump would silently be zero. Smooth the step, as in "
+                f"{where} has {min(map(_name, moving))} in the test of a conditional (or in ufl.sign) whose branches "
+                "do not meet, and the derivative of such a moving jump would silently be zero. Smooth the step, as in "
                 "(1 + ufl.tanh(s / width)) / 2, or write a kink with ufl.max_value, ufl.min_value or abs"
             )
 
@@ -184,7 +181,7 @@ def _sample(expression: classes.Expr, rng: np.random.Generator) -> np.ndarray:
     return as_numbers(ufl.replace(expression, numbers)).reshape(2, -1)
 
 
-def _refuse_copies(item: Symbolic, where: str, varying: Sequence[classes.Expr], msh: mesh.Mesh) -> None:
+def _refuse_copies(item: Symbolic, where: str, varying: Set[classes.Expr], msh: mesh.Mesh) -> None:
     """A parameter is NaN at first, and so is whatever has been computed from its value."""
     arrays = [number.value() for number in contents(item, classes.FloatValue)]
     arrays += arrays_in([item], ignoring=varying)
@@ -195,10 +192,9 @@ def _refuse_copies(item: Symbolic, where: str, varying: Sequence[classes.Expr], 
         )
 
 
-def _refuse_views(item: Symbolic, where: str, varying: Sequence[classes.Expr]) -> None:
-    states = [state for state in varying if isinstance(state, fem.Function)]
-    for function in contents(item, fem.Function) - set(states):
-        if any(function.x._cpp_object is state.x._cpp_object for state in states):
+def _refuse_views(data: Iterable[fem.Function], where: str, varying: Set[classes.Expr]) -> None:
+    for function in data:
+        if any(isinstance(u, fem.Function) and function.x._cpp_object is u.x._cpp_object for u in varying):
             raise InputError(
                 f"{where} uses u.sub(i) or u.split(), which UFL takes for data that does not depend on u; "
                 "use ufl.split(u) or u[i]"

@@ -14,9 +14,10 @@ from pdeopt.problems.pde.data import as_values
 from pdeopt.problems.pde.sampling import Interpolation, compile_expression
 from pdeopt.problems.pde.spaces import is_nodal, rows_of
 from pdeopt.problems.pde.symbolic import ufl_among
+from pdeopt.problems.pde.traced import Traced
 
 
-class Field(fem.Function):
+class Field(Traced):
     """A function to be optimised, for use in any UFL expression. A search starts from the values that it holds.
 
     `lower`, `upper` and `start` are numbers, tuples, Functions, UFL expressions or Python functions of x. The bounds
@@ -35,24 +36,7 @@ class Field(fem.Function):
         smooth: float | None = None,
         in_time: bool = False,
     ) -> None:
-        if not isinstance(space, fem.FunctionSpace) or not isinstance(name, str) or not name:
-            raise InputError(f"Field({space!r:.40}, {name!r:.40}, ...): write Field(Q, 'name') with a function space Q")
-        if space.component() or space.ufl_element().is_mixed:
-            raise InputError(
-                f"field {name}: its space is mixed, or a part of another; give each field a space of its own"
-            )
-        if space.ufl_element().is_quadrature:
-            raise InputError(f"field {name}: it has no values between the quadrature points; use a DG space")
-        if smooth is not None and not (
-            isinstance(smooth, Real) and not isinstance(smooth, bool) and 0 < smooth < np.inf
-        ):
-            raise InputError(f"field {name}: smooth is {smooth!r:.60}; give a positive length")
-        if smooth is not None and not has_gradient(space):
-            raise InputError(f"field {name}: smooth needs a continuous space, such as ('Lagrange', 1)")
-        if not is_nodal(space) and (lower is not None or upper is not None):
-            raise InputError(
-                f"field {name}: bounds need a space whose unknowns are values at nodes, such as Lagrange's"
-            )
+        _validate(space, name, smooth, is_bounded=lower is not None or upper is not None)
         super().__init__(space, name=name)
         self.smooth, self.in_time = smooth, bool(in_time)
         self.lower = np.full(len(self.x.array), -np.inf) if lower is None else self._at_nodes(lower, "lower")
@@ -64,6 +48,7 @@ class Field(fem.Function):
         self.x.array[:] = self._default_start() if start is None else self._at_nodes(start, "start")
         self.series: np.ndarray | None = None  # (steps, local rows), once a problem has said how many steps there are
         self._require_within_bounds()
+        self._read = self._exposed = False  # Its own set-up has made no copy.
 
     def prepare_start(self, steps: int) -> None:
         """Check the values that the user has left in it, and give `series` its full shape. Collective."""
@@ -122,3 +107,20 @@ class Field(fem.Function):
         owned = V.dofmap.index_map.size_local * V.dofmap.index_map_bs
         if count := V.mesh.comm.allreduce(np.count_nonzero(wrong[:owned])):
             raise InputError(f"field {self.name}: {message.format(count)}")
+
+
+def _validate(space: Any, name: Any, smooth: Any, is_bounded: bool) -> None:
+    if not isinstance(space, fem.FunctionSpace) or not isinstance(name, str) or not name:
+        raise InputError(f"Field({space!r:.40}, {name!r:.40}, ...): write Field(Q, 'name') with a function space Q")
+    if space.component() or space.ufl_element().is_mixed:
+        raise InputError(f"field {name}: its space is mixed, or a part of another; give each field a space of its own")
+    if space.ufl_element().is_quadrature:
+        raise InputError(f"field {name}: it has no values between the quadrature points; use a DG space")
+    is_length = isinstance(smooth, Real) and not isinstance(smooth, bool) and 0 < float(smooth) < np.inf
+    if smooth is not None and not is_length:
+        raise InputError(f"field {name}: smooth is {smooth!r:.60}; give a positive length")
+    if smooth is not None and not has_gradient(space):
+        raise InputError(f"field {name}: smooth needs a continuous space, such as ('Lagrange', 1)")
+    is_nodal_tensor = space.ufl_element().is_symmetric and space.element.interpolation_ident
+    if not (is_nodal(space) or is_nodal_tensor) and is_bounded:
+        raise InputError(f"field {name}: bounds need a space whose unknowns are values at nodes, such as Lagrange's")

@@ -3,7 +3,7 @@
 The readings come first, table by table, and then the priors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,27 +11,24 @@ import numpy as np
 from pdeopt.errors import InputError
 from pdeopt.inference import misfit as likelihood
 from pdeopt.inference.model_fit import Observations
-from pdeopt.problems.pde.goals import numbered
 from pdeopt.problems.pde.graph import Graph
 from pdeopt.problems.pde.misfit import Misfit, Penalty, Prior
 from pdeopt.problems.pde.sensing import Sensors
 from pdeopt.problems.pde.symbolic import components
-from pdeopt.problems.pde.variables import Arrays
+from pdeopt.problems.pde.variables import Arrays, in_turn
 
 
 class FitTerms:
     """Their sum is `factor` times the likelihood's value, so that scaling a whole objective changes no interval."""
 
-    def __init__(self, parts: Sequence[tuple[float, Misfit | Prior]], graph: Graph) -> None:
-        misfits = [(factor, part) for factor, part in parts if isinstance(part, Misfit)]
-        priors = [(factor, part) for factor, part in parts if isinstance(part, Prior)]
+    def __init__(self, parts: Mapping[str, tuple[float, Misfit | Prior]], graph: Graph) -> None:
+        misfits = [(factor, part) for factor, part in parts.values() if isinstance(part, Misfit)]
+        priors = [(factor, part) for factor, part in parts.values() if isinstance(part, Prior)]
         self._misfits = [part for _, part in misfits]
         self._sensors = [Sensors(part, graph) for part in self._misfits]
         self.priors = [row for _, part in priors for row in components(part.field)]
-        ends = np.cumsum([0, *(len(sensors.readings.value) for sensors in self._sensors)])
-        self._rows, self.readings = list(map(slice, ends, ends[1:])), int(ends[-1])
-        self.names = numbered([part.file.name if part.file else "readings" for part in self._misfits])
-        self.names += numbered(["penalty" if isinstance(part, Penalty) else "prior" for _, part in priors])
+        self._rows, self.readings = in_turn(len(sensors.readings.value) for sensors in self._sensors)
+        self.names = sorted(parts, key=lambda name: isinstance(parts[name][1], Prior))
 
         factors = np.array([factor for factor, _ in misfits + priors])
         self.factor, self._signs = abs(factors[0]) or 1.0 if parts else 1.0, np.sign(factors)
@@ -47,7 +44,7 @@ class FitTerms:
     def add_readings(self, n: int, readings: np.ndarray, direction: Arrays | None) -> None:
         """Add this rank's share of what step n gives to the predicted readings, or to their change in a direction."""
         for sensors, rows in zip(self._sensors, self._rows, strict=True):
-            readings[rows] += sensors.read(n, direction)
+            sensors.add_readings(n, readings[rows], direction)
 
     def compare(
         self, predictions: np.ndarray, misfit: likelihood.Misfit | None = None

@@ -14,7 +14,7 @@ from mpi4py import MPI
 from ufl.classes import Condition
 
 from pdeopt.problems.pde.assembly import Matrix, Vector, compile_form
-from pdeopt.problems.pde.symbolic import at_zero, contents, depends, separate, substitute
+from pdeopt.problems.pde.symbolic import at_zero, contents, depends, separate, substitute, terminals_of
 from pdeopt.problems.pde.variables import Arrays, Numbers, Scope, Variable, add
 
 # A quadratic is expanded about a new point once its value has fallen this far, so that it keeps all but two digits.
@@ -140,14 +140,20 @@ class Functional:
         self._form, self._scope = form, scope
         self.inputs = [] if form.empty() else scope.inputs(form)
         terminals = [terminal for variable in self.inputs for terminal in variable.terminals]
+        others = terminals_of([form]).difference(terminals)
         by_products = (
             scope.keeps_hessians
             and scope.geometry is None
-            and not depends(form, scope.varying.difference(terminals))  # With the time in it, it is assembled anyway.
+            and not others & scope.varying  # With the time in it, it is assembled anyway.
             and all(w.dofs.local <= FEW_NUMBERS for w in self.inputs if isinstance(w, Numbers))
         )
+        parts: dict[Variable, list[ufl.Integral]] = {w: [] for w in self.inputs}  # A sum may have a term for each.
+        for integral in form.integrals():
+            for w in scope.inputs(ufl.Form([integral])):
+                parts[w].append(integral)
         self._gradients = {
-            w: LinearForm(w.derivative(form, ufl.TestFunction(w.space)), w, scope, by_products) for w in self.inputs
+            w: LinearForm(w.derivative(ufl.Form(part), ufl.TestFunction(w.space)), w, scope, by_products)
+            for w, part in parts.items()
         }
         self._data = scope.watch([form], ignoring=terminals)
         hessian = (gradient.coupling(w).form for gradient in self._gradients.values() for w in gradient.inputs)
@@ -164,7 +170,7 @@ class Functional:
         if not self._is_quadratic:
             return self._total(self._assemble())
         point = {w: w.get() for w in self.inputs}
-        gradients = {w: gradient.values() for w, gradient in self._gradients.items()}
+        gradients = self._gradient_values()
         if not self._data.changed() and self._anchor:
             before, origin, slopes = self._anchor
             # The trapezoidal rule is exact for the integral of a quadratic's gradient.
@@ -175,8 +181,14 @@ class Functional:
         self._anchor = value[0], point, gradients
         return value
 
-    def jacobians(self) -> Arrays:
-        return {w: gradient.values()[None] for w, gradient in self._gradients.items()}
+    def tangents(self, directions: Sequence[Arrays]) -> np.ndarray:
+        gradients = self._gradient_values()
+        return np.array([[sum(g @ d[w] for w, g in gradients.items() if w in d)] for d in directions], float)
+
+    def pull_back(self, weights: np.ndarray, loads: Sequence[Arrays]) -> None:
+        for w, gradient in self._gradient_values().items():
+            for (weight,), load in zip(weights, loads, strict=True):
+                add(load, w, weight * gradient)
 
     def add_curvature(self, weights: np.ndarray, direction: Arrays, load: Arrays) -> None:
         """Add the Hessian times the direction. Each block above the diagonal also serves as the one below."""
@@ -190,6 +202,9 @@ class Functional:
     @cached_property
     def _compiled(self) -> fem.Form | None:
         return compile_form(self._form)
+
+    def _gradient_values(self) -> Arrays:
+        return {w: gradient.values() for w, gradient in self._gradients.items()}
 
     def _assemble(self) -> float:
         return fem.assemble_scalar(self._compiled) if self._compiled else 0.0

@@ -5,6 +5,7 @@ Every form among them becomes an `Integral`. What is left is arithmetic on const
 
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,30 +17,37 @@ from pdeopt.errors import InputError
 from pdeopt.problems.pde.capacity import require_at_most
 from pdeopt.problems.pde.constraints import Constraint, Pointwise
 from pdeopt.problems.pde.misfit import Misfit, Penalty, Prior
-from pdeopt.problems.pde.symbolic import components, is_uniform
+from pdeopt.problems.pde.symbolic import as_list, components, is_uniform
 from pdeopt.problems.pde.terms import Integral, OverTime, flatten, is_number
 
 
 @dataclass(frozen=True)
 class Goals:
     terms: dict[str, Expr]  # The objective is the sum of these and of the fit's parts.
-    fit: list[tuple[float, Misfit | Prior]]  # Each has its factor.
+    fit: dict[str, tuple[float, Misfit | Prior]]  # Each has its factor.
     constraints: dict[str, Constraint]
     scalars: dict[str, list[Expr]]  # The rows of each constraint that is not `Pointwise`.
 
 
 def make_goals(objective: Any, constraints: Any, msh: mesh.Mesh, moves: bool) -> Goals:
-    given = flatten(objective)
+    groups = objective.items() if isinstance(objective, Mapping) else [("", objective)]
+    given = [(str(name), factor, part) for name, group in groups for factor, part in flatten(group)]
     if not given:
         raise InputError("the objective is empty; give a form, a Misfit, or their sum")
-    is_fit = any(isinstance(part, Misfit) for _, part in given)
-    parts = [(factor, _as_penalty(part, msh, moves) if is_fit and factor > 0 else part) for factor, part in given]
-    fit = [(factor, part) for factor, part in parts if isinstance(part, Misfit | Prior)]
-    others = [(factor, part) for factor, part in parts if not isinstance(part, Misfit | Prior)]
-    terms = [_as_number(factor, part, "the objective") for factor, part in others]
+    if any(isinstance(part, Misfit) for _, _, part in given):
+        given = [(name, factor, _as_penalty(part, msh, moves) if factor > 0 else part) for name, factor, part in given]
+    names = numbered([name or _kind(part) for name, _, part in given])
+    if len(set(names)) < len(names):
+        raise InputError(f"the names of the objective's terms, {names}, are not distinct; give each a name of its own")
+    terms, fit = {}, {}
+    for name, (_, factor, part) in zip(names, given, strict=True):
+        if isinstance(part, Misfit | Prior):
+            fit[name] = factor, part
+        else:
+            terms[name] = _as_number(factor, part, "the objective")
     named = _named(constraints)
     scalars = {name: _rows(c.quantity, name) for name, c in named.items() if not isinstance(c.quantity, Pointwise)}
-    return Goals(dict(zip(numbered([_kind(part) for _, part in others]), terms, strict=True)), fit, named, scalars)
+    return Goals(terms, fit, named, scalars)
 
 
 def numbered(names: list[str]) -> list[str]:
@@ -49,6 +57,11 @@ def numbered(names: list[str]) -> list[str]:
 
 
 def _kind(part: Any) -> str:
+    """Return the name of a term that its user has not named."""
+    if isinstance(part, Misfit):
+        return part.file.name if part.file else "readings"
+    if isinstance(part, Prior):
+        return "penalty" if isinstance(part, Penalty) else "prior"
     if isinstance(part, OverTime):
         return "integral over time"
     return "integral" if isinstance(part, ufl.Form | Integral) else "expression"
@@ -83,7 +96,7 @@ def _is_uniform_over_mesh(integral: ufl.Integral) -> bool:
 
 
 def _named(constraints: Any) -> dict[str, Constraint]:
-    listed = [] if constraints is None else constraints if isinstance(constraints, list | tuple) else [constraints]
+    listed = as_list(constraints)
     for item in listed:
         if not isinstance(item, Constraint):
             raise InputError(f"constraints holds {item!r:.60}; make each with Constraint(quantity, lower, upper)")

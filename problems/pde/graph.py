@@ -111,7 +111,8 @@ class Graph:
 
     def _needed_at_each_step(self, order: Order) -> set[Expr]:
         s = self.statement
-        read = [part.field for _, part in s.goals.fit if isinstance(part, Misfit)] + expressions(s.pointwise.values())
+        read = [part.field for _, part in s.goals.fit.values() if isinstance(part, Misfit)]
+        read += expressions(s.pointwise.values())
         wanted = {*self._posed, *(integral for integral in s.integrals if integral.is_running), *terminals_of(read)}
         return wanted | order.upstream(wanted)
 

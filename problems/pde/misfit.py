@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import ufl
@@ -10,9 +10,11 @@ from ufl import classes
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.inference import misfit as likelihood
-from pdeopt.problems.pde.symbolic import as_floats, is_uniform
+from pdeopt.problems.pde.symbolic import as_floats, components, is_uniform
 from pdeopt.problems.pde.terms import Term
-from pdeopt.readings import Readings, read_readings
+
+if TYPE_CHECKING:  # The readers of tables take a tenth of a second to import, which only a fit should pay.
+    from pdeopt.readings import Readings
 
 COMPARISONS, FITTED_BACKGROUNDS = ("squares", "log", "robust"), ("per-sensor", "shared")
 
@@ -28,7 +30,7 @@ class Misfit(Term):
     def __init__(
         self,
         field: classes.Expr,
-        table: str | Path | Readings | None = None,
+        table: "str | Path | Readings | None" = None,
         *,
         points: Any = None,
         values: Any = None,
@@ -38,6 +40,8 @@ class Misfit(Term):
         floor: float | None = None,
         background: str | float = 0.0,
     ) -> None:
+        from pdeopt.readings import Readings
+
         no_arrays = all(array is None for array in (points, values, times, sigma))
         from_table = isinstance(table, str | Path | Readings) and no_arrays
         from_arrays = table is None and points is not None and values is not None
@@ -59,12 +63,14 @@ class Misfit(Term):
         self.background, self._kind, self._floor = background, misfit, floor
         self._table, self._arrays = table, (points, values, times, sigma)
 
-    def readings(self, dim: int, timed: bool) -> Readings:
+    def readings(self, dim: int, timed: bool) -> "Readings":
+        from pdeopt.readings import read_readings
+
         if isinstance(self._table, str | Path):
             return read_readings(Path(self._table), dim, timed=timed)
         return self._table or _from_arrays(dim, *self._arrays)
 
-    def likelihood(self, readings: Readings) -> likelihood.Misfit:
+    def likelihood(self, readings: "Readings") -> likelihood.Misfit:
         misfit = likelihood.Misfit.of(readings, self._kind, self._floor, self.background)
         if misfit.robust and misfit.absolute:  # Then it is robust from the start, with no need of a second search.
             return replace(misfit, corner=np.full(len(readings.value), likelihood.CORNER))
@@ -87,7 +93,7 @@ class Prior(Term):
             raise InputError(f"Prior: give mean and sigma as numbers, or in the expression's shape {shape}") from None
         if not (np.isfinite([self.mean, self.sigma]).all() and (self.sigma > 0).all()):
             raise InputError("Prior: every mean must be finite, and every sigma positive")
-        self.field = ufl.as_vector([expression[index] if index else expression for index in np.ndindex(shape)])
+        self.field = ufl.as_vector(components(expression))
 
 
 class Penalty(Prior):
@@ -113,7 +119,7 @@ def _squares(expression: classes.Expr, factor: float) -> list[tuple[float, class
         case classes.Power(), root, classes.RealValue() as exponent if float(exponent) == 2:
             return [(factor, root)]
         case classes.Product() | classes.Dot() | classes.Inner(), root, other if root == other:
-            return [(factor, root[index] if index else root) for index in np.ndindex(root.ufl_shape)]
+            return [(factor, component) for component in components(root)]
     return None
 
 
@@ -121,7 +127,9 @@ def _is_finite(number: Any) -> bool:
     return isinstance(number, int | float | np.number) and bool(np.isfinite(number))
 
 
-def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> Readings:
+def _from_arrays(dim: int, points: Any, values: Any, times: Any, sigma: Any) -> "Readings":
+    from pdeopt.readings import Readings
+
     absolute = sigma is not None
     try:
         points = as_floats(points)

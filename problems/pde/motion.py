@@ -18,7 +18,8 @@ from ufl.algorithms.apply_geometry_lowering import apply_geometry_lowering
 from ufl.pullback import IdentityPullback
 
 from pdeopt.errors import InputError, SolveFailed
-from pdeopt.problems.fem.dofs import Dofs
+from pdeopt.problems.fem.dofs import Dofs, rows_of_nodes
+from pdeopt.problems.pde.spaces import leaves_of
 from pdeopt.problems.pde.symbolic import Symbolic, at_zero, contents, derivative, substitute
 from pdeopt.problems.pde.variables import Store, Variable
 
@@ -97,7 +98,7 @@ class Geometry(Variable):
         """Return the owned rows of a function from `with_sizes_by_corners` at rest, and their derivative by d."""
         (count, dim), owned = corners.ufl_shape, Dofs(corners.function_space).owned
         cells = np.argsort(corners.function_space.dofmap.list[:, 0])[: owned // (count * dim)]
-        columns = (dim * self.space.dofmap.list[cells, :count, None] + np.arange(dim)).ravel()
+        columns = rows_of_nodes(self.space.dofmap.list[cells, :count], dim)
         matrix = sp.csr_array((np.ones(owned), columns, np.arange(owned + 1)), (owned, self.dofs.local))
         return self.at_rest[self._mesh.geometry.dofmaps[0][cells, :count], :dim].ravel(), matrix
 
@@ -155,12 +156,8 @@ def refuse_silent_geometry(item: Symbolic, where: str) -> None:
             )
     if isinstance(item, classes.Expr):
         for function in contents(item, fem.Function):
-            if not all(isinstance(part.pullback, IdentityPullback) for part in _leaves(function.ufl_element())):
+            if not all(isinstance(part.pullback, IdentityPullback) for part in leaves_of(function.ufl_element())):
                 raise InputError(
                     f"{where} reads a function of a Piola-mapped space, which on a moving mesh has a shape derivative "
                     "in forms alone; use a form"
                 )
-
-
-def _leaves(element: ufl.AbstractFiniteElement) -> list[ufl.AbstractFiniteElement]:
-    return [leaf for part in element.sub_elements for leaf in _leaves(part)] or [element]

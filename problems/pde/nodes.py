@@ -15,7 +15,7 @@ from pdeopt.problems.pde.equation import Equation
 from pdeopt.problems.pde.interpolant import Interpolant
 from pdeopt.problems.pde.newton import Newton
 from pdeopt.problems.pde.symbolic import components
-from pdeopt.problems.pde.variables import Arrays, Numbers, Scope, Variable, add
+from pdeopt.problems.pde.variables import Arrays, Numbers, Scope, Stack, Variable, add
 
 # Of the steady solutions that Newton's method may start from.
 MOST_KEPT = 64
@@ -112,10 +112,16 @@ class Solve:
 class Summand(Protocol):
     """m numbers that are the same on every rank."""
 
+    @property
+    def inputs(self) -> Sequence[Variable]: ...
+
     def values(self) -> np.ndarray: ...
 
-    def jacobians(self) -> Arrays:
-        """Return the (m, owned) derivatives by each input."""
+    def tangents(self, directions: Sequence[Arrays]) -> np.ndarray:
+        """Return this rank's share of the m changes, in a row for each direction."""
+
+    def pull_back(self, weights: np.ndarray, loads: Sequence[Arrays]) -> None:
+        """Add to each load the derivatives of the sum that its row of m weights gives."""
 
     def add_curvature(self, weights: np.ndarray, direction: Arrays, load: Arrays) -> None: ...
 
@@ -131,25 +137,25 @@ class Evaluate:
         self._output.assign(self._factor * self._summand.values() + (self._output.whole() if self._running else 0))
 
     def tangent(self, directions: Sequence[Arrays]) -> None:
-        jacobians = self._summand.jacobians()
-        for direction in directions:
-            if not self._running:
+        if not self._running:
+            for direction in directions:
                 direction.pop(self._output, None)
-            if shares := [jacobian @ direction[w] for w, jacobian in jacobians.items() if w in direction]:
-                add(direction, self._output, self._factor * self._output.dofs.collect(np.sum(shares, axis=0)))
+        if reached := [direction for direction in directions if not direction.keys().isdisjoint(self._summand.inputs)]:
+            for direction, share in zip(reached, self._summand.tangents(reached), strict=True):
+                add(direction, self._output, self._factor * self._output.dofs.collect(share))
 
     def adjoint(self, loads: Sequence[Arrays]) -> np.ndarray | None:
-        """Rows without a weight pass nothing on, so that a constraint pays for no solve that it does not need."""
-        jacobians, first = None, None
+        """A load without a weight here gets nothing, so that a constraint pays for no solve that it does not need."""
+        reached, weights = [], []
         for load in (load for load in loads if self._output in load):
             owned = load[self._output] if self._running else load.pop(self._output)
-            weights = self._factor * self._output.dofs.share(owned)
-            if (rows := weights != 0).any():
-                jacobians = jacobians or self._summand.jacobians()
-                for w, jacobian in jacobians.items():
-                    add(load, w, weights[0] * jacobian[0] if len(rows) == 1 else weights[rows] @ jacobian[rows])
-                first = weights if load is loads[0] else first
-        return first
+            if (row := self._factor * self._output.dofs.share(owned)).any():
+                reached.append(load)
+                weights.append(row)
+        if not reached:
+            return None
+        self._summand.pull_back(np.array(weights), reached)
+        return weights[0] if reached[0] is loads[0] else None
 
     def add_curvature(self, multiplier: np.ndarray | None, direction: Arrays, load: Arrays) -> None:
         if multiplier is not None:
@@ -160,36 +166,43 @@ class Formula:
     """A `Summand` for an expression of constants."""
 
     def __init__(self, expression: Expr, scope: Scope) -> None:
-        self._inputs = [w for w in scope.inputs(expression) if isinstance(w, Numbers)]
-        self._arithmetic = Arithmetic(components(expression), [c for w in self._inputs for c in w.terminals])
-        self._starts = np.cumsum([0, *(w.dofs.local for w in self._inputs)])
+        self.inputs = [w for w in scope.inputs(expression) if isinstance(w, Numbers)]
+        self._arithmetic = Arithmetic(components(expression), [c for w in self.inputs for c in w.terminals])
+        self._owned = Stack(self.inputs, scope.comm)  # The first rank has all the numbers, and the others none.
+        self._comm = scope.comm
 
     def values(self) -> np.ndarray:
-        return self._arithmetic(self._point())[0]
+        return self._arithmetic.at(self._point()).values
 
-    def jacobians(self) -> Arrays:
-        return self._split(self._arithmetic(self._point())[1])
+    def tangents(self, directions: Sequence[Arrays]) -> np.ndarray:
+        point = self._point()
+        changes = np.zeros((len(point), len(directions)))
+        changes[: self._owned.size] = np.column_stack([self._owned.join(direction) for direction in directions])
+        return self._arithmetic.at(point).times(changes).T
+
+    def pull_back(self, weights: np.ndarray, loads: Sequence[Arrays]) -> None:
+        for gradient, load in zip(self._gradients(self._point(), weights), loads, strict=True):
+            self._add(gradient, load)
 
     def add_curvature(self, weights: np.ndarray, direction: Arrays, load: Arrays) -> None:
         """By a difference of exact gradients, which is exact for squares, and otherwise good to about ten digits."""
-        point = self._point()
-        change = np.zeros(len(point))
-        for w, start in zip(self._inputs, self._starts, strict=False):
-            if w in direction:
-                change[start : start + w.dofs.local] = w.dofs.share(direction[w])
+        point, change = self._point(), self._comm.bcast(self._owned.join(direction))
         if not change.any():
             return
         sizes = np.maximum(np.abs(point), DIFFERENCE * np.abs(point).max())  # A number at zero has no size of its own.
         step = DIFFERENCE / np.max(np.abs(change) / (sizes if sizes.any() else 1))
-        ahead, behind = (weights @ self._arithmetic(point + h * change)[1] for h in (step, -step))
-        for variable, values in self._split((ahead - behind) / (2 * step)).items():
-            add(load, variable, values)
+        ahead, behind = (self._gradients(point + h * change, weights[None])[0] for h in (step, -step))
+        self._add((ahead - behind) / (2 * step), load)
 
     def _point(self) -> np.ndarray:
-        return np.concatenate([np.zeros(0), *(w.whole() for w in self._inputs)])
+        return np.concatenate([np.zeros(0), *(w.whole() for w in self.inputs)])
 
-    def _split(self, array: np.ndarray) -> Arrays:
-        return {w: array[..., i : i + w.dofs.owned] for w, i in zip(self._inputs, self._starts, strict=False)}
+    def _gradients(self, point: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self._arithmetic.at(point).transpose_times(weights.T).T
+
+    def _add(self, gradient: np.ndarray, load: Arrays) -> None:
+        for variable, values in self._owned.split(gradient).items():
+            add(load, variable, values)
 
 
 class Affine:

@@ -29,7 +29,8 @@ class Order[T: Hashable]:
         Wherever there is a choice, the order is that of `needs`, and so is the same on every rank.
         """
         outputs = [output for output in self._upstream if output in chosen]
-        needed = [{j for j, other in enumerate(outputs) if other in self._upstream[output]} for output in outputs]
+        number = {output: i for i, output in enumerate(outputs)}
+        needed = [{number[other] for other in self._upstream[output] if other in number} for output in outputs]
         groups = [tuple(sorted({i} | {j for j in needed[i] if i in needed[j]})) for i in range(len(outputs))]
         sorter = TopologicalSorter({group: {groups[j] for j in needed[group[0]]} - {group} for group in groups})
         sorter.prepare()

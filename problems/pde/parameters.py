@@ -97,18 +97,15 @@ class Parameters:
         for item in self.items:
             if not isinstance(item, Parameter):
                 raise InputError(f"parameters holds {item!r:.60}; make each with Parameter(msh, name, lower, upper)")
-        names = [parameter.name for parameter in self.items]
-        counts = {parameter.count() for parameter in self.items}
+        listed, present = set(self.items), set(used)
         for parameter in self.items:
-            if names.count(parameter.name) > 1:
-                raise InputError(f"parameters has the name {parameter.name!r} twice; give each a name of its own")
-            if not any(parameter is other for other in used):
+            if parameter not in present:
                 raise InputError(
                     f"the parameter {parameter.name} stands nowhere in the problem, so its derivative would be zero; "
                     "use it in a form, a condition or the objective itself (not its .value), or remove it"
                 )
         for parameter in used:
-            if parameter.count() not in counts and np.isnan(parameter.value).any():
+            if parameter not in listed and np.isnan(parameter.value).any():
                 raise InputError(
                     f"the problem uses the parameter {parameter.name}, which is not in parameters; add it there, or "
                     f"hold it fixed with {parameter.name}.value = ..."

@@ -15,7 +15,7 @@ from pdeopt.problems.pde.data import Piece, boundary_pieces, expressions, initia
 from pdeopt.problems.pde.extension import Extension
 from pdeopt.problems.pde.field import Field
 from pdeopt.problems.pde.sampling import Interpolation
-from pdeopt.problems.pde.symbolic import Symbolic, substitute
+from pdeopt.problems.pde.symbolic import Symbolic, as_list, substitute
 from pdeopt.problems.pde.time import TimeSteps
 
 
@@ -59,7 +59,7 @@ def _changes_in_time(piece: Piece, time: TimeSteps) -> bool:
 
 
 def listed_states(u: Any) -> list[fem.Function]:
-    states = list(u) if isinstance(u, list | tuple) and u else [u]
+    states = as_list(u) or [u]
     require_at_most(len(states), "equations")
     for i, state in enumerate(states):
         if not isinstance(state, fem.Function) or isinstance(state, Field | Extension):
@@ -80,7 +80,7 @@ def listed_states(u: Any) -> list[fem.Function]:
 def pose(F: Any, u: Any, bcs: Any, time: TimeSteps | None) -> list[Posed]:
     states, listed = listed_states(u), isinstance(u, list | tuple)
     count = len(states)
-    forms = list(F) if isinstance(F, list | tuple) else [F]
+    forms = as_list(F)
     if len(forms) != count:
         raise InputError(f"there are {len(forms)} forms for {count} states; give two lists of one length")
     if time is not None and not isinstance(time, TimeSteps):

@@ -17,6 +17,7 @@ from dolfinx import fem
 from pdeopt.errors import InputError
 from pdeopt.inference.misfit import Misfit
 from pdeopt.inference.model_fit import ModelFit
+from pdeopt.jit import protect_compilation
 from pdeopt.problem import Hints, Prediction
 from pdeopt.problems.fem.output import write_fields
 from pdeopt.problems.fem.solver_choice import Options
@@ -44,9 +45,10 @@ class PdeProblem:
     """Minimise `objective` over the Parameters and Fields, where the Function `u` solves F = 0 under `bcs`.
 
     `F` is a residual, or `a == L`. For several equations, `F`, `u` and `bcs` are lists. `objective` is a form, a
-    `Misfit`, a `Prior`, an `OverTime`, an expression of Integrals and Parameters, or a sum of these; in a transient
-    problem a plain form is taken at the last step. Without `parameters`, all that occur are used, in the order in which
-    they were made. Every rank of the mesh makes each call. docs/pde-problem.md is the reference.
+    `Misfit`, a `Prior`, an `OverTime`, an expression of Integrals and Parameters, or a sum of these, or a dict
+    that names them; in a transient problem a plain form is taken at the last step. Without `parameters`, all that occur
+    are used, in the order in which they were made. Every rank of the mesh makes each call. docs/pde-problem.md is the
+    reference.
 
     With a Field, x holds this rank's entries of the controls, and a search uses `design`.
     """
@@ -68,6 +70,7 @@ class PdeProblem:
         continuation: Mapping[fem.Constant, Sequence[float]] | None = None,
         petsc_options: Options | None = None,
     ) -> None:
+        protect_compilation()
         with ExitStack() as on_failure, refusing_deep_nesting():
             statement = make_statement(F, u, bcs, objective, parameters, time, constraints, displacement)
             steps = continuation_steps(continuation, statement)
@@ -108,7 +111,8 @@ class PdeProblem:
 
     def free_constraints(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows of the free `limits`, and their Jacobian. Any one rank or thread may ask, at any time."""
-        return self._rows.free(self._statement.parameters.vector(x))
+        rows = self._rows.free.at(self._statement.parameters.vector(x))
+        return rows.values, rows.jacobian()
 
     @property
     def residuals(self) -> Callable[[Any], np.ndarray] | None:

@@ -17,7 +17,7 @@ from pdeopt.problems.pde.motion import nodes_at_rest
 from pdeopt.problems.pde.outputs import Outcome, Outputs, Weights
 from pdeopt.problems.pde.statement import Statement
 from pdeopt.problems.pde.sweeps import Curvature, Multipliers, Sweeps, Trajectory
-from pdeopt.problems.pde.variables import Arrays
+from pdeopt.problems.pde.variables import Arrays, in_turn
 
 
 @dataclass
@@ -41,9 +41,8 @@ class Reduced:
         self.steps = self._sweeps.steps
         self.outputs = Outputs(graph, self.steps)
         controls = [graph.parameters, *(graph.variable[field] for field in statement.fields)]
-        ends = np.cumsum([0, *(w.dofs.owned * (self.steps if w in self._sweeps.series else 1) for w in controls)])
-        self.rows = dict(zip(controls, map(slice, ends, ends[1:]), strict=False))
-        self.size = int(ends[-1])
+        rows, self.size = in_turn(w.dofs.owned * (self.steps if w in self._sweeps.series else 1) for w in controls)
+        self.rows = dict(zip(controls, rows, strict=True))
         self.has_hessian = graph.geometry is None and self._sweeps.has_room_for_hessian
         self.solution: Solution | None = None
         self._user_data = Watch(self.comm, statement.user_data())
@@ -57,9 +56,7 @@ class Reduced:
     def solve(self, x: np.ndarray) -> Solution:
         msh = self.statement.mesh
         nodes = nodes_at_rest(msh) if self.graph.geometry else msh.geometry.x
-        if anywhere(
-            self.comm, not np.array_equal(nodes, self._nodes)
-        ):  # which the matrices and sensors would not follow
+        if anywhere(self.comm, not np.array_equal(nodes, self._nodes)):  # The matrices and sensors would not follow.
             self._nodes = nodes.copy()
             self.close()
             raise InputError("the mesh has moved since the problem was built; build it again, or give a displacement")

@@ -11,6 +11,7 @@ from ufl.algorithms import expand_derivatives
 from ufl.classes import ConstantValue, Expr, MultiIndex, Terminal, Zero
 
 from pdeopt.errors import InputError
+from pdeopt.problems.fem.dofs import rows_of_nodes
 from pdeopt.problems.pde.assembly import JIT
 from pdeopt.problems.pde.spaces import is_nodal, standalone
 from pdeopt.problems.pde.symbolic import as_numbers, contents
@@ -37,7 +38,7 @@ class Sampling:
         """Return the same for an expression with a test function, with a column for each of its local rows."""
         dofmap, samples = variable.space.dofmap, self.weights.shape[1]
         width = dofmap.bs * dofmap.list.shape[1]
-        rows = (dofmap.bs * dofmap.list[self.cells][..., None] + np.arange(dofmap.bs)).reshape(-1, width)
+        rows = rows_of_nodes(dofmap.list[self.cells], dofmap.bs).reshape(-1, width)
         columns = np.repeat(rows, samples // max(len(rows), 1), axis=0).ravel()
         layout = self.at_points(expression), columns, width * np.arange(samples + 1)
         return self.weights @ sp.csr_array(layout, (samples, variable.dofs.local))

@@ -6,6 +6,7 @@ A sensor stays where it is in space, so a mesh that moves by d carries the field
 """
 
 import warnings
+from typing import TYPE_CHECKING
 
 import basix
 import numpy as np
@@ -14,6 +15,7 @@ from ufl.algorithms import estimate_total_polynomial_degree, expand_derivatives
 
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.meshes.cells import Cells, tabulate
+from pdeopt.problems.fem.dofs import rows_of_nodes
 from pdeopt.problems.fem.sensors import locate_samples, sensor_samples
 from pdeopt.problems.pde.graph import Graph
 from pdeopt.problems.pde.misfit import Misfit
@@ -21,7 +23,9 @@ from pdeopt.problems.pde.sampling import Sampled, Sampling
 from pdeopt.problems.pde.symbolic import depends
 from pdeopt.problems.pde.time import TimeSteps
 from pdeopt.problems.pde.variables import Arrays, Variable, add
-from pdeopt.readings import Readings
+
+if TYPE_CHECKING:
+    from pdeopt.readings import Readings
 
 HIGHEST_DEGREE = 6  # That is exact for the cube of a quadratic state, and keeps the compiled expressions small.
 
@@ -59,18 +63,18 @@ class Sensors:
         self._moved = graph.stepping.watch([])
         self._is_lost = False  # The last search for the sensors has failed.
 
-    def read(self, n: int, direction: Arrays | None) -> np.ndarray | float:
-        """Return this rank's share of what step n adds to the (m,) predictions, or to their change in a direction."""
+    def add_readings(self, n: int, predictions: np.ndarray, direction: Arrays | None) -> None:
+        """Add this rank's share of what step n gives to the (m,) predictions, or to their change in a direction."""
         which, shares = self._at(n)
         if not len(which):
-            return 0.0
+            return
         self._follow_mesh()
         if direction is None:
             at_places = self._sampled.values()
         else:
             changes = (matrix @ w.dofs.share(direction[w]) for w, matrix in self._jacobians() if w in direction)
             at_places = sum(changes, np.zeros(len(self.readings.start)))
-        return np.bincount(which, shares * at_places[self.readings.place[which]], len(self.readings.place))
+        predictions[which] += shares * at_places[self.readings.place[which]]
 
     def pull_back(self, n: int, weights: np.ndarray, load: Arrays) -> None:
         """Add the derivatives of step n's share in a weighted sum of the predictions."""
@@ -117,12 +121,12 @@ class Sensors:
         gradient = np.linalg.solve(J.swapaxes(1, 2), by_reference[..., None])[..., 0]
         basis = tabulate(geometry.space.element.basix_element, X, 0)[0]
         entries = -weight[:, None, None] * basis[..., None] * gradient[:, None]
-        columns = dim * geometry.space.dofmap.list[cell][..., None] + np.arange(dim)
-        where = np.repeat(sensor, basis.shape[1] * dim), columns.ravel()
+        columns = rows_of_nodes(geometry.space.dofmap.list[cell], dim)
+        where = np.repeat(sensor, basis.shape[1] * dim), columns
         return sp.csr_array((entries.ravel(), where), (len(self.readings.start), geometry.dofs.local))
 
 
-def _time_shares(readings: Readings, time: TimeSteps | None) -> sp.csr_array:
+def _time_shares(readings: "Readings", time: TimeSteps | None) -> sp.csr_array:
     """Return, as (steps + 1, readings), the share of each state in each reading."""
     m = len(readings.value)
     steps = time.steps if time else 1

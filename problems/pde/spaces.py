@@ -1,6 +1,7 @@
 """The parts of vector and mixed function spaces."""
 
 import numpy as np
+import ufl
 from dolfinx import fem
 from ufl.pullback import IdentityPullback
 
@@ -19,6 +20,11 @@ def scalar_parts(V: fem.FunctionSpace) -> list[fem.FunctionSpace]:
     if V.num_sub_spaces == 0:
         return [V]
     return [part for i in range(V.num_sub_spaces) for part in scalar_parts(V.sub(i))]
+
+
+def leaves_of(element: ufl.AbstractFiniteElement) -> list[ufl.AbstractFiniteElement]:
+    """Return the elements of those parts."""
+    return [leaf for part in element.sub_elements for leaf in leaves_of(part)] or [element]
 
 
 def standalone(space: fem.FunctionSpace) -> tuple[fem.FunctionSpace, np.ndarray]:

@@ -1,7 +1,10 @@
 """All that the user hands to `PdeProblem`, in one shape and checked before anything is compiled."""
 
+from collections import Counter
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +64,15 @@ class Statement:
     def terminals(self) -> set[Expr]:
         return terminals_of(item for _, item in self.written)
 
+    @cached_property
+    def _integrals_in_order(self) -> Order[Expr]:
+        return Order({integral: terminals_of([item]) for integral, item in self.integrals.items()})
+
+    def read_by(self, items: Iterable[Symbolic]) -> set[Expr]:
+        """Return the terminals in the items, and in the Integrals that those hold."""
+        found = terminals_of(items)
+        return found | self._integrals_in_order.upstream(found)
+
     def user_data(self) -> list[np.ndarray]:
         """The arrays that the user may change between two calls."""
         arrays = arrays_in([item for _, item in self.written], ignoring=[*self.controls, *self.computed])
@@ -72,7 +84,7 @@ class Statement:
         return [condition.g for condition in given if isinstance(condition, fem.DirichletBC)]
 
     def files(self) -> list[Path]:
-        return [part.file for _, part in self.goals.fit if isinstance(part, Misfit) and part.file]
+        return [part.file for _, part in self.goals.fit.values() if isinstance(part, Misfit) and part.file]
 
 
 class _Reader:
@@ -119,8 +131,8 @@ class _Reader:
     def goals(self, goals: Goals) -> Goals:
         terms = {name: self.item(term, "the objective") for name, term in goals.terms.items()}
         scalars = {name: [self.item(row, repr(name)) for row in rows] for name, rows in goals.scalars.items()}
-        fit = [(factor, copy(part)) for factor, part in goals.fit]
-        for _, part in fit:
+        fit = {name: (factor, copy(part)) for name, (factor, part) in goals.fit.items()}
+        for _, part in fit.values():
             part.field = self.item(part.field, "a Prior" if isinstance(part, Prior) else "a Misfit")
         return replace(goals, terms=terms, scalars=scalars, fit=fit)
 
@@ -141,16 +153,29 @@ def make_statement(
         if isinstance(constraint.quantity, Pointwise)
     }
     movement = reader.piece(_displacement_piece(displacement, msh), at_rest=True) if moves else None
-    terminals = terminals_of(item for _, item in reader.written)
+    parameters, fields = _controls(listed, terminals_of(item for _, item in reader.written))
     statement = Statement(
-        *(msh, time, equations, goals, pointwise, reader.integrals),
-        *(movement, list(reader.extensions.values()), reader.corners),
-        *_controls(listed, terminals),
-        reader.written,
+        mesh=msh,
+        time=time,
+        equations=equations,
+        goals=goals,
+        pointwise=pointwise,
+        integrals=reader.integrals,
+        displacement=movement,
+        extensions=list(reader.extensions.values()),
+        corners=reader.corners,
+        parameters=parameters,
+        fields=fields,
+        written=reader.written,
     )
     _refuse_wrong_times(statement)
+    copied = _copied_field(statement)  # The next checks read the fields themselves, but have more exact messages.
     _refuse_faults(statement, reader.at_rest)
-    _refuse_detached_fields(statement)
+    if copied:
+        raise InputError(copied)
+    _refuse_constant_constraints(statement)
+    for field in fields:
+        field.trust_copies()
     return statement
 
 
@@ -184,7 +209,7 @@ def _controls(listed: Any, terminals: set[Expr]) -> tuple[Parameters, list[Field
             "the problem has no parameter, or its Field stands nowhere in it; make one with Parameter(msh, name, "
             "lower, upper) or Field(Q, name), and use it in a form, a condition or the objective itself (not a copy)"
         )
-    if twice := [name for name in names if names.count(name) > 1]:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"the problem has the name {twice[0]!r} twice; give each Parameter and Field its own")
     return parameters, fields
 
@@ -211,7 +236,7 @@ def _refuse_wrong_times(statement: Statement) -> None:
 
 def _refuse_faults(statement: Statement, at_rest: list[Symbolic]) -> None:
     msh, levels = statement.mesh, statement.time.previous if statement.time else []
-    varying = [*statement.controls, *statement.computed, *levels]
+    varying = {*statement.controls, *statement.computed, *levels}
     extensions = [each.u for each in statement.extensions]
     later = set(statement.computed).difference(extensions).union(levels, statement.clock)
     later.update(field for field in statement.fields if field.in_time)
@@ -229,21 +254,45 @@ def _refuse_faults(statement: Statement, at_rest: list[Symbolic]) -> None:
             faults.refuse_opaque_data(piece, varying, statement.clock, moves)
 
 
-def _refuse_detached_fields(statement: Statement) -> None:
-    """A Function does not remember where its values came from. So a copy of a field is known by what it leaves behind:
-    a field that no state depends on, beside an equation with a Function as data.
+def _copied_field(statement: Statement) -> str | None:
+    """Return a message if a Function in an equation may be a copy of a field.
+
+    Arithmetic on a field's array goes unseen. Such a copy is known by what it leaves behind: a field in no equation.
     """
     s, equations = statement, [*statement.equations, *statement.extensions]
     items = [item for each in equations for item in (*each.written(), *expressions(each.initial))]
-    found = terminals_of(items + expressions(filter(None, [s.displacement])))
-    read = found | Order({integral: terminals_of([item]) for integral, item in s.integrals.items()}).upstream(found)
+    read = s.read_by(items + expressions(filter(None, [s.displacement])))
     filled = [level for each in equations if each.initial for level in each.previous]
-    has_data = any(isinstance(item, fem.Function) for item in read.difference(s.controls, s.computed, filled))
-    has_data |= any(hasattr(g, "x") for g in s.values_of_conditions())
-    if has_data and (detached := [field.name for field in s.fields if field not in read]):
-        raise InputError(
-            f"the field {detached[0]} stands in no equation, while another Function does. If that was copied, "
-            "interpolated or solved for from the field, it would never change: write the field itself in its place, "
-            "or add its equation to the problem. If the field is meant to have no effect on the state, say so by "
-            "adding it to a form, times fem.Constant(msh, 0.0)"
-        )
+    data = [f for f in read.difference(s.controls, s.computed, filled) if isinstance(f, fem.Function)]
+    data.sort(key=fem.Function.count)  # as on every other rank
+    arrays = [f.x.array for f in (*data, *s.values_of_conditions()) if hasattr(f, "x")]
+    for field in s.fields if arrays else []:
+        if field not in read:
+            return (
+                f"the field {field.name} stands in no equation, while another Function does. If that was copied, "
+                "interpolated or solved for from the field, it would never change: write the field itself in its "
+                "place, or add its equation to the problem. If the field is meant to have no effect on the state, say "
+                "so by adding it to a form, times fem.Constant(msh, 0.0)"
+            )
+        if field.may_have_filled(arrays):
+            return (
+                f"the field {field.name} was read before the problem was built, and an equation holds a plain "
+                "Function. If that was copied, interpolated or solved for from the field, it would never change: write "
+                "the field itself in its place, or add its equation to the problem. If not, give the field its values "
+                "with start=, and copy it or compile forms of it only after the problem is built"
+            )
+    return None
+
+
+def _refuse_constant_constraints(statement: Statement) -> None:
+    """The usual cause is a limit on a copy of a field, such as the volume of a density that was filtered by hand."""
+    if statement.displacement is not None:  # It moves every integral.
+        return
+    varying = {*statement.controls, *(f for each in statement.equations for f in (each.u, *each.previous))}
+    rows = statement.goals.scalars | {name: expressions([piece]) for name, piece in statement.pointwise.items()}
+    for name, quantities in rows.items():
+        if statement.read_by(quantities).isdisjoint(varying):
+            raise InputError(
+                f"{name!r} holds no Parameter, Field or state, so nothing could change it. If a Function in it was "
+                "copied or computed from a field, write the field itself in its place, or add its equation"
+            )

@@ -1,6 +1,7 @@
 """Operations on UFL forms and expressions. Nothing here is compiled."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import basix
 import basix.ufl
@@ -43,6 +44,11 @@ def components(expression: Expr) -> list[Expr]:
 def as_numbers(expression: Expr) -> np.ndarray:
     """The components of an expression that holds only numbers, in one row."""
     return np.array([component(()) for component in components(expression)], float)
+
+
+def as_list(given: Any) -> list:
+    """Return what a user has given as a list, as a single item, or as None."""
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def ufl_among(given: object) -> list[Expr]:

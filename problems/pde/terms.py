@@ -1,7 +1,7 @@
 """What an objective is made of, as its user writes it: forms, terms that add to forms, and integrals as numbers."""
 
 from copy import copy
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 import ufl
@@ -24,19 +24,24 @@ class Term:
     def __radd__(self, other: Any) -> "Term":
         return self if isinstance(other, int) and other == 0 else Sum([other, self])
 
-    def __mul__(self, factor: float) -> Self:
+    def __mul__(self, factor: Any) -> "Term":
         if isinstance(factor, ufl.classes.Expr):
-            raise InputError(f"a {type(self).__name__} can be multiplied by a plain number only")
+            if isinstance(self, OverTime) and is_number(factor):
+                return Sum([factor * Integral(self)])
+            raise InputError(
+                f"{factor!s:.40} multiplies a term ({type(self).__name__}) that takes a plain number only; put a "
+                "Constant or a Parameter on the objective's forms instead"
+            )
         scaled = copy(self)
         scaled.factor = self.factor * float(factor)
         return scaled
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> Self:
+    def __truediv__(self, divisor: Any) -> "Term":
         return self * (1 / divisor)
 
-    def __neg__(self) -> Self:
+    def __neg__(self) -> "Term":
         return self * -1
 
     def __sub__(self, other: Any) -> "Sum":
@@ -86,7 +91,7 @@ def is_number(item: Any) -> bool:
 
 
 def flatten(objective: Any) -> list[tuple[float, Any]]:
-    """The parts of an objective, each with its factor. Python's `sum` nests them too deeply for recursion."""
+    """Return the parts of an objective, each with its factor. `sum` nests them too deeply for recursion."""
     parts, waiting = [], [(1.0, objective)]
     while waiting:
         factor, item = waiting.pop()

@@ -7,6 +7,7 @@ import numpy as np
 from dolfinx import fem
 
 from pdeopt.errors import InputError
+from pdeopt.problems.pde.symbolic import as_list
 
 
 class TimeSteps:
@@ -30,7 +31,7 @@ class TimeSteps:
         initial: Any = None,
         memory: float = 1e9,
     ) -> None:
-        self._entries = [_listed(entry) for entry in _listed(previous)]
+        self._entries = [as_list(entry) for entry in as_list(previous)]
         self.previous: list[fem.Function] = [level for entry in self._entries for level in entry]
         if not self.previous or not all(isinstance(function, fem.Function) for function in self.previous):
             raise InputError(f"previous is {previous!r:.60}; give the Function that holds the state of the step before")
@@ -66,10 +67,6 @@ class TimeSteps:
         dt = float(self._given_dt)
         if dt != self.dt:
             raise InputError(f"dt has changed from {self.dt:g} to {dt:g}; make a new TimeSteps and PdeProblem for it")
-
-
-def _listed(item: Any) -> list:
-    return [] if item is None else list(item) if isinstance(item, list | tuple) else [item]
 
 
 def _positive(name: str, number: Any) -> float:

@@ -7,6 +7,7 @@ A *direction* gives the changes of several variables, and a *load* the derivativ
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import basix.ufl
 import numpy as np
@@ -25,6 +26,12 @@ type Arrays = dict[Variable, np.ndarray]  # A variable that is absent stands for
 
 def add(arrays: Arrays, variable: "Variable", values: np.ndarray) -> None:
     arrays[variable] = arrays[variable] + values if variable in arrays else values
+
+
+def in_turn(sizes: Iterable[int]) -> tuple[list[slice], int]:
+    """Return the places of parts of these sizes in one array, and its length."""
+    ends = list(accumulate(sizes, initial=0))
+    return list(map(slice, ends, ends[1:])), ends[-1]
 
 
 class Store:
@@ -139,9 +146,8 @@ class Stack:
 
     def __init__(self, variables: Sequence[Variable], comm: MPI.Comm) -> None:
         self.variables, self.comm = list(variables), comm
-        ends = np.cumsum([0, *(variable.dofs.owned for variable in variables)]).tolist()
-        self.rows = dict(zip(variables, map(slice, ends, ends[1:]), strict=False))
-        self.size: int = ends[-1]
+        rows, self.size = in_turn(variable.dofs.owned for variable in variables)
+        self.rows = dict(zip(variables, rows, strict=True))
 
     def get(self) -> np.ndarray:
         return np.concatenate([np.zeros(0), *(variable.get() for variable in self.variables)])
@@ -198,11 +204,16 @@ class Scope:
         return found
 
     def inputs(self, item: Symbolic) -> list[Variable]:
-        found = self.terminals(item)
-        return [variable for variable in self.variables if not found.isdisjoint(variable.terminals)]
+        """Return the variables in it, in an order that is the same on every rank."""
+        numbers = {self._holders[terminal] for terminal in self.terminals(item) if terminal in self._holders}
+        return [self.variables[number] for number in sorted(numbers)]
 
     def is_fixed(self, item: Symbolic) -> bool:
         return self.terminals(item).isdisjoint(self.varying)
+
+    @cached_property
+    def _holders(self) -> dict[Expr, int]:
+        return {terminal: number for number, variable in enumerate(self.variables) for terminal in variable.terminals}
 
     def watch(self, items: Iterable[Symbolic], ignoring: Iterable[Expr] = ()) -> Watch:
         """Constants are the same on all ranks, which therefore need to confer only about functions."""

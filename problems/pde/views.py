@@ -43,10 +43,14 @@ def picture(statement: Statement) -> dict[str, np.ndarray]:
 
 
 def _named_parts(function: fem.Function, name: str) -> list[fem.Function]:
+    """A name such as "velocity, pressure" gives one to each part of a mixed function."""
     if not function.function_space.ufl_element().is_mixed:
         function.name = name
         return [function]
-    return [leaf for i, part in enumerate(function.split()) for leaf in _named_parts(part, f"{name}_{i}")]
+    parts, names = function.split(), [each.strip() for each in name.split(",")]
+    if len(names) != len(parts) or not all(names):
+        names = [f"{name}_{i}" for i in range(len(parts))]
+    return [leaf for part, own in zip(parts, names, strict=True) for leaf in _named_parts(part, own)]
 
 
 def _evaluated(piece: Piece, name: str) -> fem.Function:

@@ -200,6 +200,21 @@ def test_a_state_without_a_time_derivative_follows_a_python_function_of_the_time
             assert problem.gradient([0.5]) == pytest.approx([total])
 
 
+def test_a_parameter_may_multiply_a_sum_over_time():
+    """u gains k at each of three steps, so the sum is 6 k."""
+    msh, u, v, _ = square(n=2)
+    old, k = fem.Function(u.function_space), Parameter(msh, "k", 0, 1)
+    objective = u * dx + k * (2 * OverTime(u * dx))
+    with PdeProblem((u - old - k) * v * dx, u, [], objective, time=TimeSteps(old, 1, 3)) as problem:
+        assert [problem.value([0.5]), *problem.gradient([0.5])] == pytest.approx([1.5 + 3, 3 + 12])
+
+
+def test_a_symmetric_tensor_has_bounds_for_its_distinct_components():
+    msh, *_ = square(n=2)
+    tensor = Field(fem.functionspace(msh, ("DG", 0, (2, 2), True)), "K", -1, ((3, 1), (1, 5)))
+    assert tensor.x.array.tolist() == [1, 0, 2] * 8
+
+
 def test_a_series_may_be_one_number_for_each_step():
     with heating(WORLD) as problem:
         problem._statement.fields[0].series = [1, 2, 3, 4, 5]
@@ -212,6 +227,19 @@ def test_a_field_beside_data_may_reach_the_state_through_an_integral_or_be_decla
     for source, expected in (Integral(f * dx), 4), (fem.Constant(msh, 0.0) * f, 2):
         with PdeProblem((u - data - source) * v * dx, u, [], [u * dx, f * dx]) as problem:
             assert problem.value(np.full(9, 2.0)) == pytest.approx(expected)
+
+
+def test_a_field_beside_data_may_be_written_to_and_after_its_first_problem_copied():
+    _, u, v, _ = square(n=2)
+    f, data = Field(u.function_space, "f"), fem.Function(u.function_space)
+    f.interpolate(lambda x: x[0])
+    f.x.array[:] += np.ones(len(f.x.array))
+    for expected in 1.5, 3:
+        with PdeProblem(
+            (u - data - f) * v * dx, u, [], {"mean": u * dx, "none": [0 * Integral(f * dx)] * 2}
+        ) as problem:
+            assert problem.describe_state(f.x.array)[0] == pytest.approx({"mean": expected, "none 1": 0, "none 2": 0})
+        data.interpolate(f)
 
 
 def test_a_field_may_have_the_name_of_the_state(tmp_path):

@@ -47,7 +47,7 @@ def test_stokes_inflow_reaches_the_vertex_of_its_paraboloid(tmp_path):
         vertex = -np.linalg.solve(hessian, [(f(a) - f(-a)) / 2 for a in E])
     assert result["x"] == pytest.approx(vertex, abs=1e-3)
     assert 2 / 3 < result["parameters"]["rate"] < 1  # the jet adds a third, over most of the channel
-    assert fields(tmp_path) == {"flow_0", "flow_1"}
+    assert fields(tmp_path) == {"velocity", "pressure"}
 
 
 def test_heater_placement(tmp_path):
@@ -114,7 +114,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
     plate, limited, heating = (json.loads((tmp_path / name / "result.json").read_text()) for name in names)
     assert plate["parameters"] == pytest.approx(table, rel=2e-3)
     errors = [float(number) for number in re.findall(r"squared error (?:\w+ )?to ([\d.]+\d)", text)]
-    found = plate["objective"], limited["objective"], heating["terms"]["integral 1"]
+    found = plate["objective"], limited["objective"], heating["terms"]["error"]
     assert found == pytest.approx(errors, rel=0.02)
     (hottest,), (total,) = limited["constraints"], heating["constraints"]
     assert [hottest["value"], total["value"]] == pytest.approx([1, 2.4])

@@ -53,6 +53,17 @@ def beside_its_copy(s, use):
     return use(g) | {"objective": (s.u**2 + f**2) * ufl.dx}
 
 
+def with_its_copy(s, fill):
+    """The field and a function that is filled from it both stand in the equation."""
+    f = Field(s.V, "f", start=0.4)
+    fill(f, s.old)
+    return source(s, f + s.old)
+
+
+def cubed(f, g):
+    g.interpolate(fem.Expression(f**3, g.function_space.element.interpolation_points))
+
+
 def with_series(s, series, in_time=True):
     f = Field(s.V, "f", in_time=in_time)
     f.series = series
@@ -183,6 +194,12 @@ REFUSED = {
     "f stands in no equation": lambda s: beside_its_copy(s, lambda g: source(s, g)),
     "while another Function does": lambda s: beside_its_copy(s, lambda g: {"bcs": fem.dirichletbc(g, np.arange(3))}),
     "would never change: write the field": lambda s: beside_its_copy(s, lambda g: transient(s)),
+    "f was read before": lambda s: with_its_copy(s, lambda f, g: g.interpolate(f)),
+    "was read before the": lambda s: with_its_copy(s, cubed),
+    "read before the problem": lambda s: with_its_copy(s, lambda f, g: np.copyto(g.x.array, f.x.array)),
+    "before the problem was built": lambda s: source(s, (f := Field(s.V, "f")) - f.copy()),
+    "'volume' holds no Parameter, Field or state": lambda s: limited(s.old * ufl.dx, upper=1, name="volume"),
+    "terms, .* are not distinct": lambda s: {"objective": {"a": [s.k, s.k], "a 1": s.k}},
     "a field, a state or": lambda s: source(s, f := Field(s.V, "f")) | {"bcs": Dirichlet(lambda x: f.x.array[0], left)},
     "an Integral or the time": lifted_in_time,
     r"shape \(9,\), and there are 10 steps": lambda s: with_series(s, np.ones(9)),
@@ -232,7 +249,7 @@ def test_two_problems_that_are_chained_through_a_state_are_refused(s, order):
 
 def test_branches_that_meet_are_accepted_however_they_are_written(s):
     refuse_faults(
-        ramp(s, 0.5e-4) + ufl.conditional(2 * s.u - 1 > s.k, (s.k + 1) / 2, s.u), "", [s.u, s.k], s.msh, False
+        ramp(s, 0.5e-4) + ufl.conditional(2 * s.u - 1 > s.k, (s.k + 1) / 2, s.u), "", {s.u, s.k}, s.msh, False
     )
 
 

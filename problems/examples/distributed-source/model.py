@@ -23,5 +23,5 @@ def build(comm: MPI.Comm) -> PdeProblem:
     wanted = ufl.sin(ufl.pi * x) * ufl.sin(ufl.pi * y) * (0.7 + 0.3 * ufl.cos(3 * ufl.pi * x) * y)
     edge = mesh.locate_entities_boundary(msh, 1, lambda x: np.full(x.shape[1], True))
     F = (ufl.dot(ufl.grad(u), ufl.grad(v)) - f * v) * ufl.dx
-    objective = [(u - wanted) ** 2 / 2 * ufl.dx(degree=4), ALPHA / 2 * f**2 * ufl.dx]
+    objective = {"mismatch": (u - wanted) ** 2 / 2 * ufl.dx(degree=4), "cost": ALPHA / 2 * f**2 * ufl.dx}
     return PdeProblem(F, u, Dirichlet(0, edge), objective)

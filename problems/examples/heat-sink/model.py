@@ -32,7 +32,7 @@ def build(comm: MPI.Comm) -> PdeProblem:
         F,
         T,
         Dirichlet(0, sink),
-        objective=[HEATING * T * dx, ROUGHNESS * ufl.dot(ufl.grad(a), ufl.grad(a)) * dx],
+        objective={"compliance": HEATING * T * dx, "roughness": ROUGHNESS * ufl.dot(ufl.grad(a), ufl.grad(a)) * dx},
         constraints=[Constraint(a * dx, upper=VOLUME, name="volume")],
         continuation={p: [2, 3]},
     )

@@ -18,7 +18,7 @@ def build(comm: MPI.Comm) -> PdeProblem:
     velocity = basix.ufl.element("Lagrange", msh.basix_cell(), 2, shape=(2,))
     pressure = basix.ufl.element("Lagrange", msh.basix_cell(), 1)
     W = fem.functionspace(msh, basix.ufl.mixed_element([velocity, pressure]))
-    w = fem.Function(W, name="flow")
+    w = fem.Function(W, name="velocity, pressure")
     (u, p), (v, q), (x, y) = ufl.split(w), ufl.TestFunctions(W), ufl.SpatialCoordinate(msh)
 
     rate, lean, peak = (Parameter(msh, name, -2, 2) for name in ("rate", "lean", "peak"))
