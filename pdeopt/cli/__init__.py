@@ -16,7 +16,7 @@ import typer
 from pdeopt import __version__
 from pdeopt.cli import examples
 from pdeopt.cli.guard import guarded
-from pdeopt.driver.process import give_way_if_crowded, is_root
+from pdeopt.driver.process import give_way_if_crowded, is_root, keep_freed_memory
 from pdeopt.workflows.job import default_title, open_job
 
 app = typer.Typer(
@@ -142,6 +142,7 @@ def main() -> None:
     # The arrays are small and MPI ranks fill the cores, so BLAS threads only get in each other's way.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     give_way_if_crowded()
+    keep_freed_memory()
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # Python ignores it, but PETSc would abort on it
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]

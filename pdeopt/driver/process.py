@@ -61,6 +61,15 @@ def give_way_if_crowded() -> None:
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
 
 
+def keep_freed_memory() -> None:
+    """Have the C library reuse the memory of freed arrays, which saves a tenth of a run in the open air.
+
+    glibc returns each block that is larger than any it has freed before to the system, and the next one then costs a
+    fault on every page. So this frees one of nearly the largest size that counts, 32 MiB. See mallopt(3).
+    """
+    bytes(31 * 2**20)  # Its pages are never touched.
+
+
 def world() -> MPI.Intracomm:
     """All the ranks of this command. The first call starts MPI."""
     try:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from pdeopt.report.results import unit_of
+from pdeopt.report.text import Table
+from pdeopt.wording import number_of
 
 ACTIVE = 1e-4  # of a limit's size. With a smaller margin, it counts as reached.
 VIOLATED = 1e-6  # of a limit's size, as for the search
 UNLIKELY = 0.05  # A smaller chance of a better optimum is not worth a sentence.
 
-type Listing = tuple[str, list[str], list[list[str]]]  # The title, the header and the rows.
-
 
 def sentence(result: dict[str, Any]) -> str:
-    found = f"The best objective found is {result['objective']:.6g}, in {result['evaluations']} evaluations"
+    spent = number_of(result["evaluations"], "evaluation")
+    found = f"The best objective found is {result['objective']:.6g}, in {spent}"
     if (start := result.get("start")) and start["objective"] != result["objective"]:
         found += f"; at the start it was {start['objective']:.6g}"
     designs, limits = result.get("designs", []), result.get("constraints", [])
@@ -27,21 +28,18 @@ def sentence(result: dict[str, Any]) -> str:
     return f"{found}."
 
 
-def tables(result: dict[str, Any]) -> Iterator[Listing]:
+def tables(result: dict[str, Any]) -> Iterator[Table]:
     if fields := result.get("fields"):
         header = ["name", "unknowns", "least", "greatest", "at the lower bound", "at the upper bound"]
-        yield "Fields", header, [_field(field) for field in fields]
+        yield Table("Fields", header, [_field(field) for field in fields])
     if limits := result.get("constraints"):
         before = {limit["name"]: limit["value"] for limit in (result.get("start") or {}).get("constraints", [])}
         header = ["name", "limit", "before", "after", "margin", "multiplier", ""]
-        yield (
-            "Limits",
-            header,
-            [[*_limit(limit, before.get(limit["name"])), _status(limit, result)] for limit in limits],
-        )
+        rows = [[*_limit(limit, before.get(limit["name"])), _status(limit, result)] for limit in limits]
+        yield Table("Limits", header, rows)
     if len(designs := result.get("designs", [])) > 1:
         rows = [[str(n), f"{d['objective']:.6g}", str(d["start"]), d["stop"]] for n, d in enumerate(designs, 1)]
-        yield "Distinct designs", ["design", "objective", "from start", "stopped"], rows
+        yield Table("Distinct designs", ["design", "objective", "from start", "stopped"], rows)
 
 
 def facts(result: dict[str, Any]) -> Iterator[str]:

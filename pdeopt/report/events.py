@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pdeopt.report.results import labelled, unit_of
-
-type Listing = tuple[str, list[str], list[list[str]]]  # A table's title, header and rows.
+from pdeopt.report.text import Table, format_probability
+from pdeopt.wording import number_of
 
 NO_CANDIDATE = "none of the candidates"
 
@@ -16,14 +16,16 @@ def sentence(result: dict[str, Any]) -> str:
     events, mass = result["events"], result["mass"]
     period = "from {} to {}".format(*map(_time, result["period"])) + _zone(result)
     if not result["converged"]:
-        return f"The run has not finished. So far it has found {len(events)} events in the record {period}."
+        return (
+            f"The run has not finished. So far it has found {number_of(len(events), 'event')} in the record {period}."
+        )
     lead = f"{result['verdict'].capitalize()}: "
     if not events:
         unseen = [entry["unseen"] for entry in mass["by_source"]]
         caveat = f" The candidates were unseen for up to {max(unseen):.0%} of that time." if unseen else ""
         return f"{lead}No event was seen {period}.{caveat}"
     unit = f" {mass['unit']}" if mass["unit"] else ""
-    text = f"{lead}{len(events)} event{'s' * (len(events) > 1)} {period} released {_number(mass['total'])}{unit}"
+    text = f"{lead}{number_of(len(events), 'event')} {period} released {_number(mass['total'])}{unit}"
     text += f" (95% interval: {_span(mass['total_interval'])}{unit})."
     if mass["by_source"] and mass["total"]:
         most = max(mass["by_source"], key=lambda entry: entry["mass"])
@@ -33,27 +35,14 @@ def sentence(result: dict[str, Any]) -> str:
     return text
 
 
-def tables(result: dict[str, Any]) -> Iterator[Listing]:
+def tables(result: dict[str, Any]) -> Iterator[Table]:
     mass, has_candidates = result["mass"], bool(result["candidates"])
     of_mass = f"mass ({mass['unit']})" if mass["unit"] else "mass"
     if result["events"]:
         where = ["source", "probability"] if has_candidates else [labelled("position", result, "length")]
         header = ["", f"start{_zone(result)}", "end", *where, labelled("rate", result, "strength"), "95% interval"]
-        rows = [
-            [
-                str(number),
-                _time(event["start"]) + " or earlier" * (event["earliest_start"] == result["period"][0]),
-                _time(event["end"]) + " or later" * event["open"],
-                *([_source(event), _percent(event["probability"])] if has_candidates else [_position(event)]),
-                *(
-                    text
-                    for key in ("strength", "mass")
-                    for text in (_number(event[key]), _span(event[f"{key}_interval"]))
-                ),
-            ]
-            for number, event in enumerate(result["events"], 1)
-        ]
-        yield "Events", [*header, of_mass, "95% interval"], rows
+        rows = [[str(number), *_event(event, result)] for number, event in enumerate(result["events"], 1)]
+        yield Table("Events", [*header, of_mass, "95% interval"], rows)
     if has_candidates:
         rows = [
             [
@@ -64,7 +53,7 @@ def tables(result: dict[str, Any]) -> Iterator[Listing]:
             ]
             for entry in mass["by_source"]
         ]
-        yield "Mass released, by source", ["source", of_mass, "95% interval", "time unseen"], rows
+        yield Table("Mass released, by source", ["source", of_mass, "95% interval", "time unseen"], rows)
 
 
 def facts(result: dict[str, Any]) -> Iterator[str]:
@@ -75,7 +64,20 @@ def facts(result: dict[str, Any]) -> Iterator[str]:
         yield "A position is followed by its standard deviation."
     yield f"A source of about {rate} shows clearly while its plume passes over a sensor."
     if result["candidates"]:
-        yield "While its plume passes every working sensor by, a candidate is unseen, and may have leaked or not."
+        yield "A candidate is “unseen” while its plume misses every working sensor. A leak then would not show."
+
+
+def _event(event: dict[str, Any], result: dict[str, Any]) -> Iterator[str]:
+    """Yield the cells of an event's row."""
+    yield _time(event["start"]) + " or earlier" * (event["earliest_start"] == result["period"][0])
+    yield _time(event["end"]) + " or later" * event["open"]
+    if result["candidates"]:
+        yield event["source"] or f"{NO_CANDIDATE}: near {_position(event)}"
+        yield format_probability(event["probability"])
+    else:
+        yield _position(event)
+    for key in "strength", "mass":
+        yield from (_number(event[key]), _span(event[f"{key}_interval"]))
 
 
 def _time(time: str | float) -> str:
@@ -93,21 +95,12 @@ def _zone(result: dict[str, Any]) -> str:
     return f" (UTC{first[19:].removesuffix('Z')})" if first[19:] else ""
 
 
-def _source(event: dict[str, Any]) -> str:
-    return event["source"] or f"{NO_CANDIDATE}: near {_position(event)}"
-
-
 def _position(event: dict[str, Any]) -> str:
     """Return the place to the first digit of its largest standard deviation, which follows it."""
     deviation = max(event["position_std"])
     decimals = max(-int(np.floor(np.log10(deviation))), 0) if deviation else 3
     place = ", ".join(f"{x:z.{decimals}f}" for x in event["position"])
     return f"({place}) ± {deviation:.{decimals}f}"
-
-
-def _percent(probability: float) -> str:
-    """No model earns certainty."""
-    return "over 99%" if probability > 0.99 else f"{probability:.0%}"
 
 
 def _number(value: float, digits: int = 2) -> str:

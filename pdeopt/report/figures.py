@@ -1,6 +1,7 @@
 """The report's figures, as PNG. Margins are set by hand: automatic layout draws each figure twice."""
 
 import io
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +11,12 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
 
-from pdeopt.report.maps import draw_detection, draw_plan, draw_site
+from pdeopt.report.fonts import families_for
+from pdeopt.report.maps import draw_detection, draw_placements, draw_plan, draw_site
 from pdeopt.report.plan import shortened
 from pdeopt.report.results import Picture, Results, coordinate, labelled, read_picture, unit_of
 from pdeopt.report.states import designs_in, draw_designs
@@ -30,8 +33,9 @@ STYLE: Any = {
     "legend.frameon": False,
 }
 KINDS = {"initial": "#8a94a3", "global": "#d9730d", "local": "#1f6fb2", "given": "#3a9a5c", "Hessian": "#a9c8e4"}
-MOST_POINTS = 5000
-MOST_NAMES = 24
+MOST_POINTS = 5000  # readings. More would only blot each other out.
+MOST_NAMES = 24  # sensors, whose names have room along an axis
+FLAT = 1e-4  # relative. A search whose objective varies by less has only confirmed its start, and gets no figure.
 
 
 class Drawn(NamedTuple):
@@ -48,6 +52,9 @@ def of_answer(results: Results) -> Iterator[Drawn]:
     if "target" in picture:
         caption = f"The field of the sources found{_shown_at(results)}, beside the target."
         yield Drawn("The field", caption, _png(draw_site, picture, result))
+        if "before_field" in picture:
+            caption = "The sources at the start of the search and at its answer, which the table of limits compares."
+            yield Drawn("The design, before and after", caption, _png(draw_placements, picture, result))
     elif "field" in picture:
         caption = f"What the sources found add to a reading{_shown_at(results)}."
         caption += "" if result.get("candidates") else " The outline around a source is its 95% region."
@@ -65,10 +72,13 @@ def of_answer(results: Results) -> Iterator[Drawn]:
     if "measured" in picture:
         caption = "A pattern here is a sign that the model, or a sensor, is wrong."
         caption += " Hollow points were below the detection limit." if picture["below"].any() else ""
+        caption += f" Of the readings, {MOST_POINTS:,} are drawn." if len(picture["measured"]) > MOST_POINTS else ""
         yield Drawn("The fit", caption, _png(_draw_fit, picture, result))
     if np.isfinite(picture.get("smallest_seen", np.nan)).any():
         height = ", at the worst height" if len(picture["height"]) else ""
         caption = f"The smallest further source that the sensors would have seen{height}."
+        if result.get("sources"):
+            caption += " Beside a source that was found it is large, since the two would pass for one."
         yield Drawn("What could have been missed", caption, _png(draw_detection, picture, result))
 
 
@@ -76,7 +86,7 @@ def _of_states(results: Results) -> Iterator[Drawn]:
     picture, where = results.picture, f"{_shown_at(results)}; in time, at the last step."
     names, pair = picture["state_names"], designs_in(picture, before="before", best="after")
     if len(pair) == 2:
-        caption = f"At the start of the search, and at its answer{where} Each panel has its own scale."
+        caption = f"At the start of the search, and at its answer{where} Mind the colour bars, which may differ."
         yield Drawn("The design, before and after", caption, _png(draw_designs, pair, names, 2))
     else:
         caption = f"The state at the best parameters{where}"
@@ -91,12 +101,14 @@ def _of_states(results: Results) -> Iterator[Drawn]:
 
 
 def of_search(results: Results) -> Drawn | None:
-    if not np.isfinite(results.values).any():
+    values = results.values[np.isfinite(results.values)]
+    if not len(values) or np.ptp(values) <= FLAT * np.abs(values).max():
         return None
     failed = int(np.isnan(results.values).sum())
     caption = "Every evaluation of the main search, and the best so far."
     if results.result.get("constraints") or results.result.get("continuation"):
         caption = "Every evaluation of the main search. One below the answer broke a limit, or was of an earlier step."
+    caption += " A global one explores, and a local one descends." if "global" in results.kinds else ""
     caption += f" {failed} failed, and are not drawn." if failed else ""
     return Drawn("Convergence", caption, _png(_draw_convergence, results))
 
@@ -117,9 +129,13 @@ def save_site(folder: Path, record: dict[str, Any], path: Path) -> None:
 
 def _png(draw: Callable[..., None], *content: Any) -> bytes:
     stream = io.BytesIO()
-    with rc_context(STYLE):
+    with rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # The figure shows a box.
         canvas = FigureCanvasAgg(figure := Figure((8.8, 3.6)))
         draw(figure, *content)
+        for text in figure.findobj(Text):
+            if not text.get_text().isascii():
+                text.set_fontfamily(families_for(text.get_text()))
         canvas.draw()
     Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(stream, "png", compress_level=2)
     return stream.getvalue()
@@ -167,7 +183,7 @@ def _draw_convergence(figure: Figure, results: Results) -> None:
         axes.set_yscale("log")
         _plain_decades(axes, "y")
     axes.set(xlabel="evaluation", ylabel="objective")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 

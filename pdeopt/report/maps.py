@@ -28,20 +28,32 @@ def draw_plan(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
 
 
 def draw_site(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
-    images = {name: picture[name] for name in ("field", "target") if name in picture}
-    both = np.concatenate([image[np.isfinite(image)] for image in images.values()])
-    low, high = (both.min(), both.max()) if len(both) else (0, 1)
+    """Draw the field of the sources, beside the target if there is one."""
+    _draw_fields(figure, picture, {name: (picture[name], result) for name in ("field", "target") if name in picture})
+
+
+def draw_placements(figure: Figure, picture: Picture, result: dict[str, Any]) -> None:
+    """Draw the sources at the start of the search beside those of its answer."""
+    start = result | {"sources": [{"position": position} for position in picture["before_sources"]]}
+    _draw_fields(figure, picture, {"before": (picture["before_field"], start), "after": (picture["field"], result)})
+
+
+def _draw_fields(figure: Figure, picture: Picture, fields: dict[str, tuple[np.ndarray, dict[str, Any]]]) -> None:
+    """Draw images side by side on one colour scale. Each has a title, and the result whose sources it marks."""
+    values = np.concatenate([image[np.isfinite(image)] for image, _ in fields.values()])
+    low, high = (values.min(), values.max()) if len(values) else (0, 1)
     norm: Any = Normalize(low, high if high > low else low + 1)
     if "target" not in picture and high > 20 * abs(low):  # a plume, whose faint parts the sensors see
         norm = PowerNorm(0.5, 0, high, clip=False)
-    panels, bar = _lay_out(figure, picture["box"], len(images), picture, result)
-    for axes, (name, image) in zip(panels, images.items(), strict=True):
+    *_, (_, result) = fields.values()
+    panels, bar = _lay_out(figure, picture["box"], len(fields), picture, result)
+    for axes, (title, (image, marked)) in zip(panels, fields.items(), strict=True):
         shown = axes.imshow(
             np.maximum(image.T, norm.vmin), "YlGnBu", norm, origin="lower", extent=tuple(picture["box"].T.flat)
         )
-        mark_site(axes, picture, result, named=True)
-        if len(images) > 1:
-            axes.set_title(name, fontsize=10, pad=19)
+        mark_site(axes, picture, marked, named=True)
+        if len(fields) > 1:
+            axes.set_title(title, fontsize=10, pad=19)
     if sensor := result.get("next_sensor"):
         panels[0].plot(*sensor["position"][:2], "P", ms=10, color=NEXT, mec="white", label="best next sensor")
     is_reading = "measured" in picture or "start" not in picture  # A simulation draws the field itself.
@@ -55,15 +67,11 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
     norm = LogNorm(low, high := np.clip(np.nanmax(image), 10 * low, 1e4 * low))
     image = np.clip(image, low, high)  # it is infinite where the sensors are blind
     margin = np.ptp(region, axis=0).max() / 2 or np.inf
-    (axes,), bar = _lay_out(
-        figure, np.clip(region + np.array([[-margin], [margin]]), *picture["box"]), 1, picture, result
-    )
-    pad = (
-        np.maximum(
-            (region[1] - region[0]) / np.maximum(np.array(image.shape) - 1, 1), np.ptp(picture["box"], axis=0) / 100
-        )
-        / 2
-    )
+    frame = np.clip(region + np.array([[-margin], [margin]]), *picture["box"])
+    (axes,), bar = _lay_out(figure, frame, 1, picture, result)
+    # The outer pixels are centred on the region's edges. A region that is a mere line gets some width.
+    spacing = (region[1] - region[0]) / np.maximum(np.array(image.shape) - 1, 1)
+    pad = np.maximum(spacing, np.ptp(picture["box"], axis=0) / 100) / 2
     shown = axes.imshow(image.T, "YlOrBr", norm, origin="lower", extent=(region + np.array([-pad, pad])).T.ravel())
     mark_site(axes, picture, result, named=False)
     ticks = LogLocator(subs=(1, 3) if high < 1e3 * low else (1,))
@@ -81,9 +89,9 @@ def draw_detection(figure: Figure, picture: Picture, result: dict[str, Any]) -> 
 def _lay_out(
     figure: Figure, box: np.ndarray, count: int, picture: Picture, result: dict[str, Any]
 ) -> tuple[list[Axes], Axes]:
-    """Panels in the site's own proportions, as far as the page allows, and a colour bar. Lengths are in inches."""
+    """Return panels in the site's proportions, as far as the page allows, and a colour bar. Lengths are in inches."""
     aspect = (box[1, 1] - box[0, 1]) / (box[1, 0] - box[0, 0])
-    left, gap, right, bottom, top = 1.0, 0.25, 1.25, 0.95, 0.45
+    left, gap, right, bottom, top = 1.0, 0.45, 1.25, 0.95, 0.45
     width = min((8.8 - left - right - gap * (count - 1)) / count, max(4.6 / aspect, 1.5))
     height = np.clip(width * aspect, 1.5, 4.6)
     size = np.array([8.8, bottom + height + top])
@@ -100,7 +108,7 @@ def _lay_out(
         axes.tick_params(labelleft=axes is panels[0])
     panels[0].set_ylabel(labelled("y", result, "length"))
     draw_scale_and_north(panels[0], picture, result)
-    return panels, add(start + count * (width + gap) - 0.1, 0.16)
+    return panels, add(start + count * (width + gap) - gap + 0.15, 0.16)
 
 
 def _legend(figure: Figure, axes: Axes) -> None:

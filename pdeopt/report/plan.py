@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
 from pdeopt.report.results import Picture, unit_of
+from pdeopt.report.text import printable
 
 SOURCE, SENSOR, CANDIDATE = "#d7263d", "#10151c", "#7b3fb5"
 HALO = [withStroke(linewidth=2.5, foreground="white")]
@@ -28,7 +29,7 @@ class Label:
 
 def shortened(name: str, letters: int = LONGEST_NAME) -> str:
     """Keep both ends, since the names of a series differ only at the last."""
-    end = letters // 3
+    name, end = printable(name), letters // 3
     return name if len(name) <= letters else f"{name[: letters - end - 1]}…{name[-end:]}"
 
 

@@ -7,10 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pdeopt.report.results import Picture
+from pdeopt.report.text import printable
 
 MOST_STATES = 6
 WIDTH = 8.8  # inches, as all lengths here
 LEFT, BAR, BELOW, ABOVE = 0.65, 0.95, 0.5, 0.35  # around a panel, for its labels, its colour bar and its title
+LEGIBLE = 0.25  # An image that spans less of its colour bar shows too little of its pattern.
+UNIFORM = 1e-9  # relative. An image that varies by less differs only by rounding.
 
 
 class Design(NamedTuple):
@@ -26,7 +29,7 @@ def designs_in(picture: Picture, **titles: str) -> list[Design]:
 
 
 def draw_designs(figure: Figure, designs: list[Design], names: np.ndarray, columns: int) -> None:
-    """Draw a row for each name, with the designs side by side in one frame. Each panel has its own scale."""
+    """Draw a row for each name, with the designs side by side in one frame."""
     corners = np.vstack([design.box for design in designs])
     frame, names = np.array([corners.min(axis=0), corners.max(axis=0)]), names[:MOST_STATES]
     aspect = np.ptp(frame[:, 1]) / np.ptp(frame[:, 0]) if frame.shape[1] > 1 else 0.45
@@ -36,24 +39,23 @@ def draw_designs(figure: Figure, designs: list[Design], names: np.ndarray, colum
     cell = np.array([WIDTH / columns, BELOW + height + ABOVE])
     figure.set_size_inches(*(size := cell * [columns, lines * len(names)]))
     for i, name in enumerate(names):
-        for j, design in enumerate(designs):
+        scales = colour_scales([design.images[i] for design in designs])
+        for j, (design, scale) in enumerate(zip(designs, scales, strict=True)):
             place = np.array([j % columns, lines * (len(names) - i) - 1 - j // columns])
             axes = figure.add_axes((*((place * cell + [LEFT, BELOW]) / size), *([width, height] / size)))
-            axes.set_title(", ".join(filter(None, [name, design.title])), fontsize=10)
+            axes.set_title(", ".join(filter(None, [printable(name), design.title])), fontsize=10)
             axes.tick_params(labelsize=8)
             axes.locator_params(nbins=5)
-            scale = _scale(design.images[i], designs[-1].images[i])
             _draw_image(figure, axes, design.images[i], design.box, frame, scale)
 
 
-def _scale(image: np.ndarray, answer: np.ndarray) -> tuple[float, float]:
-    """Return the ends of a colour bar. A uniform image, which differs only by rounding, takes those of the answer."""
-    for values in image.ravel(), np.append(image, answer):
-        finite = values[np.isfinite(values)]
-        low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
-        if high - low > 1e-9 * abs(high):
-            return low, high
-    return low, high + (abs(high) or 1)
+def colour_scales(images: list[np.ndarray]) -> list[tuple[float, float]]:
+    """Return the ends of each image's colour bar. They share one, except for images that would be illegible on it."""
+    known = [image[np.isfinite(image)] for image in images]
+    ranges = [(values.min(), values.max()) if len(values) else (0.0, 0.0) for values in known]
+    low, high = np.min(ranges), np.max(ranges)
+    shared = low, high if high - low > UNIFORM * abs(high) else high + (abs(high) or 1)
+    return [(a, b) if UNIFORM * abs(b) < b - a < LEGIBLE * (high - low) else shared for a, b in ranges]
 
 
 def _draw_image(

@@ -2,28 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 from pdeopt.report import designs, events
 from pdeopt.report.results import Results, coordinate, labelled, unit_of
+from pdeopt.report.text import Table, format_probability
+from pdeopt.wording import number_of
 
-MOST_LISTED = 4  # sources or parameters fit into a headline.
+MOST_LISTED = 4  # A headline has room for so many sources or parameters.
 EXACT = 1e-6  # of the site's extent. A smaller error of a coordinate is not worth stating.
-STRONG = 0.9  # is a correlation at which two parameters are hardly told apart.
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    of_search: bool = False  # It tells how the answer was found, and so the page folds it away.
+STRONG = 0.9  # At this correlation, two parameters are hardly told apart.
 
 
 def sentence(results: Results) -> str:
-    """The answer."""
+    """Return the headline, which gives the answer."""
     result = results.result
     if not results.finished:
         so_far = (
@@ -31,7 +24,7 @@ def sentence(results: Results) -> str:
         )
         if not result["evaluations"]:
             return f"The run has not finished: it has come as far as its {result['stage']}."
-        return f"The run has not finished: after {result['evaluations']} evaluations {so_far}."
+        return f"The run has not finished: after {number_of(result['evaluations'], 'evaluation')} {so_far}."
     if "events" in result:
         return events.sentence(result)
     if cut := next((stage for stage in result.get("stages", []) if stage["cut_short"]), None):
@@ -98,12 +91,12 @@ def _on_target(results: Results, subject: str, one: bool) -> str:
 def tables(results: Results) -> Iterator[Table]:
     result, extent = results.result, results.extent
     if "events" in result:
-        yield from (Table(*listing) for listing in events.tables(result))
+        yield from events.tables(result)
     elif sources := result.get("sources"):
         yield _sources(sources, result, extent)
     elif "sources" not in result and result["x"] is not None and len(result["x"]):
         yield _parameters(result)
-    yield from (Table(*listing) for listing in designs.tables(result))
+    yield from designs.tables(result)
     if "sources" in result and "candidates" in result:
         yield _candidates(result)
     if terms := result.get("terms"):
@@ -120,7 +113,7 @@ def tables(results: Results) -> Iterator[Table]:
     if counts := result.get("counts"):
         yield Table(
             "How many sources",
-            ["count", "objective", "case for more (1 convinces)", ""],
+            ["count", "objective", "evidence for more (1 is enough)", ""],
             [_count(c, len(sources or ())) for c in counts],
             of_search=True,
         )
@@ -152,7 +145,8 @@ def facts(results: Results) -> Iterator[str]:
     yield from designs.facts(result)
     length, strength, value = (unit_of(result, quantity) for quantity in ("length", "strength", "value"))
     if "uncertainty" in result:
-        yield f"The {result['readings']} readings are fitted to {result['rms_residual']:.3g}{value} (root mean square)."
+        readings = number_of(result["readings"], "reading")
+        yield f"The fit misses the {readings} by {result['rms_residual']:.3g}{value} (root mean square)."
         if result.get("sources", True):
             yield f"Standard deviations (±) and intervals are {result['uncertainty']['method']}."
     for (i, first), (j, second) in combinations(enumerate(result["names"] if "correlations" in result else []), 2):
@@ -188,13 +182,12 @@ def cost(results: Results) -> str:
     result = results.result
     if not results.finished or "events" in result:
         return ""
-    count = result["evaluations"]
-    spent = f"{count} evaluation{'s' * (count != 1)} and {result['solves']} linear solves"
+    spent = f"{number_of(result['evaluations'], 'evaluation')} and {number_of(result['solves'], 'linear solve')}"
     return f"Objective {result['objective']:.6g}, after {spent}. Stopped: {result['stop']}."
 
 
 def rounded(value: float, precision: float | None) -> str:
-    """To the second digit of the precision, but no finer than the tenth digit of the value."""
+    """Write a value to the second digit of the precision, but no finer than the tenth digit of the value."""
     precision = max(precision or 0, 1e-9 * abs(value))
     if precision == 0:
         return "0"
@@ -205,7 +198,7 @@ def rounded(value: float, precision: float | None) -> str:
 
 
 def _roughly(value: float) -> str:
-    """To two digits, and without an exponent for hundreds or thousands."""
+    """Write two digits, without an exponent for hundreds or thousands."""
     return f"{float(f'{value:.2g}'):g}"
 
 
@@ -232,7 +225,7 @@ def _sources(sources: list[dict[str, Any]], result: dict[str, Any], extent: floa
     rows, is_named = [], "source" in sources[0]
     for number, source in enumerate(sources, 1):
         deviations = source.get("position_std", [0] * len(axes))
-        row = [str(number), *([source["source"], _probability(source)] if is_named else [])]
+        row = [str(number), *([source["source"], format_probability(source["probability"])] if is_named else [])]
         row += [_axis(x, std, extent) for x, std in zip(source["position"], deviations, strict=True)]
         is_open = f"strength{number}" in result.get("undetermined", [])
         row += ["undetermined" if is_open else _estimate(source, "strength")]
@@ -252,17 +245,12 @@ def _candidates(result: dict[str, Any]) -> Table:
     for candidate in sorted(result["candidates"], key=lambda candidate: -(candidate["probability"] or 0)):
         smallest = candidate["smallest_seen"]
         limit = "unseen" if smallest is None else rounded(smallest, smallest)
-        rows.append([candidate["name"], _probability(candidate), found.get(candidate["name"], limit)])
+        rows.append(
+            [candidate["name"], format_probability(candidate["probability"]), found.get(candidate["name"], limit)]
+        )
     return Table(
         "Candidates", ["name", "probability", labelled("smallest leak that would show", result, "strength")], rows
     )
-
-
-def _probability(entry: dict[str, Any]) -> str:
-    """No model earns certainty."""
-    if (probability := entry["probability"]) is None:
-        return "not known"
-    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
 
 
 def _count(entry: dict[str, Any], answer: int) -> list[str]:
@@ -300,7 +288,7 @@ def _axis(x: float, deviation: float, extent: float) -> str:
 
 def _place(source: dict[str, Any], extent: float) -> str:
     if "source" in source:
-        return f"{source['source']} (probability {_probability(source)})"
+        return f"{source['source']} (probability {format_probability(source['probability'])})"
     return _position(source, extent)
 
 
@@ -314,4 +302,4 @@ def _position(entry: dict[str, Any], extent: float) -> str:
 
 
 def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

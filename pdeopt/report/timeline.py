@@ -3,6 +3,7 @@
 The three parts share one axis of time, and stand one above the other. Heights are in inches.
 """
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from pdeopt.report.plan import HALO, SOURCE, shortened
 from pdeopt.report.results import Picture, labelled, unit_of
 
 MEASURED, FITTED, UNSEEN = "#3a424d", "#2f95e8", "#c9ced6"
-MOST_SENSORS, MOST_LANES = 10, 14  # keep the figure on one printed page.
-MOST_NUMBERS = 40  # events have room for their numbers.
+MOST_SENSORS, MOST_LANES = 10, 14  # With more, the figure would not fit on a printed page.
+MOST_NUMBERS = 40  # With more events, their numbers would overlap.
 RATES, LANE, SENSOR, GAP, TOP, BOTTOM = 1.3, 0.19, 0.58, 0.12, 0.45, 0.65
 LEFT, WIDTH = 0.17, 0.76  # of the figure's width
 
@@ -129,8 +130,8 @@ def _on_axis(seconds: np.ndarray, picture: Picture) -> np.ndarray:
 
 
 def _chosen_candidates(result: dict[str, Any]) -> list[int]:
-    sources = [event["source"] for event in result["events"]]
-    counts = np.array([sources.count(candidate["name"]) for candidate in result.get("candidates") or []])
+    sources = Counter(event["source"] for event in result["events"])
+    counts = np.array([sources[candidate["name"]] for candidate in result.get("candidates") or []])
     return sorted(np.argsort(-counts, kind="stable")[:MOST_LANES].tolist())
 
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pdeopt.report.results import Picture
 
-SECTORS = 16  # are the points of the compass.
+SECTORS = 16  # one for each point of the compass
 GRID = "#b9c0ca"
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from mpi4py import MPI
 
 from pdeopt.driver.stages import Driver, Stage
+from pdeopt.engine.result import Start
 from pdeopt.errors import InputError, SolveFailed
 from pdeopt.inference.starts import promising_layouts
 from pdeopt.problems.fem.picture import Raster, write_field, write_picture
@@ -65,7 +66,7 @@ class Control:
         if self.coarse:
             starts = driver.stage("coarse search", self._coarse_search, starts)
         result = driver.main_search(attrgetter("problem"), starts=starts, scouted=True)
-        return Finding(result, partial(self._write, result.x))
+        return Finding(result, partial(self._write, result.x, result.start))
 
     def _coarse_search(self, stage: Stage) -> Iterator[list[np.ndarray]]:
         """Yield the best points so far: those of a lattice, if there are many sources, and then the minima."""
@@ -88,7 +89,7 @@ class Control:
         layouts = promising_layouts(points, *control.linear_system(points), count, self.own.space.strength)
         return np.ravel([self.coarse.point(layout.ravel()) for layout in layouts])
 
-    def _write(self, x: np.ndarray, folder: Path) -> dict[str, Any]:
+    def _write(self, x: np.ndarray, start: Start | None, folder: Path) -> dict[str, Any]:
         """Write the field, and return the entries for result.json."""
         fit, transport = self.problem.fit(x), self.own.transport
         base, checks = self.own.without_sources[0], list(self._checks(fit))
@@ -101,6 +102,10 @@ class Control:
         write_field(transport.V, folder, field)
         site = site_arrays(case, self.own.space.box)
         images = {"field": raster.image(field), "target": raster.image(target)}
+        if start and self.problem.limits:  # The report's table of limits compares the answer with this start.
+            first = self.problem.fit(start.x)
+            images["before_field"] = raster.image(case.field_scale * (base + first.added))
+            images["before_sources"] = first.sources[np.lexsort(first.sources.T[::-1])]
         write_picture(transport.dofs.comm, folder, raster.frame | images | site | {"region": self.own.space.box})
         order = np.lexsort(fit.sources.T[::-1])
         return {

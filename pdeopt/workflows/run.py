@@ -57,6 +57,7 @@ def run(file: str | os.PathLike, out: str | os.PathLike | None = None, **options
         raise InputError(f"pdeopt.run has no option {unknown[0]!r}; {suggest(unknown[0], OPTIONS)}")
     started = time.monotonic()
     process.give_way_if_crowded()
+    process.keep_freed_memory()
     with process.failing_together(), fresh_imports(Path(file)):
         result = run_job(open_job(Path(file)), out=None if out is None else Path(out), started=started, **options)
     gc.collect()  # Cycles of a few small objects hold the meshes, which would pile up in a loop over runs.

@@ -40,6 +40,10 @@ def test_the_limits_hold_in_the_written_field_on_one_rank_and_on_two(tmp_path):
     assert first["strength"] + second["strength"] <= 0.8 + 1e-9
     assert [limit["name"] for limit in split["constraints"]] == ["spacing", "total strength", "ceiling"]
     assert split["objective"] == pytest.approx(alone["objective"], rel=1e-6)
+    picture, (spacing, _, ceiling) = np.load(tmp_path / "out/site.npz"), split["start"]["constraints"]
+    assert np.linalg.norm(np.subtract(*picture["before_sources"])) == pytest.approx(spacing["value"])
+    assert picture["before_field"].max() == pytest.approx(ceiling["value"], rel=0.05)
+    assert "<h2>The design, before and after" in (tmp_path / "out/report.html").read_text()
 
 
 def test_the_multiplier_of_the_spacing_predicts_what_more_of_it_costs(tmp_path):

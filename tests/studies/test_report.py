@@ -12,12 +12,15 @@ from helpers import CHECKOUT
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.dates import num2date
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
 from table_helpers import case_of
 
 from pdeopt import run
 from pdeopt.report import Results, dates, render_page, render_summary
+from pdeopt.report.fonts import USUAL, families_for
 from pdeopt.report.maps import draw_plan
 from pdeopt.report.page import without_folders
+from pdeopt.report.states import colour_scales
 from pdeopt.report.timeline import draw_timeline
 from pdeopt.report.wind_rose import wind_shares
 from pdeopt.workflows.description import describe_mesh_study
@@ -150,6 +153,35 @@ def test_rounding_errors_do_not_show_as_coordinates(tmp_path):
         assert "help most at (0, 0)" in text
         assert "source at (0, 0.5)" in text
         assert "e-14" not in text
+
+
+def test_an_undetermined_answer_need_not_name_an_open_parameter():
+    results = Results.read(CHECKOUT / "tests/stored/format-1/results")
+    results.result.update(verdict="undetermined", undetermined=[], alternatives=[])
+    assert "Undetermined: the readings leave the answer open" in render_summary(results)
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_text_stays_text_on_the_page_and_at_the_terminal():
+    results, text = Results.read(CHECKOUT / "tests/stored/format-1/results"), "<i>\x1b[2J\n$\\frac{ 传感器"
+    results.result.update(title=text, notes=[text], units={"length": text}, candidates=[])
+    results.result["sources"][0] |= {"source": text, "probability": 0.5}
+    results.picture["names"] = np.array([text] * len(results.picture["names"]))
+    summary = render_summary(results)
+    assert "\x1b" not in summary and summary.count("<i> [2J $\\frac{ 传感器") >= 5
+    assert "<i>" not in render_page(results)
+
+
+def test_a_letter_that_the_usual_font_lacks_comes_from_another():
+    """Matplotlib ships a font with this circled letter."""
+    usual, other = families_for("Tank Ⓐ")
+    assert usual == USUAL and get_font(findfont(other)).get_char_index(ord("Ⓐ"))
+
+
+def test_designs_share_a_colour_scale_unless_one_would_be_illegible():
+    wide, half, narrow, uniform = np.array([[0, 100], [0, 50], [1, 2], [40, 40 + 1e-12]])
+    assert colour_scales([wide, half, narrow, uniform]) == [(0, 100), (0, 100), (1, 2), (0, 100)]
+    assert colour_scales([np.full(2, np.nan)]) == [(0, 1)]
 
 
 @pytest.mark.parametrize("given", ["/data/my site/r.csv", "my site/r.csv", "../my site/r.csv", "r.csv"])

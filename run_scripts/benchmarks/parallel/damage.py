@@ -3,7 +3,7 @@
     run_scripts/in-env python run_scripts/benchmarks/parallel/damage.py [TRIALS FOR EACH FILE] [SEED] [EXAMPLE...]
 
 A run must end in the undamaged answer, or in one line that names a file of the folder. So must a report, except that it
-shows whatever a well-formed result.json says. A file of the user's, and the journal's whole lines, must stay.
+shows whatever a well-formed JSON file says. A file of the user's, and the journal's whole lines, must stay.
 """
 
 import json
@@ -79,16 +79,18 @@ def summary_of(out: Path) -> str:
 
 
 def reported(out: Path, name: str, summary: str) -> str:
+    if name == "run.json":  # Only the report of an unfinished run reads it.
+        (out / "result.json").unlink()
     if (printed := attempt(partial(summary_of, out), out)) is None:
         return "refused"
-    assert name == "result.json" or printed == summary, printed
+    assert name.endswith(".json") or printed == summary, printed
     return "drawn"
 
 
-def resumed(file: Path, out: Path, right: dict[str, Any]) -> str:
+def resumed(file: Path, out: Path, right: dict[str, Any], **options: Any) -> str:
     lines = (out / "journal.jsonl").read_bytes().rpartition(b"\n")[0]
     (out / "notes.txt").write_text("mine")
-    result = attempt(partial(pdeopt.run, file, out, quiet=True, report=False), out)
+    result = attempt(partial(pdeopt.run, file, out, quiet=True, report=False, **options), out)
     assert (out / "notes.txt").read_text() == "mine"
     assert any(journal.read_bytes().startswith(lines) for journal in out.rglob("journal.jsonl"))
     if result is None:
@@ -111,14 +113,14 @@ def copies(whole: Path, name: str, trials: int, rng: np.random.Generator) -> Ite
 
 
 def outcomes(example: str, trials: int, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
-    """Yield the command and the outcome of each trial. A run reads every file, and a report only three."""
+    """Yield the command and the outcome of each trial."""
     with tempfile.TemporaryDirectory() as scratch:
         file, whole = copy_example(example, Path(scratch)), Path(scratch, "whole")
         right = pdeopt.run(file, whole, quiet=True, report=False)
         summary = summary_of(whole)
         patterns = "run.json", "journal.jsonl", "log.json", "store/*"
         checks = [(path, "run") for pattern in patterns for path in sorted(whole.glob(pattern))]
-        checks += [(whole / name, "report") for name in ("result.json", "journal.jsonl", "site.npz")]
+        checks += [(whole / name, "report") for name in ("run.json", "result.json", "journal.jsonl", "site.npz")]
         for path, command in checks:
             name = str(path.relative_to(whole))
             for out in copies(whole, name, trials if path.stat().st_size else 0, rng):

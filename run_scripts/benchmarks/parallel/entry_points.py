@@ -1,4 +1,4 @@
-"""The Python entry points, resuming and `pdeopt report`, at a usual size and at ten times it. Under a minute.
+"""The Python entry points, resuming and `pdeopt report`, at a usual size and at ten times it. About two minutes.
 
 run_scripts/in-env python run_scripts/benchmarks/parallel/entry_points.py
 
@@ -7,6 +7,7 @@ The objectives cost next to nothing, so the times are pdeopt's own. Each case ha
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import pdeopt
+from pdeopt.cli.examples import examples
 
 DIMENSION = 4
 
@@ -78,6 +80,37 @@ def long_run(records: int) -> list[tuple[float, float]]:
         return [measure(*run, records + 10), measure("-m", "pdeopt", "report", folder)]
 
 
+def grown_report(example: str, key: str, count: int) -> tuple[float, float]:
+    """Measure the report of an example whose result has been given so many sensors, events or constraints."""
+    with tempfile.TemporaryDirectory() as folder:
+        measure("-m", "pdeopt", "run", examples()[example], "--out", folder)
+        result, picture = json.loads(Path(folder, "result.json").read_text()), dict(np.load(f"{folder}/site.npz"))
+        if key == "sensors":
+            sensor, places = np.arange(count), np.random.default_rng(0).uniform(*picture["box"], (count, 2))
+            picture |= {"names": sensor.astype(str), "sensor_at": sensor, "start": places, "end": places}
+            picture |= {name: np.resize(picture[name], 50 * count) for name in ("measured", "predicted", "below")}
+            picture["sensor"] = np.repeat(sensor, 50)
+        elif key == "events":
+            result[key] = [result[key][i % len(result[key])] for i in range(count)]
+            picture["event_times"] = np.resize(picture["event_times"], (count, 2))
+        else:
+            limit = {"lower": 0, "upper": 2, "value": 1, "margin": 1, "multiplier": 0}
+            result[key] = [limit | {"name": f"limit {i}"} for i in range(count)]
+        Path(folder, "result.json").write_text(json.dumps(result))
+        np.savez(f"{folder}/site.npz", **picture)
+        return measure("-m", "pdeopt", "report", folder)
+
+
+def finished_field(unknowns: int) -> tuple[float, float]:
+    """Measure a run over a field that resumes from its checkpoint with its budget spent, and draws its report."""
+    cells, text = round((unknowns / 2) ** 0.5), examples()["distributed-source"].read_text()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.py").write_text(re.sub(r"comm, \d+, \d+", f"comm, {cells}, {cells}", text))
+        run = "-m", "pdeopt", "run", f"{folder}/model.py", "--out", f"{folder}/out", "--budget", 3
+        measure(*run)
+        return measure(*run)
+
+
 def row(name: str, size: int, unit: str, usual: tuple[float, float], large: tuple[float, float]) -> None:
     cells = " | ".join(f"{seconds:.1f} s, {megabytes:.0f} MB" for seconds, megabytes in (usual, large))
     print(f"| {name} | {size:,} {unit} | {cells} |", flush=True)
@@ -94,6 +127,9 @@ def main() -> None:
     names = "`pdeopt run`: resume, 10 evaluations, report", "`pdeopt report`"
     for name, usual, large in zip(names, long_run(10_000), long_run(100_000), strict=True):
         row(name, 10_000, "records", usual, large)
+    row("`pdeopt run`: resume a field, report", 20_000, "unknowns", finished_field(20_000), finished_field(200_000))
+    for example, key in ("localisation", "sensors"), ("monitoring", "events"), ("localisation", "constraints"):
+        row("`pdeopt report`", 1000, key, *(grown_report(example, key, count) for count in (1000, 10_000)))
 
 
 if __name__ == "__main__":
