@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from pdeopt.inference.count import THRESHOLD, CountFit, catalogue_of, evidence, neighbours
 from pdeopt.inference.estimate import Estimate, Models
-from pdeopt.inference.listed import nearest
+from pdeopt.inference.listed import nearest, on_throughout
 from pdeopt.inference.minima import PRECISE, best_fit, moved, searched
 from pdeopt.inference.nuisance import SETTLING, JointProblem, bend
 from pdeopt.inference.projection import left_over
@@ -81,13 +81,15 @@ def attributed(
         if case > 0 and (is_unlisted := _is_unlisted(models, free, its_fit, positions)).any():
             unlisted = np.c_[its_fit.sources, its_fit.strengths][is_unlisted]
             sets.append((_members(replace(its_fit, strengths=its_fit.strengths * ~is_unlisted), positions), -case))
-    members, excesses = map(np.array, zip(*sets, strict=True))
-    return Attribution(np.minimum(softmax(-excesses / 2) @ members, 1), unlisted)
+    probabilities = np.zeros(len(positions))
+    for (members, _), weight in zip(sets, softmax([-excess / 2 for _, excess in sets]), strict=True):
+        probabilities[members] += weight
+    return Attribution(np.minimum(probabilities, 1), unlisted)
 
 
 def _members(fit: SourceFit, positions: np.ndarray) -> np.ndarray:
-    """Flag the candidates that are sources in a fit."""
-    return np.isin(np.arange(len(positions)), nearest(positions, fit.sources[fit.strengths != 0]))
+    """Return the indices of the candidates that are sources in a fit."""
+    return np.unique(nearest(positions, fit.sources[fit.strengths != 0]))
 
 
 def _moves(models: Models, estimate: Estimate, fit: SourceFit, stage: Minimiser) -> list[Move]:
@@ -145,9 +147,9 @@ def _resized(problem: SourceProblem, fit: SourceFit, positions: np.ndarray) -> I
     for i in range(problem.count):
         kept = np.arange(problem.count) != i
         yield problem.with_count(problem.count - 1).fit(fit.sources[kept].ravel(), fit.responses[kept])
-    throughout = [0, last] if (last := problem.response.space.last_time) else []
-    for position in np.delete(positions, nearest(positions, fit.sources), axis=0):
-        yield problem.with_count(problem.count + 1).fit(np.r_[fit.sources.ravel(), position, throughout])
+    vacant = np.delete(positions, nearest(positions, fit.sources), axis=0)
+    for source in on_throughout(problem.response.space, vacant):
+        yield problem.with_count(problem.count + 1).fit(np.r_[fit.sources.ravel(), source])
 
 
 def _anywhere(

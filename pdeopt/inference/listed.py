@@ -65,6 +65,11 @@ class AtCandidates:
         return self.positions[nearest(self.positions, centres)], np.zeros((count, d, d))
 
 
+def on_throughout(space: SourceSpace, positions: np.ndarray) -> np.ndarray:
+    """Return sources at these (n, d) positions, with the times of ones that never switch if the space has times."""
+    return np.c_[positions, np.tile([0, space.last_time] if space.last_time else [], (len(positions), 1))]
+
+
 def nearest(positions: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """Return the index of each source's nearest candidate."""
     return np.linalg.norm(sources[:, None, : positions.shape[1]] - positions, axis=2).argmin(axis=1)

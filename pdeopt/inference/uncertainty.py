@@ -20,6 +20,7 @@ LEVEL = 0.95
 OPEN = 0.7  # A standard deviation over this share of the prior's means that the readings add less than the bounds did.
 SINGULAR = 1e-10  # An eigenvalue of JᵀJ, for unit columns, that the error of the solves could account for.
 FEWEST_CLUSTERS, MOST_CLUSTERS = 4, 200  # Fewer give no usable variance, and more no better one.
+STRAIGHT = 0.1  # standard deviations. Over so short a move even a curved fit is linear, and needs no refit.
 KNOWN = 1e9  # degrees of freedom stand for a variance that is known.
 
 
@@ -228,8 +229,12 @@ class Uncertainty:
         if not (clusterings := dict(self._clusterings())):
             return
         resampled, free = np.zeros_like(self.covariance), self.prior > 0
-        for clusters in clusterings.values():
-            moves = np.array([self._move_without(rows, refits) for rows in clusters])
+        linear = [np.array([self._move_without(rows) for rows in clusters]) for clusters in clusterings.values()]
+        std = np.sqrt(np.minimum(sum(np.sum(moves**2, axis=0) for moves in linear), self.prior**2))
+        for clusters, moves in zip(clusterings.values(), linear, strict=True):
+            if refits:
+                for i in np.flatnonzero((np.abs(moves) > STRAIGHT * std).any(axis=1)):
+                    moves[i] = refits.without(clusters[i], moves[i])
             resampled += moves.T @ moves * (1 - 1 / len(clusters))
             self._degrees = min(self._degrees, len(clusters) - 1)
         plain, both = np.diag(self.covariance), self.covariance + resampled
@@ -239,7 +244,7 @@ class Uncertainty:
         self.inflation = float(np.median(variance[free] / plain[free]))
         self.method = f"from the residuals and from leaving out {' and '.join(clusterings)} in turn"
 
-    def _move_without(self, rows: np.ndarray, refits: Refits | None) -> np.ndarray:
+    def _move_without(self, rows: np.ndarray) -> np.ndarray:
+        """Return how z would move in the linearised fit, were these readings left out."""
         J = self._scaled[rows]
-        move = self.prior * np.linalg.solve(self._information - J.T @ J, J.T @ self.fit.residuals[rows] / self.noise)
-        return refits.without(rows, move) if refits else move
+        return self.prior * np.linalg.solve(self._information - J.T @ J, J.T @ self.fit.residuals[rows] / self.noise)

@@ -30,16 +30,16 @@ def require_memory_for(unknowns: int, mesh: MeshSection, ranks: int) -> None:
         cause = f"mesh.file = {str(mesh.file)!r} gives about {unknowns:,} unknowns or more"
     raise InputError(
         f"{cause}, which need at least {BYTES_PER_UNKNOWN * unknowns // 10**9:,} GB of memory; "
-        f"there are {_memory() / 1e9:.1f} GB. Use a coarser mesh, or split it over several machines"
+        f"there are {memory() / 1e9:.1f} GB. Use a coarser mesh, or split it over several machines"
     )
 
 
 def most_unknowns(ranks: int) -> int:
     """`ranks` share the mesh, and each may be on a machine of its own."""
-    return min(MOST_UNKNOWNS, ranks * _memory() // BYTES_PER_UNKNOWN)
+    return min(MOST_UNKNOWNS, ranks * memory() // BYTES_PER_UNKNOWN)
 
 
-def _memory() -> int:
+def memory() -> int:
     """The machine's, or less if this process or a control group around it is held to less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]

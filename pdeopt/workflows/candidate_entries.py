@@ -9,7 +9,7 @@ import numpy as np
 from pdeopt.errors import InputError
 from pdeopt.inference.attribution import Attribution
 from pdeopt.inference.diagnosis import Diagnosis
-from pdeopt.inference.listed import nearest
+from pdeopt.inference.listed import nearest, on_throughout
 from pdeopt.inference.sensor_design import smallest_seen
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
@@ -26,7 +26,8 @@ def positions_within(candidates: Candidates, space: SourceSpace, count: int) -> 
         raise InputError(f"sources.count = {count}, but the table of candidates has only {len(candidates.names)}")
     allowed, _ = space.project(np.clip(candidates.positions, *space.box))
     candidates.refuse_outside(allowed, space.box)
-    for i, first in enumerate(nearest(allowed, allowed)):
+    _, firsts, place = np.unique(allowed, axis=0, return_index=True, return_inverse=True)
+    for i, first in enumerate(firsts[place]):
         if first != i:
             twin = candidates.names[first]
             raise InputError(f"{candidates.labels[i]} is at the same place as {twin!r}; list the two as one")
@@ -38,8 +39,7 @@ def candidate_entries(
 ) -> dict[str, Any]:
     """Return the entries for result.json. A run that was cut short before its attribution has no probabilities."""
     space, chosen = problem.response.space, nearest(candidates.positions, fit.sources)
-    throughout = np.tile([0, space.last_time] if space.last_time else [], (len(candidates.names), 1))
-    places, _ = space.sources(np.c_[candidates.positions, throughout])
+    places, _ = space.sources(on_throughout(space, candidates.positions))
     smallest = smallest_seen(problem.response.respond(places, derivatives=False)[:, 0], sure)
     entries = [
         {

@@ -18,7 +18,7 @@ RECORD, PLOT = "check.json", "check.png"
 
 
 def check(job: Job, *, out: Path | None = None, seed: int = 0, points: int = 3, tolerance: float = 1e-4) -> int:
-    """The exit status. Every rank calls this, under `guarded`. The record and the plot go to `out`, if it is given."""
+    """Check on every rank, under `guarded`, and return the exit status. Any `out` gets the record and the plot."""
     everyone = world()
     from pdeopt.driver.groups import Groups  # starts MPI, whose absence `world` has explained
 

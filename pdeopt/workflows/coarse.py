@@ -4,6 +4,7 @@ Only a box's mesh can be made coarser.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from pdeopt.problems.fem.solver_choice import estimated_seconds
 from pdeopt.problems.transport.equation import Transport
 from pdeopt.problems.transport.experiment import Experiment
+from pdeopt.readings import Readings
 from pdeopt.study.schema import SolverSection, Study
 
 STEPS = 100  # of the coarsest level. With BDF2, that is about as exact as its mesh.
@@ -90,6 +92,22 @@ def box_and_larger(study: Study) -> tuple[Study, Study] | None:
     box += added * np.array([[-1], [1]]) * (box[1] - box[0]) / cells
     larger = coarse.mesh.model_copy(update={"box": tuple(box.tolist()), "cells": (cells + added.sum(axis=0)).tolist()})
     return coarse, coarse.model_copy(update={"mesh": larger})
+
+
+def with_fewer_conditions(readings: Readings, most: int) -> Readings:
+    """Return steady readings as if each had been taken under the nearest of so many of their conditions.
+
+    Those are a random sample, and so lie closest together where the wind blew most often.
+    """
+    if len(readings.conditions) <= most or readings.time is not None:
+        return readings
+    from scipy.spatial import KDTree  # It is slow to import, and most runs have no need of it.
+
+    values = np.array([list(condition.values()) for condition in readings.conditions])
+    points = values / np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
+    kept = np.random.default_rng(0).choice(len(points), most, replace=False)
+    _, nearest = KDTree(points[kept]).query(points)
+    return replace(readings, conditions=[readings.conditions[i] for i in kept], condition=nearest[readings.condition])
 
 
 def saves_adjoints(study: Study, experiment: Experiment, coarse: Study) -> bool:

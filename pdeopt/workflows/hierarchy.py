@@ -23,26 +23,23 @@ from pdeopt.problems.transport.responses import Adjoints, Solved, Stored, solve_
 from pdeopt.problems.transport.store import Store
 from pdeopt.readings import Readings
 from pdeopt.study.schema import Study
-from pdeopt.workflows.coarse import coarse_levels, other_resolution, saves_adjoints
+from pdeopt.workflows.coarse import Resolution, coarse_levels, other_resolution, saves_adjoints
 from pdeopt.workflows.job import digest
 from pdeopt.workflows.mesh_checks import MeshChecks
+from pdeopt.workflows.route import takes_stored_route
 from pdeopt.workflows.setup import Setup
 
 # Unknowns of the coarsest level, by dimension. It has fewer where each evaluation solves all the adjoints anew.
 COARSEST, COARSEST_FOR_CONSTANTS = {2: 4_500, 3: 9_000}, {2: 1_200, 3: 4_000}
-STORE_MEMORY = 2.5e9  # bytes on one rank, which leaves a laptop room for the factors.
-SEARCH = 150  # evaluations for each source are typical of a whole search by the solved route.
-QUICK = 4e8  # unknowns over all adjoint solves take some 20 s. Up to this, storing is worth the refits that it allows.
 LATTICE_POINTS = 4096  # Finer lattices have not given better starts.
 CHEAP_ENTRIES, MOST_ENTRIES = 2e6, 8e6  # of the catalogue. Past the first, points lie no closer than a source is wide.
 
 
 class Reference(NamedTuple):
-    """A model at another resolution. The error of the first is the `factor` times their difference."""
+    """The model at another resolution, by which the error of a level is judged."""
 
+    resolution: Resolution
     model: Model
-    factor: float
-    method: str
 
 
 class Hierarchy:
@@ -79,11 +76,11 @@ class Hierarchy:
         if previous:
             previous.experiment.close()
         with suppress(InputError):  # A formula may be undefined in the middle of a larger cell.
-            if level < self.own_level and self._is_worth_storing(coarse := self.model_of(self.studies[level], True)):
+            if level < self.own_level and self._stores(coarse := self.model_of(self.studies[level], True)):
                 model = coarse
         level, model = self.own_level if model is self.own else level, model.at(constants)
         response = Solved(model, self.space)
-        if level < self.own_level or self._is_worth_storing(model):
+        if level < self.own_level or self._stores(model):
             response = Stored(model, self.space, self._lattice(model), self._adjoints(model, level))
         self._responses[level] = _key(constants), response
         return level
@@ -115,7 +112,7 @@ class Hierarchy:
         if reference := self.reference(self.own_level if np.any(estimate.defect) else estimate.level):
             with suppress(InputError, SolveFailed):
                 other = reference.model.at(estimate.constants).predict(fit.sources, fit.strengths)
-                return reference.factor * (other - estimate.problem(self).base - fit.signal)
+                return reference.resolution.factor * (other - estimate.problem(self).base - fit.signal)
         return np.zeros(0)
 
     def reference(self, level: int) -> Reference | None:
@@ -126,39 +123,25 @@ class Hierarchy:
             with suppress(InputError):  # A formula may be undefined closer to a wall.
                 if other:
                     model = self.model_of(other.study, level < self.own_level)
-                    self._references[level] = Reference(model, other.factor, other.method)
+                    self._references[level] = Reference(other, model)
         return self._references[level]
 
     def close(self) -> None:
         for model in self._models:
             model.experiment.close()
 
-    def model_of(self, study: Study, quadrilaterals: bool, hull: np.ndarray | None = None) -> Model:
-        """Return the model of another version of the study, for sources within its region or the given `hull`."""
+    def model_of(
+        self, study: Study, quadrilaterals: bool, hull: np.ndarray | None = None, readings: Readings | None = None
+    ) -> Model:
+        """Return the model of another version of the study. By default it has the same region and readings."""
         transport = self.setup.transport_of(study, self.own.transport.dofs.comm, quadrilaterals)
-        self._models.append(
-            self.setup.model(transport, study, self.readings, self._placement.hull if hull is None else hull)
-        )
+        hull = self._placement.hull if hull is None else hull
+        self._models.append(self.setup.model(transport, study, readings or self.readings, hull))
         return self._models[-1]
 
-    def _is_worth_storing(self, model: Model) -> bool:
-        """Choose the stored route as the study says, or else by its cost and its memory."""
-        study, experiment = self.study, model.experiment
-        if study.sources.switching and study.solver.route == "solved":
-            raise InputError('sources.switching needs the stored route; remove solver.route = "solved"')
-        size = 8 * experiment.adjoints * max(model.transport.dofs.comm.allgather(model.shape.size))
-        if study.sources.switching and size > STORE_MEMORY:
-            raise InputError(
-                f"sources.switching would store {size / 1e9:.1f} GB on a rank, and the limit is "
-                f"{STORE_MEMORY / 1e9:g}; use fewer time.steps, a smaller sources.region, a coarser mesh, or more "
-                "ranks per solve"
-            )
-        if study.sources.switching or study.solver.route != "auto":
-            return study.solver.route != "solved"
-        count = study.sources.count_or(study.sources.max_count)
-        search = SEARCH * count * (count + 1) * experiment.forward_runs * experiment.steps
-        affordable = max(QUICK / model.transport.unknowns, search) / experiment.adjoint_runs  # steps of each run
-        return size <= STORE_MEMORY and (experiment.steps <= affordable or experiment.remembered_steps() <= affordable)
+    def _stores(self, model: Model) -> bool:
+        groups = self._peers.size if self._peers else 1
+        return takes_stored_route(self.study, model, groups, is_last_resort=model.transport is self.own.transport)
 
     def _lattice(self, model: Model) -> Lattice:
         """It is as fine as the size of its catalogue allows. Sources that switch are listed with ten spans each."""
@@ -192,5 +175,5 @@ class Hierarchy:
 
 
 def _key(constants: Mapping[str, float]) -> str:
-    """The optimiser's coordinates round a start in its last digits, which must not cost new adjoints."""
+    """Return the constants without the last digits, which the optimiser's own coordinates round."""
     return " ".join(f"{value:.13g}" for value in constants.values())

@@ -167,7 +167,7 @@ class Localisation:
         return self._finish(driver, self._coarse_to_fine(driver, self._next_level(driver, finished)), refit=True)
 
     def _confirm_count(self, driver: Driver, estimate: Estimate) -> Estimate:
-        """The count was chosen with other constants or another defect, perhaps, and a search needs one source."""
+        """Count again with the final constants and defect. The count may now be zero, which no search can have."""
         for _ in range(RECOUNTS if estimate.constants or np.any(estimate.defect) else 0):
             recounted = self._count(driver, replace(estimate, counts=None))
             if recounted.count == estimate.count:

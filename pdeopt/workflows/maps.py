@@ -50,7 +50,7 @@ def write_maps(
 
 
 def _raster(model: Model) -> Raster:
-    """In 3D it lies at the sensors' median height."""
+    """Return the grid of a picture, which in 3D lies at the sensors' median height."""
     transport = model.transport
     return Raster(transport.V, transport.domain.cells, np.median(model.experiment.readings.start[:, -1]))
 
@@ -61,7 +61,7 @@ def _quick_model(models: Hierarchy, estimate: Estimate) -> Model:
     if estimate.level < models.own_level or model.transport.unknowns * model.experiment.steps <= FINE_ENOUGH:
         return model
     reference = models.reference(models.own_level)
-    return reference.model.at(estimate.constants) if reference and reference.factor > 0 else model
+    return reference.model.at(estimate.constants) if reference and reference.resolution.factor > 0 else model
 
 
 def _fields_with_derivatives(model: Model, fit: SourceFit, strongest: int) -> list[np.ndarray]:

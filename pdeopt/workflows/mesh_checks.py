@@ -17,14 +17,20 @@ from pdeopt.problems.sources.placement import Placement
 from pdeopt.problems.transport.equation import MIRRORED, SPEED, SPREAD, TURN
 from pdeopt.problems.transport.model import Model
 from pdeopt.problems.transport.responses import Stored
-from pdeopt.workflows.coarse import STEPS, box_and_larger, coarsened
+from pdeopt.readings import Readings
+from pdeopt.workflows.coarse import STEPS, box_and_larger, coarsened, with_fewer_conditions
 
 if TYPE_CHECKING:
     from pdeopt.workflows.hierarchy import Hierarchy
 
 STEP = 1e-3  # of a constant, for a difference. Models with few solves are solved to 1e-9, and a test needs 1%.
 ROUTINE = 60_000  # unknowns over all solves of one run take about 0.1 s, which any study can spare for a test.
-RIVAL_UNKNOWNS, RIVAL_WORK, RIVAL_POINTS = 4_500, 2e7, 1500  # A rival need only be roughly right, in about a second.
+# A rival need only be roughly right, and should take about a second. These bound its unknowns, those over all of its
+# adjoint solves, the points of its lattice, and those times the readings.
+RIVAL_UNKNOWNS, RIVAL_WORK, RIVAL_POINTS, RIVAL_ENTRIES = 4_500, 2e7, 1500, 8e6
+# The checks keep so many of a long record's winds. Those then lie a few degrees apart, which is less than a plume is
+# wide. A rival, which has to solve every adjoint, makes do with fewer.
+CONDITIONS, RIVAL_CONDITIONS = 400, 100
 FAR = 4  # times the diffusivity. The test for wrong constants finds the smaller errors.
 RIVALS: dict[str, dict[str, float]] = {
     REVERSED: {SPEED: -2.0},
@@ -45,18 +51,22 @@ class MeshChecks:
     def box_error(self, estimate: Estimate, fit: SourceFit) -> np.ndarray:
         with suppress(InputError, SolveFailed):  # A formula or a table may not reach beyond the box.
             if studies := box_and_larger(self._models.study):
-                models = [self._models.model_of(study, True).at(estimate.constants) for study in studies]
-                own, larger = (model.predict(fit.sources, fit.strengths) for model in models)
+                models = [self._models.model_of(study, True, readings=self._readings) for study in studies]
+                own, larger = (model.at(estimate.constants).predict(fit.sources, fit.strengths) for model in models)
                 return own - larger
         return np.zeros(0)
 
     def suspects(self, estimate: Estimate, fit: SourceFit, is_patterned: bool) -> list[Suspect]:
         models = self._models
-        reference = models.reference(models.own_level)
-        choices = [models.response(estimate.level, estimate.constants).model, *([reference.model] if reference else [])]
-        model = min(choices, key=_work).at(estimate.constants)
+        choices = [(models.studies[estimate.level], models.response(estimate.level, estimate.constants).model)]
+        if reference := models.reference(models.own_level):
+            choices.append((reference.resolution.study, reference.model))
+        study, model = min(choices, key=lambda choice: _work(choice[1]))
         if _work(model) > ROUTINE and not is_patterned:
             return []
+        if self._readings is not models.readings:
+            model = models.model_of(study, True, readings=self._readings)
+        model = model.at(estimate.constants)
         advice = {SPREAD: _factor("diffusivity")}
         if model.transport.physics.velocity is not None:
             advice |= {SPEED: _factor("wind speed"), TURN: _turn}
@@ -86,7 +96,12 @@ class MeshChecks:
             Placement(transport.domain, None, setup.study.sources.height) if anywhere else setup.placement(transport)
         )
         space = setup.space(placement, self._rough.experiment.last_time)
-        return Stored(self._rough.at(constants), space, Lattice(transport, placement, RIVAL_POINTS))
+        points = np.clip(RIVAL_ENTRIES / len(self._readings.value), 100, RIVAL_POINTS)
+        return Stored(self._rough.at(constants), space, Lattice(transport, placement, points))
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return with_fewer_conditions(self._models.readings, CONDITIONS)
 
     @cached_property
     def _rough(self) -> Model | None:
@@ -94,17 +109,19 @@ class MeshChecks:
         models = self._models
         study = coarsened(models.study, RIVAL_UNKNOWNS, STEPS)
         unknowns = study.mesh.size[0] if study.mesh.cells else models.own.transport.unknowns
-        if (
-            unknowns * max(study.steps * models.own.experiment.adjoint_runs, models.own.experiment.adjoints)
-            <= RIVAL_WORK
-        ):
-            with suppress(InputError):
-                return models.model_of(study, True, hull=models.setup.domain.cells.box)
+        readings, experiment = with_fewer_conditions(models.readings, RIVAL_CONDITIONS), models.own.experiment
+        if study.time:
+            solves = max(study.steps * experiment.adjoint_runs, experiment.adjoints)
+        else:
+            solves = len(np.unique(readings.condition * len(readings.start) + readings.place))
+        with suppress(InputError):
+            if unknowns * solves <= RIVAL_WORK:
+                return models.model_of(study, True, models.setup.domain.cells.box, readings)
         return None
 
 
 def _work(model: Model) -> int:
-    """A step in time costs about a twentieth of a factorisation."""
+    """Return the unknowns over all factorisations of a run. A step in time costs about a twentieth of one."""
     return model.transport.unknowns * (model.experiment.forward_runs + model.experiment.steps // 20)
 
 

@@ -32,7 +32,7 @@ class MeshModels(Hierarchy):
 
     def discretisation(self) -> str | None:
         reference = self.reference(self.own_level)
-        return reference.method if reference else None
+        return reference.resolution.method if reference else None
 
     def caveats(
         self, entries: dict[str, Any], problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty

@@ -78,7 +78,7 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
 
 
 def _has_history_of(readings: Readings, study: Path) -> bool:
-    """Whether the study's conditions change in time as those of the readings do."""
+    """Return whether the study's conditions change in time as those of the readings do."""
     if readings.time is None:
         return True
     other = load_case(load_study(study), study, readings.start.shape[1], measured=False).readings
@@ -88,7 +88,7 @@ def _has_history_of(readings: Readings, study: Path) -> bool:
 
 
 def _publish(stage: Path, out: Path, record: dict[str, Any]) -> None:
-    """The record lists each file's hash, by which a later simulation knows what it may replace."""
+    """Move the files to `out`. The record lists their hashes, so that a later simulation knows what it may replace."""
     record["files"] = {file.name: digest(file) for file in sorted(stage.iterdir())}
     (stage / RECORD).write_text(json.dumps(record, indent=2) + "\n")
     for name in FILES:

@@ -11,7 +11,7 @@ __all__ = ["Shape", "make_shape"]
 
 
 def make_shape(transport: Transport, width: float, box: np.ndarray) -> Shape:
-    """The cheapest shape that gets the mass right for centres in the (2, d) box."""
+    """Return the cheapest shape that gets the mass right for centres in the (2, d) box."""
     geometry, is_box = transport.domain.cells, transport.domain.filled
     cells = geometry.touching(box[0] - RADIUS * width, box[1] + RADIUS * width)
     sizes = geometry.size[cells]

@@ -33,13 +33,13 @@ class Lattice:
         return image.reshape([len(axis) for axis in self.axes])
 
     def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each of some points, the number of the lattice's nearest, allowed or not, and the way from there."""
+        """Return each point's nearest one of the lattice, allowed or not, and its offset from that."""
         index = [np.searchsorted((axis[1:] + axis[:-1]) / 2, x) for axis, x in zip(self.axes, points.T, strict=True)]
         centres = np.column_stack([axis[i] for axis, i in zip(self.axes, index, strict=True)])
         return np.ravel_multi_index(index, [len(axis) for axis in self.axes]), points - centres
 
     def blurred(self, values: np.ndarray, width: float) -> np.ndarray:
-        """Sums of (all points, n) values with the weights of a Gaussian around each allowed point."""
+        """Return the sums of (all points, n) values with the weights of a Gaussian around each allowed point."""
         if width > 0:
             weights = [np.exp(-(((axis[:, None] - axis) / width) ** 2) / 2) for axis in self.axes]
             values = along_axes(weights, values)

@@ -34,13 +34,13 @@ class OnNodes(Shape):
         return self._matrix @ fields
 
     def on_lattice(self, lattice: Lattice, gathered: np.ndarray) -> np.ndarray:
-        """The fields near each point, blurred by the sources' width, over the same for a field of ones."""
+        """Blur the fields by the sources' width, and divide by the same blur of a field of ones."""
         total, onto = self._transport.dofs.total, self._onto(lattice)
         volumes = total(onto @ self._matrix.sum(axis=1))[:, None]
         return lattice.blurred(total(onto @ gathered), self.width) / lattice.blurred(volumes, self.width)
 
     def _onto(self, lattice: Lattice) -> sp.csr_array:
-        """From the carriers to all points of the lattice."""
+        """Return the matrix that takes the carriers to all points of the lattice."""
         return lattice.sampler[:, self._nodes]
 
 
@@ -60,7 +60,7 @@ class Interpolated(OnNodes):
         return first + near, gaussian(offsets.take(near, axis=1), self.width)
 
     def _onto(self, lattice: Lattice) -> sp.csr_array:
-        """What is gathered here are integrals, which add up but cannot be interpolated."""
+        """Add each carrier to its nearest point, since gathered integrals cannot be interpolated."""
         nearest, offsets = lattice.nearest(self._x.T)
         weights = gaussian(offsets.T, self.width)[0]
         return sp.csr_array((weights, (nearest, np.arange(self.size))), shape=(len(lattice.allowed), self.size))
@@ -106,7 +106,7 @@ class Integrated(OnNodes):
         return rows, np.array([np.bincount(place, part.ravel(), len(rows)) for part in parts])
 
     def _halve(self, cells: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The small pieces near the centre: their cells, and their corners in and shares of the reference cell."""
+        """Return the small pieces near the centre: their cells, reference corners and shares of those cells."""
         geometry, done = self._cells, []
         ends = _cuts(geometry.dim, geometry.simplex)  # (2, cuts, edges)
         corners, share = np.tile(geometry.vertices, (len(cells), 1, 1)), 1.0
@@ -145,7 +145,7 @@ class Point(OnNodes):
 
 @cache
 def _cuts(dim: int, simplex: bool) -> np.ndarray:
-    """The corners at the two ends of the edges that each way of halving a cell cuts."""
+    """Return the corners at the two ends of the edges that each way of halving a cell cuts."""
     if simplex:
         return np.array(list(combinations(range(dim + 1), 2))).T[:, :, None]
     starts = np.array([[corner for corner in range(2**dim) if not corner >> axis & 1] for axis in range(dim)])

@@ -45,7 +45,7 @@ class OnGrid(Shape):
         return carriers, np.array([reduce(np.multiply.outer, row).ravel() for row in chosen])
 
     def products(self, centres: np.ndarray, gathered: np.ndarray) -> np.ndarray:
-        """One axis after another, which reads the fields in place."""
+        """Multiply along one axis after another, which reads the fields in place."""
         d, count = centres.shape[1], gathered.shape[1]
         fields, wanted = gathered.reshape(*self._shape, count), tuple(_orders(d).T)
         result = np.empty((len(centres), 1 + d, count))
@@ -57,7 +57,7 @@ class OnGrid(Shape):
         return self._transport.dofs.total(result)
 
     def on_lattice(self, lattice: Lattice, gathered: np.ndarray) -> np.ndarray:
-        """Exactly. The lattice of a box fills it."""
+        """The products are exact here, since a box's lattice is a grid too."""
         factors = [axis.weights(centres)[:, 0].copy() for axis, centres in zip(self._axes, lattice.axes, strict=True)]
         return self._transport.dofs.total(along_axes(factors, gathered))
 
@@ -68,7 +68,7 @@ class OnGrid(Shape):
         return along_axes([axis.factor for axis in self._axes], self._onto_grid @ (self._rule @ fields))
 
     def _windows(self, centres: np.ndarray) -> list[tuple[tuple[slice, ...], list[np.ndarray]]]:
-        """For each centre and axis: the n carriers that it reaches, and their (2, n) weights and derivatives."""
+        """Return, for each centre and axis, the n carriers within reach and their (2, n) weights and derivatives."""
         by_axis = [axis.windows(column) for axis, column in zip(self._axes, centres.T, strict=True)]
         return [(tuple(w for w, _ in parts), [f for _, f in parts]) for parts in zip(*by_axis, strict=True)]
 
@@ -103,7 +103,7 @@ class _Axis:
             self.factor = (self._near[:, None] == np.arange(len(lines))[mine]).astype(float)
 
     def weights(self, centres: np.ndarray) -> np.ndarray:
-        """(k, 2, carriers): the weights and their derivatives."""
+        """Return (k, 2, carriers): the weights and their derivatives."""
         if self._blend is None:
             return interval_loads(self._edges, self._degree, centres, self._width)[..., self._near]
         return gaussian((self._blend - centres[:, None])[None], self._width / np.sqrt(2)).swapaxes(0, 1)
@@ -116,7 +116,7 @@ class _Axis:
 
 
 def interval_loads(edges: np.ndarray, degree: int, centres: np.ndarray, width: float) -> np.ndarray:
-    """(k, 2, nodes): the loads of Gaussians on a mesh of intervals, and their derivatives.
+    """Return (k, 2, nodes): the loads of Gaussians on a mesh of intervals, and their derivatives.
 
     With u = (x - c) / σ, the moments of the standard density φ over a cell are M₀ = [Φ], M₁ = -[φ] and
     Mₙ = (n - 1) Mₙ₋₂ - [uⁿ⁻¹ φ]. The derivative of φ by c is u φ / σ, so its moments are the next ones.
@@ -140,5 +140,5 @@ def interval_loads(edges: np.ndarray, degree: int, centres: np.ndarray, width: f
 
 
 def _orders(dim: int) -> np.ndarray:
-    """(1 + d, d): how often each axis's factor is differentiated, for the value and then for each derivative."""
+    """Return (1 + d, d): how often each axis's factor is differentiated, for the value and for each derivative."""
     return np.eye(1 + dim, dim, -1, dtype=int)

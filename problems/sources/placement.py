@@ -54,7 +54,7 @@ class Placement:
         return np.ones(len(points), bool) if self._locator is None else self._locator.find(points).inside
 
     def _require_room(self) -> None:
-        """A box can touch cells' bounding boxes and yet lie wholly in a hole."""
+        """Refuse a box that touches some cells' bounding boxes, and yet lies wholly in a hole."""
         for corner in product(*self.box.T):
             with suppress(SolveFailed):
                 self._nearest_in_box(np.array([corner]))
@@ -62,7 +62,7 @@ class Placement:
         raise InputError(f"sources.region = {self.box.tolist()} holds no part of the mesh; move or widen it")
 
     def _nearest_in_box(self, points: np.ndarray) -> np.ndarray:
-        """The nearest cell may stick out of the box. Going to and fro between the two ends where they meet."""
+        """Return the nearest points that lie in both a cell and the box, by projecting onto each in turn."""
         for _ in range(ALTERNATIONS):
             nearest = self._nearest(points)
             points = np.clip(nearest, *self.box)
@@ -83,7 +83,7 @@ class Placement:
 
 
 def region_of(domain: Domain, key: str, region: Region) -> tuple[np.ndarray, np.ndarray]:
-    """The (2, d) box around a region, cut to the mesh's, and this rank's cells that touch the region."""
+    """Return the (2, d) box around a region, cut to the mesh's, and this rank's cells that touch the region."""
     cells = domain.cells
     if isinstance(region, list):
         try:

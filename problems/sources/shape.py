@@ -28,48 +28,49 @@ class Shape(ABC):
 
     @abstractmethod
     def at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The n carriers near one centre, and their (1 + d, n) weights: the value, then the derivatives."""
+        """Return the n carriers near one centre, and their (1 + d, n) weights: the value, then the derivatives."""
 
     @abstractmethod
     def spread(self, weights: np.ndarray) -> np.ndarray:
-        """From (size, n) weights to n loads."""
+        """Turn (size, n) weights into n loads."""
 
     @abstractmethod
     def gather(self, fields: np.ndarray) -> np.ndarray:
-        """The transpose of `spread`."""
+        """Apply the transpose of `spread`."""
 
     @abstractmethod
     def on_lattice(self, lattice: Lattice, gathered: np.ndarray) -> np.ndarray:
-        """(points, n): about what `products` gives for the load at each point, and far faster."""
+        """Return (points, n): about what `products` gives for the load at each point, and far faster."""
 
     def loads(self, centres: np.ndarray, derivatives: bool = False) -> np.ndarray:
-        """(local dofs, k), or with `derivatives` (local dofs, k (1 + d))."""
-        each = 1 + derivatives * centres.shape[1]
-        weights = np.zeros((self.size, len(centres), each))
-        for i, centre in enumerate(centres):
-            carriers, part = self.at(centre)
-            weights[carriers, i] = part[:each].T
-        return self.spread(weights.reshape(self.size, len(centres) * each))
+        """Return the (local dofs, k) loads, or with their `derivatives` (local dofs, k (1 + d))."""
+        return self.spread(self._weight_matrix(centres, 1 + derivatives * centres.shape[1]).T.toarray())
 
     def total_load(self, centres: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        """(local dofs, 1), of all the sources together."""
-        weights = np.zeros(self.size)
-        for centre, strength in zip(centres, strengths, strict=True):
-            carriers, part = self.at(centre)
-            weights[carriers] += strength * part[0]
-        return self.spread(weights[:, None])
+        """Return the (local dofs, 1) load of all the sources together."""
+        return self.spread(self._weight_matrix(centres, 1).T @ strengths[:, None])
 
     def products(self, centres: np.ndarray, gathered: np.ndarray) -> np.ndarray:
-        """(k, 1 + d, n): each source's load and its derivatives, times n gathered fields."""
-        result = np.zeros((len(centres), 1 + centres.shape[1], gathered.shape[1]))
-        for i, centre in enumerate(centres):
-            carriers, weights = self.at(centre)
-            result[i] = weights @ gathered.take(carriers, axis=0)
-        return self._transport.dofs.total(result)
+        """Return (k, 1 + d, n): each source's load and its derivatives, times n gathered fields."""
+        rows = 1 + centres.shape[1]
+        result = self._weight_matrix(centres, rows) @ gathered
+        return self._transport.dofs.total(result.reshape(len(centres), rows, gathered.shape[1]))
+
+    def _weight_matrix(self, centres: np.ndarray, rows: int) -> sp.coo_array:
+        """Return the (k rows, size) matrix of the first so many rows of `at`, for each centre.
+
+        Its entries are in the order of the carriers, so that a product reads each of their fields from memory once.
+        """
+        entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
+        for i, (carriers, weights) in enumerate(map(self.at, centres)):
+            own_rows = np.tile(i * rows + np.arange(rows), len(carriers))
+            entries.append((weights[:rows].T.ravel(), own_rows, np.repeat(carriers, rows)))
+        values, row, column = map(np.concatenate, zip(*entries, strict=True))
+        return sp.coo_array((values, (row, column)), shape=(len(centres) * rows, self.size))
 
 
 def gaussian(offsets: np.ndarray, width: float) -> np.ndarray:
-    """g and its derivatives, (1 + d, ...), from x - c, (d, ...). It is lowered to reach zero at the radius."""
+    """Return g and its derivatives, (1 + d, ...), from x - c, (d, ...). It is lowered to reach zero at the radius."""
     variance, result = width**2, np.empty((1 + len(offsets), *offsets.shape[1:]))
     g = np.exp(np.einsum("i...,i...->...", offsets, offsets) / (-2 * variance))
     edge, peak = np.exp(-(RADIUS**2) / 2), (2 * np.pi * variance) ** (-len(offsets) / 2)
@@ -79,7 +80,7 @@ def gaussian(offsets: np.ndarray, width: float) -> np.ndarray:
 
 
 def nodal_rule(transport: Transport) -> sp.csr_array:
-    """From a smooth function's values at the nodes to its load."""
+    """Return the matrix that takes a smooth function's values at the nodes to its load."""
     if transport.degree > 1:
         return transport.mass
     # The full and the lumped mass matrix err by h² g'' / 12, in opposite directions.

@@ -10,7 +10,7 @@ from pdeopt.problems.transport.physics import BoundaryData
 
 
 def assign_facets(domain: Domain, conditions: Mapping[str, BoundaryData]) -> dict[str, np.ndarray]:
-    """This rank's facets for each condition, `default` first. Every outer facet gets exactly one."""
+    """Return this rank's facets for each condition, `default` first. Every outer facet gets exactly one."""
 
     def count(facets: np.ndarray) -> int:
         return domain.mesh.comm.allreduce(len(facets))

@@ -47,7 +47,7 @@ class Coefficients:
         self._numbers: list[tuple[Formula, Callable[[np.ndarray], None]]] = []
 
     def scalar(self, key: str, formula: Formula, sign: Sign, dim: int, entities: np.ndarray) -> Any:
-        """A formula that holds on some cells or facets."""
+        """Return the expression of a formula that holds on some cells or facets."""
         self.require(key, formula, sign, dim, entities)
         if not formula.spatial:
             return self._constant(formula)
@@ -72,7 +72,7 @@ class Coefficients:
         self._rules.append(_Rule(key, formula, sign, points if formula.spatial else None))
 
     def by_region(self, key: str, table: ByRegion, sign: Sign, size: int) -> list[Any]:
-        """`size` components. Where a region has one formula, that serves for all."""
+        """Return the `size` components of a coefficient. Where a region has one formula, that serves for all."""
         regions = self._cells_of(key, table)
         for name, formulas in table.items():
             if len(formulas) not in (1, size):

@@ -50,7 +50,7 @@ class SourceControl:
         return self.tracking.without_sources
 
     def fit(self, x: np.ndarray, strengths: np.ndarray | None = None) -> Match:
-        """The strengths are the best ones, unless they are given."""
+        """Return the match of the sources at x. Their strengths are the best ones, unless they are given."""
         sources, chain = self.space.sources(x)
         (low, high), lack = self.space.strength, self.without_sources[1]
         if low == high or strengths is not None:

@@ -103,7 +103,7 @@ class Transport:
         self._wind_map.value = (1 + values.get(SPEED, 0)) * turn
 
     def form(self, name: str, stabilised: bool) -> fem.Form:
-        """One of "operator", "mass" (the part that `rate` multiplies), or "data" (the load from the boundary data)."""
+        """Return the "operator", the "mass" that `rate` multiplies, or the load of the boundary's "data"."""
         if (name, stabilised) not in self._forms:
             test = self._w + self._streamline_term() if stabilised else self._w
             if name == "mass":
@@ -140,33 +140,38 @@ class Transport:
         return self.lift.x.array.copy()
 
     def local_matrix(self, form: fem.Form) -> sp.csr_array:
-        """The matrix of this rank's cells alone, which takes a field to a load."""
+        """Return the matrix of this rank's cells alone, which takes a field to a load."""
         self._scratch.set_value(0.0)
-        return sp.csr_array(
-            fem.assemble_matrix(self._scratch, form).to_scipy(ghosted=True)[:, : self.dofs.local], copy=True
-        )
+        entries, (kept, columns, starts) = fem.assemble_matrix(self._scratch, form).data, self._local_pattern
+        return sp.csr_array((entries[kept], columns.copy(), starts.copy()), shape=(self.dofs.local,) * 2)
 
     def speed(self, values: Values) -> float:
-        """The wind's highest speed; infinite, as a bound, if it varies within a region."""
+        """Return a bound on the wind's speed. It is infinite if the wind varies within a region."""
         velocity = self.physics.velocity or {}
         if isinstance(velocity, PointTable) or any(formula.spatial for wind in velocity.values() for formula in wind):
             return np.inf
         return float(max((np.linalg.norm([f.at(values) for f in wind]) for wind in velocity.values()), default=0))
 
     def wind_dominates(self, values: Values) -> bool:
-        """False only if no cell can have a Péclet number over 1."""
+        """Return whether some cell may have a Péclet number over 1."""
         spreads = [formula for formulas in self.physics.diffusivity.values() for formula in formulas]
         least = min(0.0 if formula.spatial else float(formula.at(values)) for formula in spreads)
         return self.speed(values) * self._diameter > 2 * self.degree * least * (1 + values.get(SPREAD, 0))
 
     def stabiliser(self) -> tuple[sp.csr_array, np.ndarray]:
-        """S and D of Z = 1 + S/D, for the values last set: both are integrated with equal weights on the nodes."""
+        """Return S and D of Z = 1 + S/D, for the values last set. Their quadrature weights the nodes equally."""
         S, D = self._nodal_forms
         return self.local_matrix(S), self.dofs.share(self.dofs.collect(fem.assemble_vector(D).array))
 
     @cached_property
     def _scratch(self) -> la.MatrixCSR:
         return fem.create_matrix(self.form("mass", False))
+
+    @cached_property
+    def _local_pattern(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which entries of `_scratch` lie in this rank's columns, with their columns and the start of each row."""
+        kept = np.flatnonzero(self._scratch.indices < self.dofs.local)
+        return kept, self._scratch.indices[kept], np.searchsorted(kept, self._scratch.indptr).astype(np.int32)
 
     @cached_property
     def _diameter(self) -> float:
@@ -182,7 +187,7 @@ class Transport:
         return fem.form([self._u * self._streamline_term() * dx, self._w * dx])
 
     def _streamline_term(self) -> Any:
-        """τ v·grad w, with τ = h / (2 p |v|) · max(0, 1 - 1/Pe), and h, K and Pe taken along the wind."""
+        """Return τ v·grad w, with τ = h / (2 p |v|) · max(0, 1 - 1/Pe), and h, K and Pe taken along the wind."""
         v = self._v
         X = ufl.JacobianInverse(self.domain.mesh) * v  # the wind in the reference cell
         if self.domain.cells.simplex:

@@ -59,7 +59,7 @@ class Operator:
         return self._mass
 
     def stabilise(self, loads: np.ndarray, transpose: bool = False) -> np.ndarray:
-        """Z, which turns a source's load into a right-hand side; or its transpose, which acts on an adjoint field."""
+        """Apply Z, which turns a source's load into a right-hand side, or its transpose to an adjoint field."""
         if self._stabiliser is None:
             return loads
         S, D = self._stabiliser
@@ -76,15 +76,15 @@ class Operator:
         return self._dofs.share(self._solver.solve(self._dofs.collect(b), transpose))
 
     def forward(self, loads: np.ndarray) -> np.ndarray:
-        """The steady fields of these sources."""
+        """Return the steady fields of these sources."""
         return self.solve(self.stabilise(loads))
 
     def adjoint(self, loads: np.ndarray) -> np.ndarray:
-        """The transpose of `forward`."""
+        """Apply the transpose of `forward`."""
         return self.stabilise(self.solve(loads, transpose=True), transpose=True)
 
     def driven(self, values: Values, right: np.ndarray | float = 0.0) -> np.ndarray:
-        """The field (local dofs, 1) that the boundary data make, with `right` added to the right-hand side."""
+        """Return the field (local dofs, 1) that the boundary data make, with `right` added to the right-hand side."""
         assert self._state is not None
         if not self.transport.driven:
             return np.zeros((self._dofs.local, 1))
@@ -94,7 +94,7 @@ class Operator:
         return lift[:, None] + self.solve(data[:, None] + right)
 
     def field(self, values: Values, load: np.ndarray) -> np.ndarray:
-        """The steady field (local dofs, 1) of one load together with the boundary data."""
+        """Return the steady field (local dofs, 1) of one load together with the boundary data."""
         return self.driven(values, self.stabilise(load)) if self.transport.driven else self.forward(load)
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class Operator:
         self._matrix = self._state = None
 
     def _refuse_singular(self, A: PETSc.Mat, values: Values) -> None:
-        """Singular if a constant on a piece of the mesh solves the equation or its adjoint. Solvers would not say."""
+        """Refuse A if a constant on a piece of the mesh solves the equation or its adjoint. No solver would."""
         ones, sums = A.createVecs()
         A.getDiagonal(sums)
         size = np.abs(sums.array_r)

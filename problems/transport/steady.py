@@ -89,7 +89,7 @@ class Steady:
         return {**self.readings.conditions[condition], **self._constants}
 
     def assemble(self) -> None:
-        """The operator of the calmest condition, which is the one that may be singular."""
+        """Assemble the operator of the calmest condition, which is the one that may be singular."""
         speeds = [self.transport.speed(self.values(c)) for c in range(len(self.readings.conditions))]
         next(self._winds(int(np.argmin(speeds))))
 

@@ -5,7 +5,6 @@ own two: the fields, which are mapped into memory, and then the rest with their 
 """
 
 import hashlib
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,9 +33,10 @@ class Store:
         self._fields, self._rest = (folder / f"{self._stem}-{self._comm.rank}{end}" for end in (".npy", ".npz"))
 
     def load(self, peers: MPI.Comm | None) -> tuple[np.ndarray, np.ndarray] | None:
-        """The stored fields and the readings without sources, if every rank of every group has them whole."""
+        """Return the fields and the readings without sources, if every rank of every group has them whole."""
         arrays = None
-        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(self._rest) as rest:
+        # NumPy and zipfile raise a dozen kinds of error for a damaged file, and all mean the same for a cache.
+        with suppress(Exception), np.load(self._rest) as rest:
             fields = np.asarray(np.load(self._fields, mmap_mode="r"))
             if _checksum(fields) == rest["checksum"]:
                 arrays = fields, rest["base"]
@@ -44,7 +44,7 @@ class Store:
         return arrays if (peers.allreduce(whole, MPI.LAND) if peers else whole) else None
 
     def save(self, fields: np.ndarray, base: np.ndarray) -> None:
-        """In place of any older ones. They only save time, so a disk that cannot take them is no error."""
+        """Replace any older adjoints. They only save time, so a disk that cannot take them is no error."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             for old in self._folder.glob("adjoints-" + "[0-9a-f]" * 32 + "-*.np[yz]"):

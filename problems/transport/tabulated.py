@@ -2,7 +2,6 @@
 
 import numpy as np
 from dolfinx import fem
-from scipy.spatial import KDTree, QhullError
 
 from pdeopt.errors import InputError
 from pdeopt.meshes import Domain
@@ -12,7 +11,8 @@ from pdeopt.wording import format_point
 
 def tabulated_function(domain: Domain, table: PointTable, everywhere: bool = False) -> tuple[fem.Function, np.ndarray]:
     """Return the table, interpolated linearly, and the cells that it spans, which may have to be `everywhere`."""
-    from scipy.interpolate import LinearNDInterpolator  # slow to import, and rarely needed
+    from scipy.interpolate import LinearNDInterpolator  # These are slow to import, and rarely needed.
+    from scipy.spatial import KDTree, QhullError
 
     cells, (path, points, values) = domain.cells, table
     low, size = points.min(axis=0), np.ptp(points, axis=0)

@@ -175,7 +175,7 @@ class Transient:
             yield n, total
 
     def _amplitudes(self, times: np.ndarray) -> np.ndarray:
-        """(3, N + 1): a, and its derivatives by the times on and off."""
+        """Return (3, N + 1): the amplitudes a, and their derivatives by the times on and off."""
         s = np.clip(np.arange(self.steps + 1) - (times if len(times) else ALWAYS)[:, None] / self._dt, -1, 1)
         on, off = 0.5 + s - s * np.abs(s) / 2
         rising, falling = (1 - np.abs(s)) / self._dt
@@ -207,7 +207,7 @@ class Transient:
         return values
 
     def _march(self, loads: np.ndarray | None, times: np.ndarray | None) -> Iterator[tuple[int, np.ndarray]]:
-        """Each step's fields: of the loads, or without them of the boundary data, unless those are zero."""
+        """Yield each step with the fields of the loads or, if there are none, of any boundary data."""
         if loads is None and not self.transport.driven:
             return
         count = 1 if loads is None else loads.shape[1]
@@ -261,7 +261,7 @@ class Transient:
     def _observe(
         self, marching: Iterator[tuple[int, np.ndarray]], count: int, step: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The (count, m) readings, and the fields at one step."""
+        """Return the (count, m) readings, and the fields at one step."""
         result, shown = np.zeros((len(self._share), count)), np.zeros((self.transport.dofs.local, count))
         for n, u in marching:
             if n == step:

@@ -7,12 +7,12 @@ import pytest
 from series import Series, columns_of
 from study_runs import changed, prepare
 
-from pdeopt.workflows import hierarchy
+from pdeopt.workflows import route
 
 POINTS = np.array([[0.7, 0.6], [0.5, 0.3], [0.3, 0.7]])
 
 
-def record(folder, length, changing, switching=False, route="stored"):
+def record(folder, length, changing, switching=False, chosen="stored"):
     """The models of a record in which each reading lies between two time steps."""
     times = np.repeat(0.4 * np.arange(1, length + 1), len(POINTS))
     columns = columns_of(np.tile(POINTS, (length, 1)), t=times, wind=1 + changing * np.sin(times), value=np.cos(times))
@@ -21,7 +21,7 @@ def record(folder, length, changing, switching=False, route="stored"):
         physics={"velocity": ["wind", 0.3]},
         time={"steps": length + 3},
         sources={"switching": switching},
-        solver={"route": route},
+        solver={"route": chosen},
     )
     return prepare(folder, tables, columns)
 
@@ -41,9 +41,9 @@ def test_a_changing_wind_costs_solves_in_proportion_to_the_record(tmp_path):
 
 
 def test_adjoints_that_die_away_are_stored_however_many_they_are(tmp_path, monkeypatch):
-    monkeypatch.setattr(hierarchy, "QUICK", 0)
-    models = record(tmp_path, 120, changing=True, route="auto")
-    assert len(models.start.misfit.measured) > 2 * hierarchy.SEARCH  # So many whole runs would cost more than a search.
+    monkeypatch.setattr(route, "QUICK", 0)
+    models = record(tmp_path, 120, changing=True, chosen="auto")
+    assert len(models.start.misfit.measured) > 2 * route.SEARCH  # So many whole runs would cost more than a search.
     assert models.start.problem(models).response.free
 
 
