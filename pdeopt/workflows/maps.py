@@ -68,7 +68,8 @@ def _fields_with_derivatives(model: Model, fit: SourceFit, strongest: int) -> li
     """Return the fields for `next_sensor`, at the strongest reading and, if steady, under a few other conditions."""
     readings, d = model.experiment.readings, model.transport.dim
     first = np.unique(readings.condition, return_index=True)[1]
-    room = WORK // model.transport.unknowns if readings.time is None else 0
+    directions = model.experiment.forward_runs // len(readings.conditions)  # A meandering wind has several.
+    room = WORK // (model.transport.unknowns * directions) if readings.time is None else 0
     spread = first[np.linspace(0, len(first) - 1, min(len(first), CONDITIONS, room)).round().astype(int)]
     loads = model.shape.loads(fit.sources[:, :d], derivatives=True)
     times = np.repeat(fit.sources[:, d:], 1 + d, axis=0)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 STEP = 1e-3  # of a constant, for a difference. Models with few solves are solved to 1e-9, and a test needs 1%.
 ROUTINE = 60_000  # unknowns over all solves of one run take about 0.1 s, which any study can spare for a test.
-# A rival need only be roughly right, and should take about a second. These bound its unknowns, those over all of its
+# Each rival need only be roughly right, and should take about a second. These bound its unknowns, those over all of its
 # adjoint solves, the points of its lattice, and those times the readings.
 RIVAL_UNKNOWNS, RIVAL_WORK, RIVAL_POINTS, RIVAL_ENTRIES = 4_500, 2e7, 1500, 8e6
 # The checks keep so many of a long record's winds. Those then lie a few degrees apart, which is less than a plume is
