@@ -8,6 +8,7 @@ PREFIX is an environment like the project's own, with Open MPI in the place of M
 import argparse
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -71,10 +72,10 @@ def wait_for(condition: Callable[[], object]) -> None:
         time.sleep(0.2)
 
 
-def split_mesh(site: Site, example: str) -> str:
-    serial = site.run("pdeopt", "run", examples()[example], "--out", "serial")
+def split_mesh(site: Site, file: Path) -> str:
+    serial = site.run("pdeopt", "run", file, "--out", "serial")
     assert serial.returncode == 0, serial.stderr
-    site.finish(site.submit(examples()[example], "--ranks-per-solve", 2))
+    site.finish(site.submit(file, "--ranks-per-solve", 2))
     alone, split = site.result("serial"), site.result()
     assert split["converged"] and split["ranks_per_solve"] == 2
     difference = abs(split["objective"] / alone["objective"] - 1)
@@ -85,11 +86,19 @@ def split_mesh(site: Site, example: str) -> str:
 
 
 def a_study_split_over_the_nodes(site: Site) -> str:
-    return split_mesh(site, "localisation")
+    return split_mesh(site, examples()["localisation"])
+
+
+def a_study_whose_factors_are_split_too(site: Site) -> str:
+    """By default, the first rank alone would factorise so small a matrix."""
+    study = shutil.copytree(examples()["localisation"].parent, site.folder / "study") / "study.toml"
+    with study.open("a") as file:
+        file.write('[solver]\npetsc = { ksp_type = "preonly", pc_type = "lu", pc_factor_mat_solver_type = "mumps" }\n')
+    return split_mesh(site, study)
 
 
 def a_field_split_over_the_nodes(site: Site) -> str:
-    return split_mesh(site, "distributed-source")
+    return split_mesh(site, examples()["distributed-source"])
 
 
 def a_cancellation_and_a_resumption(site: Site) -> str:
@@ -148,6 +157,7 @@ def sigusr1_to_mpirun(site: Site) -> str:
 
 CHECKS = (
     a_study_split_over_the_nodes,
+    a_study_whose_factors_are_split_too,
     a_field_split_over_the_nodes,
     a_cancellation_and_a_resumption,
     a_stuck_second_rank_in_a_job_of_one_minute,
