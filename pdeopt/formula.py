@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from simpleeval import SimpleEval
 from pdeopt.errors import InputError, suggest
 
 MAX_LENGTH = 2000
-MAX_DEPTH = 100
+MAX_DEPTH = 100  # Python's own recursion ends at about ten times this.
+MAX_NODES = 20_000  # of a selection that is written out. A list of values as long as MAX_LENGTH takes half as many.
 SPACE = ("x", "y", "z")
 KNOWN_NUMBERS = {"pi": math.pi, "e": math.e}
 
@@ -119,6 +121,9 @@ class Selection(Formula):
     def _check(self) -> set[str]:
         self.tests: dict[str, TextTest] = {}
         self._tree = self._arithmetic(self._tree, 0)
+        # `a in (1, 2)` repeats a, so that each such comparison inside another doubles the work.
+        if next(islice(ast.walk(self._tree), MAX_NODES, None), None):
+            raise InputError("the formula has too many comparisons inside each other; join them with `and` and `or`")
         return _names(self._tree, 0, (*_SYNTAX, *_COMPARISONS)) - self.tests.keys()
 
     def _arithmetic(self, node: Any, depth: int) -> Any:
@@ -168,7 +173,7 @@ def _as_python(text: str) -> str:
 
 def _refuse_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise InputError(f"the formula is nested more than {MAX_DEPTH} deep; split it up with brackets")
+        raise InputError(f"the formula is nested more than {MAX_DEPTH} deep; put the parts of a long sum in brackets")
 
 
 def _names(node: ast.AST, depth: int, syntax: tuple[type, ...]) -> set[str]:

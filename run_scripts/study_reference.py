@@ -1,14 +1,12 @@
 """Print docs/study-keys.md, from the study's schema."""
 
 from collections.abc import Iterator
-from typing import get_args
 
-from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from pdeopt import formula
-from pdeopt.study import load, physics_sections, schema
-from pdeopt.study.capacity import BYTES_PER_UNKNOWN
+from pdeopt.study import schema
+from pdeopt.study.key_types import section_of
 
 OPENING = """\
 # Study keys
@@ -48,23 +46,8 @@ A formula has numbers, `+ - * /`, `^` or `**` for a power, `< <= > >=` (1 where 
 In `[physics]` and `[boundary]`, `{{ fit = [low, high] }}` may stand for any number. A positive range is searched in
 its logarithm.
 
-## Limits
-
-| what | limit |
-|---|---|
-| the study file | {load.MAX_BYTES:,} bytes, with {load.MAX_DOTS:,} decimals and dotted keys |
-| a formula | {formula.MAX_LENGTH:,} characters, nested {formula.MAX_DEPTH} deep |
-| sources | {schema.MAX_SOURCES} |
-| time steps | {physics_sections.MAX_STEPS:,} |
-| the mesh | what fits in memory at {BYTES_PER_UNKNOWN:,} bytes an unknown, [as estimated](studies.md#choose-the-mesh) |
-
-Tables have [limits of their own](tables.md#limits).
+[Limits](limits.md) has the largest study, formula and mesh that are read.
 """
-
-
-def section_of(field: FieldInfo) -> type[BaseModel] | None:
-    kinds = (field.annotation, *get_args(field.annotation))
-    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
 
 
 def table(fields: dict[str, FieldInfo]) -> Iterator[str]:

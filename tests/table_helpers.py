@@ -1,9 +1,5 @@
 """Tables written and loaded as a study does it."""
 
-import zipfile
-from datetime import datetime
-from xml.sax.saxutils import escape
-
 import tomli_w
 
 from pdeopt.readings.case import load_case
@@ -71,53 +67,3 @@ def listed(readings):
         (readings.names[s], *readings.start[p].tolist(), *readings.conditions[c].values(), value)
         for s, p, c, value in zip(readings.sensor, readings.place, readings.condition, readings.value, strict=True)
     ]
-
-
-def workbook(path, sheets):
-    """The bytes of a small .xlsx file, from the rows of each sheet by name."""
-    relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-
-    def cell(value):
-        return (
-            f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
-            if isinstance(value, str)
-            else f"<c><v>{value}</v></c>"
-        )
-
-    def link(name, kind, target):
-        return f'<Relationship Id="{name}" Type="{relations}/{kind}" Target="{target}"/>'
-
-    with zipfile.ZipFile(path, "w") as archive:
-        tabs = links = ""
-        for i, (name, rows) in enumerate(sheets.items(), 1):
-            tabs += f'<sheet name="{name}" sheetId="{i}" r:id="r{i}"/>'
-            links += link(f"r{i}", "worksheet", f"worksheets/sheet{i}.xml")
-            data = "".join(f'<row r="{r}">{"".join(map(cell, row))}</row>' for r, row in enumerate(rows, 1))
-            sheet = f"<worksheet><sheetData>{data}</sheetData></worksheet>"
-            archive.writestr(f"xl/worksheets/sheet{i}.xml", sheet)
-        archive.writestr("xl/workbook.xml", f'<workbook xmlns:r="{relations}"><sheets>{tabs}</sheets></workbook>')
-        archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
-        root = link("r1", "officeDocument", "xl/workbook.xml")
-        archive.writestr("_rels/.rels", f"<Relationships>{root}</Relationships>")
-    return path.read_bytes()
-
-
-def open_document(path, rows):
-    """The bytes of a small .ods file, padded with blanks as LibreOffice does it."""
-
-    def cell(value):
-        if isinstance(value, str):
-            return f'<table:table-cell office:value-type="string"><text:p>{escape(value)}</text:p></table:table-cell>'
-        if isinstance(value, datetime):
-            return f'<table:table-cell office:value-type="date" office:date-value="{value.isoformat()}"/>'
-        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
-
-    blanks = '<table:table-cell table:number-columns-repeated="16000"/>'
-    data = "".join(f"<table:table-row>{''.join(map(cell, row))}{blanks}</table:table-row>" for row in rows)
-    data += f'<table:table-row table:number-rows-repeated="1048000">{blanks}</table:table-row>'
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        table = f'<table:table table:name="May">{data}</table:table>'
-        archive.writestr("content.xml", f"<office:document-content>{table}</office:document-content>")
-    return path.read_bytes()

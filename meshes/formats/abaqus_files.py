@@ -7,6 +7,7 @@ last *NODE block, end a block at a comment, ignore where an instance lies, and a
 import io
 import re
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,11 @@ import numpy as np
 from meshio.abaqus import _abaqus
 
 from pdeopt.errors import InputError
-from pdeopt.meshes.formats.arrays import Block, Contents, Group, joined
+from pdeopt.meshes.formats.arrays import Block, Contents, Group, element_numbers, joined, split_by_value
 from pdeopt.meshes.formats.meshio_files import as_block
-from pdeopt.meshes.formats.shapes import positions
+from pdeopt.meshes.formats.shapes import SHAPES
+from pdeopt.meshes.formats.sizes import refuse_includes
 
-DEEPEST_INCLUDE = 20  # Abaqus allows 5
 # These make or move nodes and elements, so the mesh would be wrong without them.
 GENERATORS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "SYSTEM", "IMPORT"}
 # meshio knows few of Abaqus's element types. Those of one geometry differ only in their physics.
@@ -41,8 +42,8 @@ _KNOWN_TYPES = {
 _NOT_MESH = r"MASS|ROTARYI|HEATCAP|SPRING.*|DASHPOT.*|CONN[23]D2|DCOUP[23]D"
 # The corners of the faces S1, S2 and so on.
 _FACES: dict[str, list[tuple[int, ...]]] = {
-    "triangle": [(0, 1), (1, 2), (2, 0)],
-    "quadrilateral": [(0, 1), (1, 2), (2, 3), (3, 0)],
+    "triangle": SHAPES["triangle"].facets,
+    "quadrilateral": SHAPES["quadrilateral"].facets,
     "tetrahedron": [(0, 1, 2), (0, 3, 1), (1, 3, 2), (2, 3, 0)],
     "hexahedron": [(0, 1, 2, 3), (4, 7, 6, 5), (0, 4, 5, 1), (1, 5, 6, 2), (2, 6, 7, 3), (3, 7, 4, 0)],
 }
@@ -64,95 +65,106 @@ class _Card(NamedTuple):
 
 
 class _Sets:
-    """Sets of nodes or of elements, as the file's own numbers. Abaqus ignores the case of their names."""
+    """Sets of nodes or of elements, as their places in the file. Abaqus ignores the case of the sets' names."""
 
-    def __init__(self, instance: str, largest: int) -> None:
-        self._instance, self._largest = instance, largest
-        self._sets: dict[tuple[bool, str], Group] = {}
+    def __init__(self, instance: str, noun: str, numbers: np.ndarray) -> None:
+        self._instance, self._order = instance, np.argsort(numbers)
+        self._rising = numbers[self._order]
+        if not np.diff(self._rising).all():
+            raise InputError(f"it gives one number to two {noun}s; number them again")
+        self._names: dict[tuple[bool, str], str] = {}  # by whether the set is in the part, and its name in capitals
+        self._parts: dict[tuple[bool, str], list[np.ndarray]] = {}
 
-    def add(self, card: _Card, name: str, numbers: np.ndarray) -> None:
-        known = self._sets.get((card.in_part, name.upper()), Group(name, "", joined([])))
-        self._sets[card.in_part, name.upper()] = known._replace(members=joined([known.members, numbers]))
+    def add(self, card: _Card, name: str, members: np.ndarray) -> None:
+        self._names.setdefault((card.in_part, name.upper()), name)
+        self._parts.setdefault((card.in_part, name.upper()), []).append(members)
+
+    def places(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the places of those of the numbers that the file defines."""
+        found = np.searchsorted(self._rising, numbers).clip(max=len(self._rising) - 1)
+        return self._order[found[self._rising[found] == numbers]]
 
     def listed(self, card: _Card) -> np.ndarray:
         """Return the members that the lines of a *NSET or an *ELSET give."""
         if "GENERATE" not in card.options:
             return self.named(card, [word for row in card.rows() for word in row])
-        ranges = ([*map(int, row), 1][:3] for row in card.rows())
-        return joined([np.arange(first, min(last, self._largest) + 1, step) for first, last, step in ranges])
+        return joined([self._range(*[*map(int, row), 1][:3]) for row in card.rows()])
 
     def named(self, card: _Card, words: list[str]) -> np.ndarray:
         """Return the members that numbers and the names of other sets stand for."""
         numbers, sets = [], []
-        for word in words:
+        for word in dict.fromkeys(words):
             name = word.upper().removeprefix(f"{self._instance.upper()}.")
             in_part = card.in_part or "INSTANCE" in card.options or name != word.upper()
             if name.removeprefix("-").isdigit():  # meshio writes negative numbers in a set of its own
                 numbers.append(int(name))
-            elif found := self._sets.get((in_part, name)) or self._sets.get((not in_part, name)):
-                sets.append(found.members)
+            elif parts := self._parts.get((in_part, name)) or self._parts.get((not in_part, name)):
+                sets += parts
             else:
                 raise InputError(f"*{card.keyword} names the set {word!r}, which is not defined before it")
-        return joined([np.array(numbers, np.int64), *sets])
+        members = self.places(np.array(numbers, np.int64))
+        return np.unique(joined([members, *sets])) if sets else members  # Sets of sets must not grow without end.
 
-    def groups(self, numbers: np.ndarray) -> list[Group]:
-        """Return the sets as places among `numbers`, without those that Abaqus/CAE makes for its own use."""
+    def groups(self) -> list[Group]:
+        """Return the sets, without those that Abaqus/CAE makes for its own use."""
         groups = []
-        for (in_part, key), (name, _, members) in self._sets.items():
+        for (in_part, key), name in self._names.items():
             if not name.startswith("_"):
-                places = positions(members, numbers)
-                hidden = in_part and (False, key) in self._sets
-                groups.append(Group(f"{self._instance}.{name}" if hidden else name, "", places[places >= 0]))
+                hidden = in_part and (False, key) in self._names
+                label = f"{self._instance}.{name}" if hidden else name
+                groups.append(Group(label, "", joined(self._parts[in_part, key])))
         return groups
+
+    def _range(self, first: int, last: int, step: int) -> np.ndarray:
+        """The work goes by the numbers that are defined, since a range may span billions that are not."""
+        if step < 1:
+            raise InputError(f"a set is generated from {first} to {last} in steps of {step}; give a positive step")
+        within = slice(*np.searchsorted(self._rising, [first, last + 1]))
+        return self._order[within][(self._rising[within] - first) % step == 0]
 
 
 def read_abaqus(path: Path) -> Contents:
-    cards, instance, shift = _one_instance(list(_cards(_text(path))))
+    cards, instance, shift = _one_instance(list(_cards(_text(path, 0, count()))))
     node_cards = [card for card in cards if card.keyword == "NODE" and card.lines]
     element_cards = [card for card in cards if card.keyword == "ELEMENT" and card.lines and _element_type(card)]
     if not node_cards or not element_cards:
         raise InputError("it has no *NODE or no *ELEMENT lines")
-    node_numbers = joined([card.first_numbers() for card in node_cards])
     x, blocks = _nodes_and_elements(node_cards, element_cards)
-    by_block = [_element_numbers(card, block) for card, block in zip(element_cards, blocks, strict=True)]
-    numbers = joined(by_block)
-    for kind, listed in ("node", node_numbers), ("element", numbers):
-        if len(np.unique(listed)) < len(listed):
-            raise InputError(f"it gives one number to two {kind}s; number them again")
+    numbers = {id(card): _element_numbers(card, block) for card, block in zip(element_cards, blocks, strict=True)}
+    nodes = _Sets(instance, "node", joined([card.first_numbers() for card in node_cards]))
+    elements = _Sets(instance, "element", joined(list(numbers.values())))
+    starts = np.cumsum([0, *(len(block.nodes) for block in blocks)])
+    top = max(block.dim for block in blocks)
 
-    nodes, elements = _Sets(instance, node_numbers.max()), _Sets(instance, numbers.max())
     faces: list[tuple[str, Block]] = []
-    own_numbers = {id(card): own for card, own in zip(element_cards, by_block, strict=True)}
     for card in cards:
+        kind = card.options.get("TYPE", "ELEMENT").upper()
         if card.keyword in ("NODE", "NSET") and "NSET" in card.options:
-            nodes.add(
-                card, card.options["NSET"], card.first_numbers() if card.keyword == "NODE" else nodes.listed(card)
-            )
+            members = nodes.listed(card) if card.keyword == "NSET" else nodes.places(card.first_numbers())
+            nodes.add(card, card.options["NSET"], members)
         elif card.keyword in ("ELEMENT", "ELSET") and "ELSET" in card.options:
-            members = elements.listed(card) if card.keyword == "ELSET" else own_numbers.get(id(card), joined([]))
+            own = numbers.get(id(card), joined([]))
+            members = elements.listed(card) if card.keyword == "ELSET" else elements.places(own)
             elements.add(card, card.options["ELSET"], members)
-        elif card.keyword == "SURFACE" and card.options.get("TYPE", "").upper() == "NODE":
+        elif card.keyword == "SURFACE" and kind == "NODE":
             nodes.add(card, card.options["NAME"], nodes.named(card, [row[0] for row in card.rows()]))
-        elif card.keyword == "SURFACE" and card.options.get("TYPE", "ELEMENT").upper() == "ELEMENT":
-            faces += [(card.options["NAME"], block) for block in _faces(card, elements, blocks, by_block)]
+        elif card.keyword == "SURFACE" and kind == "ELEMENT":
+            faces += [(card.options["NAME"], block) for block in _faces(card, elements, blocks, starts, top)]
 
-    groups, count = elements.groups(numbers), len(numbers)
-    for name, block in faces:
-        groups.append(Group(name, "", count + np.arange(len(block.nodes))))
-        count += len(block.nodes)
     blocks += [block for _, block in faces]
-    return Contents(x + shift, blocks, groups, nodes.groups(node_numbers), changes=["read by meshio"])
+    of_faces = element_numbers(blocks)[len(element_cards) :]
+    surfaces = [Group(name, "", members) for (name, _), members in zip(faces, of_faces, strict=True)]
+    return Contents(x + shift, blocks, elements.groups() + surfaces, nodes.groups(), changes=["read by meshio"])
 
 
-def _text(path: Path, depth: int = 0) -> str:
+def _text(path: Path, depth: int, includes: Iterator[int]) -> str:
     """Return the file without comments, and with the files that it names by INPUT in their places."""
-    if depth > DEEPEST_INCLUDE:
-        raise InputError(f"{path.name} includes itself; remove that *INCLUDE")
+    refuse_includes(path, depth, next(includes))
 
     def include(found: re.Match) -> str:
         if not (file := path.parent / found["file"].strip(' \t"')).is_file():
             raise InputError(f"it includes {file}, and there is no such file")
-        return ("" if found["keyword"].upper() == "INCLUDE" else found[0] + "\n") + _text(file, depth + 1)
+        return ("" if found["keyword"].upper() == "INCLUDE" else found[0] + "\n") + _text(file, depth + 1, includes)
 
     text = re.sub(r"^\*\*.*\n?", "", path.read_text("utf-8-sig", errors="replace"), flags=re.MULTILINE)
     keyword = r"^\*(?P<keyword>INCLUDE|NODE|ELEMENT) *,.*\bINPUT *=(?P<file>[^,\n]*).*"
@@ -233,17 +245,21 @@ def _element_numbers(card: _Card, block: Block) -> np.ndarray:
     return np.array(words[:: 1 + block.nodes.shape[1]], np.int64)
 
 
-def _faces(card: _Card, elements: _Sets, blocks: list[Block], numbers: list[np.ndarray]) -> Iterator[Block]:
-    """Yield the faces of a *SURFACE, whose lines each have an element or a set, and a face such as S2."""
+def _faces(card: _Card, elements: _Sets, blocks: list[Block], starts: np.ndarray, top: int) -> Iterator[Block]:
+    """Yield the faces of a *SURFACE, whose lines each have an element or a set, and a face such as S2.
+
+    `starts` has the place of each block's first element, and `top` is the dimension of the cells.
+    """
     by_face: dict[str, list[str]] = {}
     for word, face, *_ in ([*row, ""] for row in card.rows()):
         by_face.setdefault(face.upper(), []).append(word)
     for face, words in by_face.items():
         members = elements.named(card, words)
-        for block, own in zip(blocks, numbers, strict=True):
-            nodes = block.nodes[np.isin(own, members)]
+        for index, own in split_by_value(np.searchsorted(starts, members, "right") - 1, members).items():
+            block = blocks[index]
+            nodes = block.nodes[own - starts[index]]
             sides = {f"{letter}{n}": side for n, side in enumerate(_FACES.get(block.shape, []), 1) for letter in "SE"}
             if face in sides:
                 yield Block("face", block.dim - 1, nodes[:, sides[face]])
-            elif block.dim < max(other.dim for other in blocks):  # a skin, which is itself the face
+            elif block.dim < top:  # a skin, which is itself the face
                 yield block._replace(nodes=nodes)

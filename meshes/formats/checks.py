@@ -7,8 +7,10 @@ import numpy as np
 from pdeopt.errors import InputError
 from pdeopt.meshes.formats.arrays import Group
 from pdeopt.meshes.formats.shapes import SHAPES, degree_of, keys
+from pdeopt.wording import format_point
 
 FLATNESS = 1e-9  # of a 2D mesh's size: the variation in z that rounding in a CAD kernel can leave
+FARTHEST = 1e30  # The square of a cell's volume stays finite.
 
 
 def require_nodes(nodes: np.ndarray, count: int) -> None:
@@ -23,8 +25,8 @@ def is_flat(x: np.ndarray) -> bool:
 
 def coordinates(x: np.ndarray, dim: int) -> np.ndarray:
     """Return the coordinates that cells of this dimension need."""
-    if not np.isfinite(x).all():
-        raise InputError("the coordinates of a node are not finite; mesh it again")
+    if not (np.abs(x) < FARTHEST).all():
+        raise InputError(f"the coordinates of a node are not finite, or are over {FARTHEST:g}; mesh it again")
     if x.shape[1] < dim:
         raise InputError(f"it has {dim}D cells, but its nodes have {x.shape[1]} coordinates; save it again")
     if dim == 2 and not is_flat(x):
@@ -33,16 +35,15 @@ def coordinates(x: np.ndarray, dim: int) -> np.ndarray:
 
 
 def require_sound_cells(shape: str, x: np.ndarray, cells: np.ndarray, regions: list[Group]) -> None:
-    """Raise `InputError` unless each cell has a size, is listed once, and shares its nodes with its neighbours."""
+    """Raise `InputError` unless each cell has a size, is listed once, and fits to its neighbours."""
     corners = cells[:, : SHAPES[shape].corners]
 
     def refuse(faulty: np.ndarray, fault: str) -> None:
         if faulty.any():
-            raise InputError(f"the cell at {x[corners[faulty.argmax(), 0]].tolist()} {fault}; mesh it again")
+            raise InputError(f"the cell at {format_point(x[corners[faulty.argmax(), 0]])} {fault}; mesh it again")
 
     size = _determinants(shape, x, corners)
     refuse(size == 0, f"has no {'area' if x.shape[1] == 2 else 'volume'}")
-    refuse(~np.isfinite(size), "is too large to compute with")
     for one, other in combinations(corners.T, 2):
         refuse(one == other, "has one node at two corners")
 
@@ -52,16 +53,28 @@ def require_sound_cells(shape: str, x: np.ndarray, cells: np.ndarray, regions: l
     if cells.shape[1] > corners.shape[1]:
         refuse(_mismatched(shape, cells), "does not share its nodes of higher order with its neighbours")
 
-
-def require_sound_sides(shape: str, x: np.ndarray, cells: np.ndarray) -> None:
-    """Raise `InputError` if more than two cells share a side, or if the cells touch and none shares one."""
-    sides = keys(cells[:, : SHAPES[shape].corners], SHAPES[shape].facets)
+    # Each side's key ends in a bit that tells on which of its two hands the cell lies.
+    sides = keys(corners, SHAPES[shape].facets) << 1 | (_run_backwards(shape, corners) ^ (size < 0)[:, None])
     rising = np.sort(sides, axis=None)
-    if len(crowded := rising[2:][rising[2:] == rising[:-2]]):
-        cell = cells[(sides == crowded[0]).any(axis=1)][0]
-        raise InputError(f"the cell at {x[cell[0]].tolist()} shares a side with two others or more; mesh it again")
-    if (rising[1:] != rising[:-1]).all() and len(np.unique(x, axis=0)) < len(x):  # as for a discontinuous field
+    either_hand = rising >> 1
+    if len(crowded := either_hand[2:][either_hand[2:] == either_hand[:-2]]):
+        refuse((sides >> 1 == crowded[0]).any(axis=1), "shares a side with two others or more")
+    # The corners alone do not tell which way a curved cell faces.
+    if cells.shape[1] == corners.shape[1] and len(folded := rising[1:][rising[1:] == rising[:-1]]):
+        refuse((sides == folded[0]).any(axis=1), "is folded over its neighbour")
+    if np.diff(either_hand).all() and len(np.unique(x, axis=0)) < len(x):  # as for a discontinuous field
         raise InputError("each of its cells has nodes of its own; merge the nodes that coincide, and save it again")
+
+
+def _run_backwards(shape: str, corners: np.ndarray) -> np.ndarray:
+    """Return, for each side of each cell, a flag that flips if the side's corners are listed the other way round."""
+    flags = []
+    for facet in SHAPES[shape].facets:
+        ring = corners.T[list(facet)]
+        if len(facet) == 4:  # Turning a square's list can change its parity, so the list starts at the lowest corner.
+            ring = np.take_along_axis(ring, (ring.argmin(axis=0) + np.array([[1], [3]])) % 4, axis=0)
+        flags.append(np.logical_xor.reduce([one > other for one, other in combinations(ring, 2)]))
+    return np.transpose(flags)
 
 
 def _determinants(shape: str, x: np.ndarray, corners: np.ndarray) -> np.ndarray:

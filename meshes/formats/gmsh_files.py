@@ -9,6 +9,7 @@ import signal
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 from pathlib import Path
 
@@ -201,12 +202,13 @@ def _splits_an_entity(blocks: list[Block], members: dict[Entity, np.ndarray], ta
         if tag_of[entity][0] == entity[0]:
             for elementary in gmsh.model.getPhysicalGroupsForEntity(*entity).tolist() or [0]:
                 sharers.setdefault((entity[0], elementary), []).append(entity)
-    pairs = [pair for shared in sharers.values() for pair in combinations(shared, 2)]
-    pairs = [(one, other) for one, other in pairs if tag_of[one] != tag_of[other]]
-    if not pairs:
-        return False
-    element_keys = np.concatenate([keys(block.nodes) for block in blocks])
-    whole = {tag: joined([members[entity] for entity in members if tag_of[entity] == tag]) for tag in tag_of.values()}
+    parts: dict[Entity, list[np.ndarray]] = {}
+    for entity, numbers in members.items():
+        parts.setdefault(tag_of[entity], []).append(numbers)
+    pairs = (pair for shared in sharers.values() for pair in combinations(shared, 2))
+    element_keys = cache(lambda: np.concatenate([keys(block.nodes) for block in blocks]))  # Most files have no pair.
     return any(
-        not np.isin(element_keys[members[one]], element_keys[whole[tag_of[other]]]).any() for one, other in pairs
+        not np.isin(element_keys()[members[one]], element_keys()[joined(parts[tag_of[other]])]).any()
+        for one, other in pairs
+        if tag_of[one] != tag_of[other]
     )

@@ -3,6 +3,7 @@
 import io
 import re
 import tempfile
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from pathlib import Path
 
@@ -29,10 +30,16 @@ _MED_HEXAHEDRON_27 = [*range(20), 24, 22, 21, 23, 20, 25, 26]
 
 def read_vtk(path: Path) -> Contents:
     """Read a .vtk or a .vtu file."""
+    text = path.read_bytes()
     with redirect_stderr(io.StringIO()) as warnings:
-        mesh = _read_vtu(path) if path.suffix.lower() == ".vtu" else meshio.vtk.read(path)
+        # Gmsh leaves out the end of a binary .vtk file's last line, which meshio asks for.
+        mesh = _read_vtu(text) if path.suffix.lower() == ".vtu" else _read_copy(meshio.vtk.read, text + b"\n")
     if found := re.search(r"cannot handle \(type (\d+)", warnings.getvalue()):  # meshio has left them out
         raise InputError(f"it has cells of VTK's type {found[1]}; in ParaView, apply Tetrahedralize and save it again")
+    # Of a file that is cut short, meshio keeps the cells whose types it finds.
+    stated, count = re.search(rb'(?:\nCELL_TYPES +|NumberOfCells=" *)(\d+)', text), sum(map(len, mesh.cells))
+    if stated and int(stated[1]) != count:
+        raise InputError(f"it holds {count:,} of the {int(stated[1]):,} cells that it states; save it again")
     blocks = [as_block(cells) for cells in mesh.cells]
     data = {name: np.concatenate(parts) for name, parts in mesh.cell_data.items()}
     if "vtkGhostType" in data:
@@ -43,17 +50,20 @@ def read_vtk(path: Path) -> Contents:
     return Contents(mesh.points, blocks, tag_groups(blocks, data), changes=["read by meshio"])
 
 
-def _read_vtu(path: Path) -> meshio.Mesh:
-    text = path.read_bytes()
+def _read_copy(read: Callable[[str], meshio.Mesh], text: bytes) -> meshio.Mesh:
+    """meshio reads these formats only from a file on disk."""
+    with tempfile.NamedTemporaryFile() as copy:
+        Path(copy.name).write_bytes(text)
+        return read(copy.name)
+
+
+def _read_vtu(text: bytes) -> meshio.Mesh:
     if len(re.findall(rb"<Piece\s", text)) > 1:  # meshio would keep only the last one's cells
         raise InputError("it has several pieces; in ParaView, apply Clean to Grid and save it again")
     # meshio refuses the versions from 2.0 on, which DOLFINx writes. Their one change to a mesh is to the order of the
     # nodes in Lagrange hexahedra.
     text, newer = re.subn(rb'(<VTKFile[^>]*\sversion=")2\.\d', rb"\g<1>1.0", text, count=1)
-    with tempfile.NamedTemporaryFile() as copy:
-        if newer:
-            Path(copy.name).write_bytes(text)
-        mesh = meshio.vtu.read(copy.name if newer else path)
+    mesh = _read_copy(meshio.vtu.read, text)
     if not newer and any(cells.type == "VTK_LAGRANGE_HEXAHEDRON" and cells.data.shape[1] > 8 for cells in mesh.cells):
         raise InputError("its Lagrange hexahedra are in the order of VTK 8; open it in ParaView and save it again")
     return mesh

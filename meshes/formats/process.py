@@ -61,7 +61,8 @@ def read_arrays(path: Path) -> MeshArrays:
     raise InputError(f"reading it crashed ({cause}); it is damaged, or too large for the memory")
 
 
-def _read(path: Path) -> MeshArrays:
+def read_here(path: Path) -> MeshArrays:
+    """Read the file in this process, and limit what the process may take from now on."""
     name, module, function = FORMATS[path.suffix.lower()]
     reader = getattr(import_module(f"{__package__}.{module}"), function)
     try:
@@ -100,7 +101,7 @@ def _main(path: Path) -> None:
     os.dup2(2, 1)  # what the libraries print must stay out of the answer
     threading.Thread(target=_end_with_caller, args=[pipe], daemon=True).start()
     try:
-        answer, status = _read(path).to_bytes(), 0
+        answer, status = read_here(path).to_bytes(), 0
     except InputError as error:
         answer, status = str(error).encode(errors="replace"), REFUSED
     with open(pipe, "wb", closefd=False) as output:

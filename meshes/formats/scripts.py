@@ -8,10 +8,12 @@ and the formats those of its `MergeFile` (src/common/OpenFile.cpp).
 import os
 import re
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
 from pdeopt.errors import InputError
+from pdeopt.meshes.formats.sizes import refuse_includes
 
 LOOP_SECONDS = 20  # of CPU time, for a script with loops to build its geometry. Meshing it has no limit.
 MESH_HEADERS = (b"$MeshFormat", b"$Comments", b"$NOD")
@@ -69,14 +71,17 @@ def without_meshing(path: Path) -> str:
     return re.sub(r"\b(Mesh\s+[123]|RefineMesh)\s*;", "", standalone_text(path))
 
 
-def standalone_text(path: Path, depth: int = 0) -> str:
-    """The script without comments, with what it includes in place and full names for other files."""
-    if depth > 20:
-        raise InputError(f"{path} includes itself; remove that Include")
+def standalone_text(path: Path) -> str:
+    """Return the script without comments, with what it includes in place and full names for other files."""
+    return _expanded(path, 0, count())
+
+
+def _expanded(path: Path, depth: int, includes: Iterator[int]) -> str:
+    refuse_includes(path, depth, next(includes))
     text = _read(path)
     for command, named, span in reversed(list(_files_read(path, text))):
         included = command == "Include" and os.path.isfile(named)
-        statement = standalone_text(named, depth + 1) + "\n" if included else f'{command} "{named.absolute()}";'
+        statement = _expanded(named, depth + 1, includes) + "\n" if included else f'{command} "{named.absolute()}";'
         text = text[: span.start] + statement + text[span.stop :]
     text = _COMMENT_OR_STRING.sub(lambda found: " " if found[0].startswith("/") else found[0], text)
     data = r'(\b(?:ShapeFromFile|ListFromFile)\s*[(\[]\s*")([^"]*)'

@@ -9,7 +9,7 @@ import numpy as np
 
 from pdeopt.errors import InputError
 from pdeopt.meshes.formats import checks
-from pdeopt.meshes.formats.arrays import Block, Contents, Group, MeshArrays, element_numbers, joined
+from pdeopt.meshes.formats.arrays import Block, Contents, Group, MeshArrays, element_numbers, joined, split_by_value
 from pdeopt.meshes.formats.shapes import SERENDIPITY, SHAPES, completed, degree_of, keys, positions
 
 
@@ -28,14 +28,11 @@ def select_mesh(contents: Contents) -> MeshArrays:
     used = _marked(cells, len(x))
     used_x, used_cells = checks.coordinates(x.compress(used, axis=0), dim), (np.cumsum(used) - 1)[cells]
     checks.require_sound_cells(shape, used_x, used_cells, regions)
-    checks.require_sound_sides(shape, used_x, used_cells)
 
     corners = Block(shape, dim, cells[:, : SHAPES[shape].corners])
     boundaries = _restricted(contents, *_listed_sides(contents, corners))
     taken = {group.name for group in boundaries}
-    for name, tag, nodes in contents.node_groups:
-        if name not in taken and len(sides := _outer_sides(corners, _marked(nodes, len(contents.x)))):
-            boundaries.append(Group(name, tag, sides))
+    boundaries += _outer_sides(corners, [group for group in contents.node_groups if group.name not in taken], len(x))
     interpretation = "; ".join(contents.changes)
     return MeshArrays(shape, degree, contents.node_order, interpretation, used_x, used_cells, regions, boundaries)
 
@@ -87,22 +84,35 @@ def _listed_sides(contents: Contents, cells: Block) -> tuple[np.ndarray, np.ndar
             corners.append(block.nodes[fits][is_corner[block.nodes[fits]]])
             elements.append(numbers[fits])
     facets = joined(corners).reshape(-1, width)
-    sides, side_keys = _sides_among(cells, _marked(facets, len(contents.x)))
+    sides, side_corners = _sides_among(cells, _marked(facets, len(contents.x)))
+    side_keys = keys(side_corners)
     first, last = positions(keys(facets), side_keys), positions(keys(facets), side_keys[::-1])
     found = first >= 0
     return joined(elements)[found], np.column_stack([sides[first[found]], sides[::-1][last[found]]])
 
 
-def _outer_sides(cells: Block, marked: np.ndarray) -> np.ndarray:
-    """Return the sides that have only marked corners, and no other cell beyond them."""
-    sides, side_keys = _sides_among(cells, marked)
-    _, first, count = np.unique(side_keys, return_index=True, return_counts=True)
-    return sides[first[count == 1]]
+def _outer_sides(cells: Block, groups: list[Group], node_count: int) -> list[Group]:
+    """Return the groups of nodes as groups of sides: those with all their corners in it, and no cell beyond them."""
+    if not groups:
+        return []
+    from scipy.sparse import csr_array  # slow to import
+
+    def incidence(rows: np.ndarray, nodes: np.ndarray, row_count: int) -> csr_array:
+        return csr_array((np.ones(len(nodes), bool), (rows, nodes)), (row_count, node_count)).astype(int)
+
+    members = joined([group.members for group in groups])
+    sides, corners = _sides_among(cells, _marked(members, node_count))
+    _, first, count = np.unique(keys(corners), return_index=True, return_counts=True)
+    sides, corners = sides[first[count == 1]], corners[first[count == 1]]
+    owners = np.repeat(np.arange(len(groups)), [len(group.members) for group in groups])
+    of_sides = incidence(np.repeat(np.arange(len(sides)), corners.shape[1]), corners.ravel(), len(sides))
+    holder, side = (incidence(owners, members, len(groups)) @ of_sides.T == corners.shape[1]).nonzero()
+    return [groups[index]._replace(members=own) for index, own in split_by_value(holder, sides[side]).items()]
 
 
 def _sides_among(cells: Block, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the numbers and the keys of the cells' sides that have only marked corners."""
+    """Return the numbers and the corners of the cells' sides that have only marked corners."""
     facets = np.array(SHAPES[cells.shape].facets)
     sides = np.flatnonzero(marked[cells.nodes.T][facets].all(axis=1).T)
     cell, place = np.divmod(sides, len(facets))
-    return sides, keys(cells.nodes[cell[:, None], facets[place]])
+    return sides, cells.nodes[cell[:, None], facets[place]]

@@ -10,7 +10,7 @@ from pdeopt.errors import InputError
 class Shape(NamedTuple):
     corners: int
     degrees: dict[int, int]  # by the number of nodes
-    facets: list[tuple[int, ...]]
+    facets: list[tuple[int, ...]]  # Seen from outside, the corners of each run the same way round.
     edges: list[tuple[int, ...]]  # in the order of VTK's nodes on them
 
 
@@ -20,12 +20,12 @@ SHAPES = {
     "triangle": Shape(3, {3: 1, 6: 2, 10: 3}, _TRIANGLE, _TRIANGLE),
     "quadrilateral": Shape(4, {4: 1, 9: 2, 16: 3}, _SQUARE, _SQUARE),
     "tetrahedron": Shape(
-        4, {4: 1, 10: 2, 20: 3}, [(0, 1, 2), (0, 1, 3), (1, 2, 3), (0, 2, 3)], [*_TRIANGLE, (0, 3), (1, 3), (2, 3)]
+        4, {4: 1, 10: 2, 20: 3}, [(0, 2, 1), (0, 1, 3), (1, 2, 3), (0, 3, 2)], [*_TRIANGLE, (0, 3), (1, 3), (2, 3)]
     ),
     "hexahedron": Shape(
         8,
         {8: 1, 27: 2},
-        [(0, 3, 7, 4), (1, 2, 6, 5), (0, 1, 5, 4), (3, 2, 6, 7), (0, 1, 2, 3), (4, 5, 6, 7)],  # in VTK's order too
+        [(0, 4, 7, 3), (1, 2, 6, 5), (0, 1, 5, 4), (3, 7, 6, 2), (0, 3, 2, 1), (4, 5, 6, 7)],  # in VTK's order too
         [*_SQUARE, (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7)],
     ),
 }

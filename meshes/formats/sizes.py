@@ -10,6 +10,16 @@ from pdeopt.errors import InputError
 
 NUMBERS_PER_NODE = 64  # at most, in any one array: the facets of tetrahedra take about 40
 HEADER_BYTES = 2**16  # VTK's files state their size near the start
+MAX_DEPTH = 20  # of files that include each other. Abaqus allows 5.
+MAX_INCLUDES = 1000  # A few files that each include the next twice could otherwise stand for any amount of text.
+
+
+def refuse_includes(path: Path, depth: int, count: int) -> None:
+    """Refuse to read the file as the `count`-th that is included, at that depth, if either is past its limit."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{path} includes itself, or is included {MAX_DEPTH} files deep; remove that line")
+    if count > MAX_INCLUDES:
+        raise InputError(f"it includes files more than {MAX_INCLUDES:,} times; join them into one")
 
 
 def stated_nodes(path: Path) -> tuple[int, int]:

@@ -11,9 +11,11 @@ from pdeopt.readings.records import NamedRows, named_rows
 from pdeopt.study.data_sections import SiteSection, TableFormat
 from pdeopt.study.schema import BaseStudy
 from pdeopt.tables.column_units import Kind
+from pdeopt.tables.limits import within
 from pdeopt.tables.table import Table
 from pdeopt.tables.table_finder import read_table
 
+MAX_CANDIDATES = 10_000  # A refinery lists some thousands of pieces of equipment.
 ON_THE_MESH = 1e-6  # of the region's size. A candidate on a wall may be outside by the rounding of its coordinates.
 
 
@@ -78,4 +80,6 @@ def open_candidates(study: BaseStudy, dim: int, notes: list[str]) -> CandidatesT
         return None
     format = (study.readings or TableFormat()).model_copy(update={"sheet": sources.candidates_sheet})
     table = read_table(sources.candidates, ["name", *positions.NAMES], format, notes)
+    fix = "list those that stand together as one, or give sources.region"
+    within(sources.candidates, len(table.rows), MAX_CANDIDATES, "candidates", fix)
     return CandidatesTable(named_rows(table, "name", "candidate"), dim, sources.height)

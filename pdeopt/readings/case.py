@@ -8,7 +8,7 @@ import numpy as np
 from pdeopt.errors import InputError, suggest
 from pdeopt.formula import KNOWN_NUMBERS
 from pdeopt.readings.candidates import Candidates, open_candidates
-from pdeopt.readings.field_tables import FieldTable, open_field
+from pdeopt.readings.field_tables import FieldTable, FieldValues, open_fields
 from pdeopt.readings.frame import Frame, choose_frame
 from pdeopt.readings.from_tables import ReadingsTables, open_readings
 from pdeopt.readings.gas import reading_of_unit_response
@@ -18,7 +18,6 @@ from pdeopt.readings.readings import Readings
 from pdeopt.readings.rescaling import Scaling, rescaled, scaling_of
 from pdeopt.readings.weather import usual_background
 from pdeopt.readings.wind import open_profile, profile_columns, wind_constants
-from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.load import table_variables
 from pdeopt.study.schema import BaseStudy, OpenAirStudy, Study
 from pdeopt.tables.column_units import Kind, stated_unit
@@ -30,9 +29,9 @@ TRUE_TO_SCALE = 1.1e-3  # a UTM zone is true to within this, and nobody's wind o
 
 @dataclass(frozen=True)
 class Case:
-    study: (
-        Study | OpenAirStudy
-    )  # for the numerics: with the velocity that [wind] stands for, and in the mesh's coordinates
+    """A study for the numerics: with the velocity that [wind] stands for, and in the mesh's coordinates."""
+
+    study: Study | OpenAirStudy
     readings: Readings | None
     values: dict[str, float]  # of the names in formulas, as far as no reading sets them
     units: dict[str, str] = field(default_factory=dict)  # of length, time, strength and value in results, where known
@@ -40,42 +39,46 @@ class Case:
     interpretation: str = ""
     field_scale: float = 1.0  # times the computed field gives the field in the study's units
     stretch: np.ndarray = field(default_factory=lambda: np.eye(3))  # from the study's lengths to the mesh's
-    notes: list[str] = field(default_factory=list)  # on the map and the wind's profile, unless `readings` has them
+    notes: list[str] = field(default_factory=list)  # on the map and the tables, unless `readings` has them
     frame: Frame = field(default_factory=Frame)
     candidates: Candidates | None = None
+    fields: dict[str, FieldValues] = field(default_factory=dict)  # the "velocity" and the "target", if tables give them
     stated: Study | None = None  # a study on a mesh before it was rescaled, with the numbers that the user wrote
     to_metres: np.ndarray = field(default_factory=lambda: np.eye(3))  # in the open air, from positions to the ground
 
 
 def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool) -> Case:
-    """`dim` is the mesh's. Unless the readings are `measured`, their table needs no values."""
+    """Read the study's tables. `dim` is the mesh's. Unless the readings are `measured`, their table needs no values."""
     if study.sources.intermittent and study.readings and "background" not in study.readings.model_fields_set:
         study = study.model_copy(update={"readings": study.readings.model_copy(update={"background": "drifting"})})
     if isinstance(study, OpenAirStudy):
         return _open_air_case(study, measured)
-    study, notes = study.with_wind(dim), list[str]()
+    return _mesh_case(study.with_wind(dim), path, dim, measured)
+
+
+def _mesh_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
+    """All tables are found first, since their headers together decide the units in which each is then read."""
+    notes: list[str] = []
     variables = table_variables(study, path)
     tables = _open_readings(study, dim, variables, notes)
     profile = tables.profile if tables else open_profile(study.wind, notes)
-    fields = _open_fields(study, dim)
-    columns = [*(tables.columns(study.site) if tables else profile_columns(profile))]
-    columns += [column for table in fields.values() for column in table.columns(study.site)]
-    listed = open_candidates(study, dim, notes)
-    columns += listed.columns(study.site) if listed else []
+    fields, listed = open_fields(study, dim, notes), open_candidates(study, dim, notes)
+    tables = tables and replace(tables, candidates=listed.table if listed else None)
+    columns = tables.columns(study.site) if tables else profile_columns(profile)
+    columns += [column for each in (*fields.values(), listed) if each for column in each.columns(study.site)]
     frame = choose_frame(study.units, columns, study.site, study.readings.unit if study.readings else None)
     frame, stretch, changes = _on_the_map(study, frame, dim, [*filter(None, [tables]), *fields.values()])
     notes += changes
 
     scaling = scaling_of(frame, stretch)
-    numerical = _with_fields(rescaled(study, frame, scaling), fields, frame, scaling)
+    numerical, field_values = rescaled(study, frame, scaling), _read_fields(fields, frame, scaling)
     frame = _with_implied_units(frame, study, scaling)
     candidates = listed.read(frame) if listed else None
     readings = tables.read(frame, study.time.start if study.time else None, measured) if tables else None
     values = study.constant_values if readings else _fixed_values(study, frame, profile, variables, dim)
 
     changes += readings.changes if readings else sorted(profile.changes if profile else ())
-    changes += [change for each in fields.values() for change in sorted(each.table.changes)]
-    changes += sorted(listed.table.changes) if listed else []
+    changes += [change for each in (*fields.values(), listed) if each for change in sorted(each.table.changes)]
     if scaling.rate != 1:
         changes.append(f"strengths are in {frame.strength}, and times in {frame.time}")
     if study.readings and numerical.readings and numerical.readings.scale != scaling.field * study.readings.scale:
@@ -91,6 +94,7 @@ def load_case(study: Study | OpenAirStudy, path: Path, dim: int, measured: bool)
         notes=[] if readings else notes,
         frame=frame,
         candidates=candidates,
+        fields=field_values,
         stated=study,
     )
 
@@ -99,8 +103,9 @@ def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
     """Its `readings.scale` leads from the model's response to the readings' unit, for each unit of strength."""
     assert study.readings is not None
     tables = open_readings(study.readings, dim=3, variables={}, wind=study.wind)
-    tables = replace(tables, atmosphere=study.atmosphere, monitored=study.sources.intermittent)
     listed = open_candidates(study, 3, tables.records.table.notes)
+    tables = replace(tables, atmosphere=study.atmosphere, monitored=study.sources.intermittent)
+    tables = replace(tables, candidates=listed.table if listed else None)
     columns = tables.columns(study.site) + (listed.columns(study.site) if listed else [])
     keys = study.units.model_copy(update={"strength": study.units.strength or "kg/h"})
     frame = choose_frame(keys, columns, study.site, study.readings.unit)
@@ -111,6 +116,7 @@ def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
             'column its unit, as [wind] units = { speed = "m/s" }, or give [units] both `length` and `time`'
         )
     frame, stretch, changes = _on_the_map(study, frame, 3, [tables])
+    candidates = listed.read(frame) if listed else None
     readings = tables.read(frame, values=measured)
     defaults = {"misfit": "plume", "background": usual_background(readings)}
     defaults = {key: value for key, value in defaults.items() if key not in study.readings.model_fields_set}
@@ -122,7 +128,7 @@ def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
         units=frame.labels,
         interpretation="; ".join(changes + readings.changes),
         frame=frame,
-        candidates=listed.read(frame) if listed else None,
+        candidates=candidates,
         to_metres=frame.metres * np.linalg.inv(stretch),
     )
 
@@ -155,26 +161,16 @@ def _open_readings(study: Study, dim: int, variables: dict[str, str], notes: lis
     return replace(tables, monitored=study.sources.intermittent)
 
 
-def _open_fields(study: Study, dim: int) -> dict[str, FieldTable]:
+def _read_fields(tables: dict[str, FieldTable], frame: Frame, scaling: Scaling) -> dict[str, FieldValues]:
+    """Return the tables' values, rescaled as the study's formulas are."""
     fields = {}
-    if isinstance(velocity := study.physics.velocity, VelocityTable):
-        fields["velocity"] = open_field(velocity.file, dim, ["vx", "vy", "vz"][:dim], velocity)
-    if study.target and study.target.file:
-        fields["target"] = open_field(study.target.file, dim, ["value"], study.target)
+    if "velocity" in tables:
+        velocity = tables["velocity"].read(frame)
+        fields["velocity"] = velocity._replace(values=velocity.values @ scaling.stretch)
+    if "target" in tables:
+        target = tables["target"].read(replace(frame, value=scaling.field_unit))
+        fields["target"] = target._replace(values=target.values / scaling.field)
     return fields
-
-
-def _with_fields(study: Study, fields: dict[str, FieldTable], frame: Frame, scaling: Scaling) -> Study:
-    """The study, whose tables of a velocity and a target bring their converted values along."""
-    if isinstance(velocity := study.physics.velocity, VelocityTable):
-        read = fields["velocity"].read(frame)
-        velocity = velocity.with_content(replace(read, values=read.values @ scaling.stretch))
-        study = study.model_copy(update={"physics": study.physics.model_copy(update={"velocity": velocity})})
-    if study.target and study.target.file:
-        read = fields["target"].read(replace(frame, value=scaling.field_unit))
-        target = study.target.with_content(replace(read, values=read.values / scaling.field))
-        study = study.model_copy(update={"target": target})
-    return study
 
 
 def _with_implied_units(frame: Frame, study: Study, scaling: Scaling) -> Frame:

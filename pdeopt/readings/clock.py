@@ -29,7 +29,7 @@ class Clock:
 def has_times(table: Table) -> bool:
     """Whether a column is plainly the time, or has been read as that. A column T may well be a temperature."""
     named = any(kind_of(table, column) is Kind.TIME for column in table.matches("t"))
-    return named or "times" in vars(table) or any(map(table.has, ["date", "year", *LESSER_NAMES]))
+    return named or table.times_are_read or any(map(table.has, ["date", "year", *LESSER_NAMES]))
 
 
 def read_clock(table: Table, rows: np.ndarray, frame: Frame) -> Clock | None:

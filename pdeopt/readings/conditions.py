@@ -15,7 +15,7 @@ from pdeopt.tables.column_units import Kind
 from pdeopt.tables.groups import distinct, renumbered
 from pdeopt.tables.table import Table
 
-MAX_CONDITIONS = 20_000
+MAX_CONDITIONS = 20_000  # On a mesh, each costs an operator and its factorisation.
 
 
 @dataclass(frozen=True)
@@ -107,13 +107,18 @@ def _wind_quantities(records: Records, wind: WindSection, frame: Frame) -> dict[
     return found
 
 
+def refuse_two_winds_at_once(records: Records, quantities: dict[str, Quantity]) -> None:
+    for quantity in quantities.values():
+        if records.wind and quantity.table is records.wind.table:
+            quantity.one_row_per_time()
+
+
 def steady_conditions(
     records: Records, quantities: dict[str, Quantity], names: list[str], wind: Wind | None, sensor: np.ndarray
 ) -> Conditions:
     """Each record has the values of its own row. Leaves out those with a blank, and those that fit no wind bin."""
+    refuse_two_winds_at_once(records, quantities)
     for quantity in quantities.values():
-        if records.wind and quantity.table is records.wind.table:
-            quantity.one_row_per_time()
         records.drop(
             np.isnan(quantity.values)[quantity.row], f"{quantity.table.headers[quantity.column].text} is blank"
         )

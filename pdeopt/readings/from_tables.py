@@ -71,6 +71,7 @@ class ReadingsTables:
     profile: Table | None
     atmosphere: AtmosphereSection | None = None
     monitored: bool = False  # each reading's time matters, so those in one wind bin are not averaged
+    candidates: Table | None = None  # The keys of [readings] describe this table too.
 
     def columns(self, site: SiteSection | None) -> list[Column]:
         """Those that may state units."""
@@ -117,9 +118,9 @@ class ReadingsTables:
         else:
             sensor = places.index if records.sensor is None else records.sensor
             conditions = steady_conditions(records, quantities, names, wind, sensor)
-        _account_for_columns(records, (keys.columns if keys and not keys.profile else {}) | section.columns, values)
         tables = [*(table for table, _ in records.tables()), *filter(None, [self.profile])]
-        _account_for_units(tables, {*section.units, *(keys.units if keys else ())} - (set() if values else {"value"}))
+        self._refuse_keys_without_column([*tables, *filter(None, [self.candidates])], values)
+        _note_unused_columns(records, values)
         clock = _clock_if_readable(records, frame)
         readings = replace(
             _kept_readings(section.file, records, places, measured, conditions),
@@ -136,6 +137,15 @@ class ReadingsTables:
             return averaged_by_bin(readings)
         own = {quantity.header: records.kept(quantity.by_record()) for quantity in quantities.values()}
         return replace(readings, carried=readings.carried | own)
+
+    def _refuse_keys_without_column(self, tables: list[Table], values: bool) -> None:
+        """A misspelt name under `columns` or `units` must not pass unseen, even if its column is optional."""
+        for section in filter(None, [self.section, self.wind]):
+            wanted = [(name, header, "columns") for name, header in section.columns.items()]
+            for name, header, key in wanted + [(name, name, "units") for name in section.units]:
+                if (values or name != "value") and not any(table.has(header) for table in tables):
+                    lacking = tables[0] if section is self.wind else self.records.table
+                    raise lacking.lacks(header, f"{key}.{name}")
 
     @property
     def _placed(self) -> Joined:
@@ -224,23 +234,13 @@ def _clock_if_readable(records: Records, frame: Frame) -> Clock | None:
     """A study that needs the times has read them by now. In any other, a fault in them does no harm."""
     table = records.table
     with suppress(InputError):
-        quiet = table if "times" in vars(table) else replace(table, notes=[], used=set(), changes=set())
+        quiet = table if table.times_are_read else replace(table, notes=[], used=set(), changes=set())
         return read_clock(quiet, records.kept(records.row), frame)
     return None
 
 
-def _account_for_units(tables: list[Table], names: set[str]) -> None:
-    """A unit for a misspelt column must not pass unseen."""
-    for name in sorted(names):
-        if not any(table.has(name) for table in tables):
-            raise tables[0].lacks(name, f"units.{name}")
-
-
-def _account_for_columns(records: Records, renamed: dict[str, str], values: bool) -> None:
-    """A misspelt optional column must not pass unseen."""
-    for name, header_text in renamed.items():
-        if not records.has(header_text) and (values or name != "value"):
-            raise records.table.lacks(header_text, f"columns.{name}")
+def _note_unused_columns(records: Records, values: bool) -> None:
+    """The notes list them, so that an optional column with a misspelt header is seen."""
     for table, _ in records.tables():
         read = table.used if values else table.used.union(table.matches("value"))
         if unused := [header.text for i, header in enumerate(table.headers) if header.text and i not in read]:

@@ -35,7 +35,7 @@ def averaged_by_bin(readings: Readings) -> Readings:
     means = _means(readings, first[order], group)
     given, bins = number_of(len(group), "reading"), number_of(len(readings.conditions), "wind bin")
     notes = [f"{readings.path}: {given} averaged into {len(first):,}, in {bins}"]
-    if halved := np.count_nonzero(readings.below & ~means.below[group]):
+    if halved := int(np.count_nonzero(readings.below & ~means.below[group])):
         notes.append(f"{readings.path}: those means take half the limit for {number_of(halved, 'reading')} below it")
     return replace(means, notes=readings.notes + notes, unbinned=readings)
 

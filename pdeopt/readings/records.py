@@ -85,7 +85,7 @@ class Records:
 
     def drop(self, bad: np.ndarray, why: str) -> None:
         bad = bad & self.keep
-        if not (count := np.count_nonzero(bad)):
+        if not (count := int(np.count_nonzero(bad))):
             return
         self.keep = self.keep & ~bad
         self.table.note(self.row[bad], f"{number_of(count, 'reading')}{self._whose(bad)} left out, as {why}")

@@ -46,4 +46,6 @@ def study_of_written(document: dict[str, Any], folder: Path, case: Case, file: s
     for table in (document.get("mesh"), document.get("physics", {}).get("velocity"), document.get("wind")):
         if isinstance(table, dict):
             table |= {key: os.path.abspath(folder / table[key]) for key in {"file", "profile"} & table.keys()}
+    if case.study.sources.candidates:
+        document["sources"]["candidates"] = os.path.abspath(case.study.sources.candidates)
     return document

@@ -11,11 +11,14 @@ import numpy as np
 from pdeopt.errors import InputError
 from pdeopt.readings.clock import Clock
 from pdeopt.readings.readings import Readings
+from pdeopt.wording import number_of
 
 BLOCK = 600.0  # s, over which readings are averaged. It is the usual period of a mean wind.
 PLAIN_BLOCK = 10  # Steps, where the times have no unit.
 FEWEST_BLOCKS = 3  # With fewer, a background cannot be told from a plume.
 EMPTIEST, SMALL = 50, 1e7  # Cells for each reading, past so many cells. An emptier grid comes from a wrong time.
+MAX_GRID = 200_000_000  # Steps times sensors: five times the cells of the largest table, and 0.8 GB.
+LARGEST_VALUE = 1e18  # The grid is in single precision, in which the square of a larger value is not finite.
 SAMPLE = 200_000  # Readings that show the usual interval.
 
 
@@ -38,14 +41,19 @@ class Timeline:
         steps = round((clock.seconds.max() - origin) / step) + 1
         if steps < FEWEST_BLOCKS * block:
             raise InputError(
-                f"{readings.path}: the record has {steps} time steps, and sources.intermittent needs at least "
-                f"{FEWEST_BLOCKS * block}; give a longer record, or replace that key with sources.count"
+                f"{readings.path}: the record has {number_of(steps, 'time step')}, and sources.intermittent needs "
+                f"at least {FEWEST_BLOCKS * block}; give a longer record, or replace that key with sources.count"
             )
-        if steps * sensors > max(EMPTIEST * len(readings.value), SMALL):
+        if steps * sensors > np.clip(EMPTIEST * len(readings.value), SMALL, MAX_GRID):
             first, last = readings.rows[[clock.seconds.argmin(), clock.seconds.argmax()]]
             raise InputError(
-                f"{readings.path}: rows {first} and {last} lie {steps:,} time steps apart, and nearly all of those are "
+                f"{readings.path}: rows {first} and {last} lie {steps:,} time steps apart, and most of those are "
                 "empty; correct their times, or split the record"
+            )
+        if (huge := np.abs(readings.value) > LARGEST_VALUE).any():
+            raise InputError(
+                f"{readings.path}, row {readings.rows[huge.argmax()]}: sources.intermittent takes readings up to "
+                f"{LARGEST_VALUE:g}, not {readings.value[huge][0]:g}; list it in `missing`, or use a larger unit"
             )
         cell = np.rint((clock.seconds - origin) / step).astype(np.int32)
         cell *= sensors
@@ -66,7 +74,7 @@ class Timeline:
         contents = [hashlib.sha256(repr((self.origin, self.step, readings.names)).encode()) for _ in lengths]
         winds = (each for each in readings.carried.values() if isinstance(each, np.ndarray) and each.dtype.kind == "f")
         values = np.where(np.isnan(self.value), np.float32(np.inf), self.value)
-        for grid in chain([values], (self.arranged(column.astype(np.float32)) for column in winds)):
+        for grid in chain([values], (self.arranged(_in_single_precision(column)) for column in winds)):
             for content, steps in zip(contents, lengths, strict=True):
                 content.update(grid[:steps])
         return [content.hexdigest() for content in contents]
@@ -78,6 +86,12 @@ class Timeline:
         moment = datetime.fromtimestamp(0, UTC) + timedelta(seconds=round(seconds))
         local = moment.astimezone(self.clock.zone) if self.clock.zone else moment.replace(tzinfo=None)
         return local.isoformat().replace("+00:00", "Z")
+
+
+@np.errstate(over="ignore")
+def _in_single_precision(column: np.ndarray) -> np.ndarray:
+    """A huge number, such as the Obukhov length of neutral air, becomes infinite."""
+    return column.astype(np.float32)
 
 
 def _interval(readings: Readings, clock: Clock) -> float:

@@ -7,9 +7,11 @@ import numpy as np
 from pdeopt.errors import InputError
 from pdeopt.readings.frame import Frame
 from pdeopt.readings.records import Records
+from pdeopt.study.key_types import SMALLEST
 from pdeopt.tables.column_units import Kind, stated_unit
 from pdeopt.tables.numbers import BLANKS
 from pdeopt.tables.sentinels import HIGH_CODES
+from pdeopt.wording import number_of
 
 _FLAGS = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "–", *BLANKS], True),
@@ -69,7 +71,7 @@ def _values(records: Records, frame: Frame, detection_limit: float | None) -> tu
         raise table.wrong(row, columns[column], "and below detection; give the limit as [readings] detection_limit")
     records.drop(np.isnan(value), "the value is blank or marked as missing")
     if count := int((below & records.keep).sum()):
-        table.notes.append(f"{table.label}: {count:,} of the readings are below the detection limit, and count as such")
+        table.notes.append(f"{table.label}: {number_of(count, 'reading')} taken as below the detection limit")
     return value, below
 
 
@@ -89,11 +91,12 @@ def _weights(records: Records, frame: Frame) -> tuple[np.ndarray, bool]:
         raise InputError(f"{records.table.label}: there are columns for both sigma and weight; remove one of them")
     if records.has("sigma"):
         sigma = _in_unit(records, frame, "sigma", Kind.DEVIATION)
-        records.refuse(~(sigma > 1e-100), "sigma", "but a deviation must be a positive number; correct it")
+        records.refuse(~(sigma >= SMALLEST), "sigma", "but a deviation must be a positive number; correct it")
         return np.where(records.keep, sigma, 1) ** -2.0, True
     if records.has("weight"):
         weight = records.numbers("weight")
-        records.refuse(~(weight >= 0), "weight", "but a weight must be a positive number, or 0 to leave the row out")
+        is_usable = (weight == 0) | (weight >= SMALLEST)
+        records.refuse(~is_usable, "weight", "but a weight must be a positive number, or 0 to leave the row out")
         records.drop(weight == 0, "the weight is 0")
         return weight, False
     return np.ones(len(records)), False

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdeopt.errors import InputError
 from pdeopt.readings.clock import read_clock
-from pdeopt.readings.conditions import Conditions, Quantity, Wind
+from pdeopt.readings.conditions import Conditions, Quantity, Wind, refuse_two_winds_at_once
 from pdeopt.readings.frame import Frame
 from pdeopt.readings.readings import Readings
 from pdeopt.readings.records import Records
-from pdeopt.readings.wind import velocity
+from pdeopt.readings.wind import Columns, velocity
 from pdeopt.readings.wind_means import Periods
 from pdeopt.study.atmosphere_section import CLASSES, AtmosphereSection
 from pdeopt.tables.cells import TextCells
@@ -18,6 +19,7 @@ from pdeopt.tables.groups import distinct, renumbered
 from pdeopt.tables.numbers import BLANKS
 from pdeopt.tables.units import METRE
 
+FASTEST = 120.0  # m/s. The strongest gust on record is 113.
 STALLED = 0.5  # m/s. Vanes stall below this, so a blank direction then stands for a calm, and not for a gap.
 NO_BACKGROUND = 0.01  # of the highest reading. A smaller background is lost under the knee of the plume misfit.
 MANY = 20  # readings of a sensor give its own background, if the wind also takes the plume off it.
@@ -30,21 +32,12 @@ def weather_conditions(
 ) -> Conditions:
     """Each record has the weather of its row, or its period's mean wind. Leaves out those whose wind is not known."""
     frame = wind.frame
-    for quantity in quantities.values():
-        if records.wind and quantity.table is records.wind.table:
-            quantity.one_row_per_time()
+    refuse_two_winds_at_once(records, quantities)
     keys = {"sigma_theta": wind.keys.sigma_theta, "obukhov_length": atmosphere.obukhov_length}
     keys |= {"stability": atmosphere.stability}
     names = [*wind.keys.measured.values(), *(key if isinstance(key, str) else name for name, key in keys.items())]
     some, state = _one_for_each_row(records, names)
-    own = wind.fixed_columns(len(some)) | {key: each.values[each.row[some]] for key, each in quantities.items()}
-    sigma_theta = _numbers(records, "sigma_theta", wind.keys.sigma_theta, Kind.ANGLE, frame)[some]
-    logged = {key: each.values for key, each in quantities.items() if records.wind and each.table is records.wind.table}
-    if logged.keys() == {"speed", "direction"} and (periods := Periods.of(records, records.row[some], frame)):
-        own["speed"] = periods.mean(logged["speed"])
-        moving = np.where(logged["speed"] > 0, logged["direction"], np.nan)
-        own["direction"], sigma_theta = periods.direction(moving, sigma_theta)
-        records.table.notes.append(f"{quantities['speed'].table.label}: averaged over the period of each reading")
+    own, sigma_theta = _winds(records, quantities, wind, some)
     speed = own["speed"] * (frame.metres / frame.seconds)
     records.drop(np.isnan(speed)[state], "the wind's speed is blank")
     records.drop((np.isnan(own["direction"]) & (speed >= STALLED))[state], "the wind's direction is blank or variable")
@@ -76,6 +69,31 @@ def weather_conditions(
         carried |= {} if np.isnan(values).all() else {header: values[index]}
     carried |= {"stability": TextCells.of(LETTERS.tolist())[letter[index]]} if any(LETTERS[letter]) else {}
     return Conditions([], index, carried, weather=weather)
+
+
+def _winds(
+    records: Records, quantities: dict[str, Quantity], wind: Wind, some: np.ndarray
+) -> tuple[Columns, np.ndarray]:
+    """Return the speed and the direction of some records, and their sigma_theta. A faster log is averaged."""
+    frame = wind.frame
+    own = wind.fixed_columns(len(some)) | {key: each.values[each.row[some]] for key, each in quantities.items()}
+    sigma_theta = _numbers(records, "sigma_theta", wind.keys.sigma_theta, Kind.ANGLE, frame)[some]
+    logged = {key: each.values for key, each in quantities.items() if records.wind and each.table is records.wind.table}
+    periods = Periods.of(records, records.row[some], frame) if logged.keys() == {"speed", "direction"} else None
+
+    fastest, problem = FASTEST * frame.seconds / frame.metres, f"over {FASTEST:g} m/s, which no wind is"
+    if wind.fixed.get("speed", 0) > fastest:
+        raise InputError(f"wind.speed = {wind.fixed['speed']:g} is {problem}; check it, and [units]")
+    if (speed := quantities.get("speed")) and (too_fast := speed.values > fastest).any():
+        counts = periods is not None or np.bincount(speed.row, records.keep, len(too_fast)) > 0
+        speed.table.refuse(too_fast & counts, speed.column, f"{problem}; check its unit, or list it in `missing`")
+
+    if periods:
+        own["speed"] = periods.mean(logged["speed"])
+        moving = np.where(logged["speed"] > 0, logged["direction"], np.nan)
+        own["direction"], sigma_theta = periods.direction(moving, sigma_theta)
+        records.table.notes.append(f"{quantities['speed'].table.label}: averaged over the period of each reading")
+    return own, sigma_theta
 
 
 def usual_background(readings: Readings) -> str | float:

@@ -34,13 +34,12 @@ COMPASS = {
 }
 
 
-def wind_constants(wind: WindSection, frame: Frame | None = None, profile: Table | None = None) -> dict[str, float]:
+def wind_constants(wind: WindSection, frame: Frame, profile: Table | None) -> dict[str, float]:
     """The value of each of `wind.names`, for a wind that does not change."""
     if wind.measured:
         key, column = next(iter(wind.measured.items()))
         raise InputError(f"[wind] {key}: there are no readings to take the column {column!r} from; give a number")
-    frame = frame or Frame()
-    fixed = fixed_wind(wind, frame, profile or open_profile(wind, []))
+    fixed = fixed_wind(wind, frame, profile)
     values = fixed | velocity(wind, frame, np.array(fixed["speed"]), np.array(fixed["direction"]))
     return {name: float(values[name]) for name in wind.names}
 

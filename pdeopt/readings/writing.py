@@ -8,54 +8,34 @@ from typing import Any
 import numpy as np
 
 from pdeopt.readings.readings import Readings
-from pdeopt.tables.arrow import pa, pc
+from pdeopt.tables.arrow import arrow_csv, pa, pc
 from pdeopt.tables.cells import TextCells
 from pdeopt.tables.headers import NEEDS_APOSTROPHE
-
-BATCH = 16_384  # rows that are spelt at a time
 
 type Column = Sequence[Any] | np.ndarray | TextCells
 
 
 def write_table(path: str | Path, columns: Mapping[str, Column]) -> None:
     """Write CSV with numbers in full and NaN as a blank. Text that looks like a formula gets an apostrophe."""
-    header = _spell(pa.array(list(columns), pa.string()))
-    table = pa.record_batch({name: _to_arrow(column) for name, column in columns.items()})
-    texts = [column for column in (header, *table.columns) if pa.types.is_string(column.type)]
+    names = _to_arrow(list(columns))
+    table = pa.table([_to_arrow(column) for column in columns.values()], names.to_pylist())
+    texts = pa.chunked_array([names, *(c.chunk(0) for c in table.columns if pa.types.is_string(c.type))])
+    # Arrow quotes every text or none, and a file without quotes suits more programs.
+    quoting = "needed" if pc.any(pc.match_substring_regex(texts, r'[",\r\n]')).as_py() else "none"
     with open(path, "wb") as stream:
-        if any(pc.string_is_ascii(column).false_count for column in texts):
-            stream.write(codecs.BOM_UTF8)  # Excel needs it
-        stream.write(",".join(header.to_pylist()).encode() + b"\n")
-        repeating = [2 * len(column[:BATCH].unique()) < BATCH for column in table.columns]
-        for start in range(0, len(table), BATCH):
-            batch = zip(table.slice(start, BATCH).columns, repeating, strict=True)
-            stream.write(_lines([_spell_once(column) if repeats else _spell(column) for column, repeats in batch]))
+        if not pc.all(pc.string_is_ascii(texts)).as_py():
+            stream.write(codecs.BOM_UTF8)  # Excel needs it.
+        arrow_csv.write_csv(table, stream, arrow_csv.WriteOptions(quoting_style=quoting, quoting_header=quoting))
 
 
 def _to_arrow(column: Column) -> pa.Array:
-    return column.to_arrow() if isinstance(column, TextCells) else pa.array(column, from_pandas=True)  # NaN is null
-
-
-def _lines(columns: list[pa.StringArray]) -> pa.Buffer:
-    last = pc.binary_join_element_wise(columns[-1], "\n", "", null_handling="replace")
-    lines = pc.binary_join_element_wise(*columns[:-1], last, ",", null_handling="replace")
-    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
-
-
-def _spell_once(values: pa.Array) -> pa.StringArray:
-    encoded = values.dictionary_encode()
-    return _spell(encoded.dictionary).take(encoded.indices)
-
-
-def _spell(values: pa.Array) -> pa.StringArray:
-    if pa.types.is_boolean(values.type):
-        values = values.cast(pa.int8())
-    if not pa.types.is_string(values.type):
-        return values.cast(pa.string())
-    risky = pc.match_substring_regex(pc.utf8_ltrim_whitespace(values), f"^(?:{NEEDS_APOSTROPHE})")
-    texts = pc.binary_join_element_wise(pc.if_else(risky, "'", ""), values, "")
-    quote = pc.if_else(pc.match_substring_regex(texts, r'[",\r\n]'), '"', "")
-    return pc.binary_join_element_wise(quote, pc.replace_substring(texts, '"', '""'), quote, "")
+    if isinstance(column, TextCells):
+        return _to_arrow(column.texts).take(column.index)
+    values = pa.array(column, from_pandas=True)  # NaN becomes null.
+    if pa.types.is_string(values.type):
+        risky = pc.match_substring_regex(pc.utf8_ltrim_whitespace(values), f"^(?:{NEEDS_APOSTROPHE})")
+        return pc.binary_join_element_wise(pc.if_else(risky, "'", ""), values, "")
+    return values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values
 
 
 def describing_columns(readings: Readings) -> dict[str, Column]:

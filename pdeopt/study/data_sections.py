@@ -63,17 +63,6 @@ class TableLayout(Section):
     """The sheet of a workbook. By default, the one whose header fits best."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file in which a number such as 1,234 could be read in two ways."""
-    _content: Any = None
-
-    @property
-    def content(self) -> Any:
-        """What the table holds, if it has been read and converted."""
-        return self._content
-
-    def with_content(self, content: Any) -> Self:
-        copy = self.model_copy()
-        copy._content = content
-        return copy
 
 
 class VelocityTable(TableLayout):
@@ -255,10 +244,6 @@ class SiteSection(Section):
             return pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True)
         except pyproj.exceptions.ProjError:
             raise ValueError(f'crs = {crs!r} is not a known system; give a code such as "EPSG:32630"') from None
-
-    @property
-    def files(self) -> list[Path]:
-        return []
 
     @property
     def metres(self) -> float:

@@ -1,12 +1,16 @@
 """The kinds of value that a study's keys take."""
 
+import math
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
+from pydantic.fields import FieldInfo
 
 from pdeopt.formula import Formula, Selection
+
+SMALLEST, LARGEST = 1e-100, 1e100  # Between these sizes, squares and reciprocals of numbers stay finite.
 
 
 class Section(BaseModel):
@@ -14,13 +18,30 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True)
 
+    def first_given(self, *keys: str) -> str | None:
+        """Return the first of these keys that the user wrote."""
+        return next((key for key in keys if key in self.model_fields_set), None)
+
+
+def section_of(field: FieldInfo) -> type[Section] | None:
+    """Return the table that a key holds, or None if it holds a value."""
+    kinds = (field.annotation, *get_args(field.annotation))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
+
 
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def is_finite(value: Any) -> bool:
-    return is_number(value) and abs(value) < 1e308
+    """Return whether it is a number that is not infinite or NaN. One that is too large or too small is refused."""
+    return is_number(value) and abs(value) < math.inf and _in_range(value) == value
+
+
+def _in_range(number: float) -> float:
+    if number and not SMALLEST <= abs(number) <= LARGEST:
+        raise ValueError(f"a number other than 0 must have a size from {SMALLEST:g} to {LARGEST:g}")
+    return number
 
 
 def as_formula(value: Any) -> Formula:
@@ -65,12 +86,13 @@ def fold(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False), AfterValidator(_in_range)]
 Positive = Annotated[Number, Field(gt=0)]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Range = Annotated[
     tuple[Annotated[float, Field(strict=True)], Annotated[float, Field(strict=True)]], AfterValidator(_rising)
 ]
+FiniteRange = Annotated[tuple[Number, Number], AfterValidator(_rising)]
 Box = Annotated[tuple[list[Number], list[Number]], AfterValidator(_corners)]
 File = Annotated[Path, PlainValidator(_existing)]
 Expression = Annotated[Formula, PlainValidator(as_formula)]

@@ -3,22 +3,24 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.formula import ARITY, KNOWN_NUMBERS, SPACE
+from pdeopt.study.key_types import Section, section_of
 from pdeopt.study.schema import BaseStudy, OpenAirStudy, Study
 
 MAX_BYTES = 1_000_000
 MAX_DOTS = 4000  # the time to read a dotted key grows with the square of its parts
+MAX_FITTED = 100  # constants. Each costs a solve for every Jacobian, and readings seldom determine over ten.
 MAX_FAULTS = 8  # in one message
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """The file's TOML."""
+    """Return the file's tables and keys, unchecked."""
     if not os.path.isfile(path):
         raise InputError(f"{path}: there is no such file; give a study (.toml) or a model (.py)")
     if path.stat().st_size > MAX_BYTES:
@@ -53,11 +55,13 @@ def load_study(path: Path) -> Study | OpenAirStudy:
 
 
 def _check_names(study: BaseStudy, path: Path) -> None:
-    used = {name for _, formula in study.formulas() for name in formula.names}
+    used, fitted = {name for _, formula in study.formulas() for name in formula.names}, study.fitted
+    if len(fitted) > MAX_FITTED:
+        raise InputError(f"{path}: {len(fitted):,} constants are fitted, and the limit is {MAX_FITTED}; fix the others")
     for name in study.constants:
         if name in (*SPACE, "t", *ARITY, *KNOWN_NUMBERS):
             raise InputError(f"{path}: constants.{name}: formulas already use that name; choose another")
-        if name in study.fitted and name not in used:
+        if name in fitted and name not in used:
             raise InputError(f"{path}: constants.{name} is to be fitted, but no formula uses it; use it, or remove it")
     for key, formula in study.formulas():
         if "t" in formula.names and not study.time:
@@ -120,10 +124,10 @@ def _describe(kind: type[BaseStudy], errors: list[ErrorDetails]) -> list[str]:
     return list(lines.values())
 
 
-def _keys_beside(section: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:
+def _keys_beside(section: type[Section], place: tuple[int | str, ...]) -> list[str]:
+    """Return the keys of the table in which an unknown key stands."""
     for part in place[:-1]:
-        kind = section.model_fields[str(part)].annotation
-        section = next(k for k in (kind, *get_args(kind)) if isinstance(k, type) and issubclass(k, BaseModel))
+        section = section_of(section.model_fields[str(part)]) or section
     return [*section.model_fields, *["atmosphere"] * (section is Study)]
 
 

@@ -13,7 +13,18 @@ from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo, model_v
 from pdeopt.errors import suggest
 from pdeopt.formula import Formula
 from pdeopt.study.data_sections import VelocityTable
-from pdeopt.study.key_types import Box, Count, Expression, File, Number, Range, Section, as_formula, fold, is_number
+from pdeopt.study.key_types import (
+    Box,
+    Count,
+    Expression,
+    File,
+    FiniteRange,
+    Number,
+    Section,
+    as_formula,
+    fold,
+    is_finite,
+)
 
 PRIOR_REACH = 4  # standard deviations of an uncertain constant are searched, which leaves out 0.006% of its prior
 MAX_STEPS = 1_000_000
@@ -160,13 +171,13 @@ class Fitted:
 
 
 def _constant(value: Any) -> float | Fitted:
-    if is_number(value):
-        return TypeAdapter(Number).validate_python(value)
-    if isinstance(value, dict) and value.keys() == {"value", "sigma"}:
-        return _uncertain(TypeAdapter(Number).validate_python(value["value"]), value["sigma"])
+    if is_finite(value):
+        return float(value)
+    if isinstance(value, dict) and value.keys() == {"value", "sigma"} and is_finite(value["value"]):
+        return _uncertain(float(value["value"]), value["sigma"])
     if not (isinstance(value, dict) and list(value) == ["fit"]):
         raise ValueError('give a number, a range to fit, { fit = [0.1, 10] }, or { value = 2, sigma = "10%" }')
-    low, high = TypeAdapter(Range).validate_python(TypeAdapter(tuple[Number, Number]).validate_python(value["fit"]))
+    low, high = TypeAdapter(FiniteRange).validate_python(value["fit"])
     return Fitted(low, high) if low < high else low
 
 
@@ -174,7 +185,7 @@ def _uncertain(mean: float, sigma: Any) -> Fitted:
     """A positive constant stays positive, by a log-normal prior, if its sigma is a percentage or is small."""
     percent = re.fullmatch(r"(\d{1,3}(?:\.\d*)?) ?%", sigma) if isinstance(sigma, str) else None
     std = abs(mean) * float(percent[1]) / 100 if percent else sigma
-    if not (is_number(std) and 0 < std < math.inf):
+    if not (is_finite(std) and std > 0):
         raise ValueError('give a positive sigma: a number, or a share of a value that is not 0, such as "10%"')
     if mean > 0 and (percent or mean > PRIOR_REACH * std):
         return Fitted(mean * math.exp(-PRIOR_REACH * std / mean), mean * math.exp(PRIOR_REACH * std / mean), std / mean)

@@ -99,9 +99,8 @@ class SourcesSection(Section):
 
     @model_validator(mode="after")
     def _distributed_or_counted(self) -> Self:
-        for key in sorted(self.model_fields_set & {"count", "max_count", "width", "height", "given", "spacing"}):
-            if self.distributed:
-                raise ValueError(f"a distributed source fills its region, and has no `{key}`; remove one of them")
+        if self.distributed and (key := self.first_given("count", "given", "height", "max_count", "spacing", "width")):
+            raise ValueError(f"a distributed source fills its region, and has no `{key}`; remove one of them")
         return self
 
     def count_or(self, default: int) -> int:
@@ -184,7 +183,7 @@ class BaseStudy(Section):
                 raise ValueError(f"{feature} needs [readings]; add them, or remove it")
         if self.sources.distributed and not self.target:
             raise ValueError("sources.distributed needs a [target] to match; add one, or remove the key")
-        for key in sorted(self.sources.model_fields_set & {"spacing", "total"}) if not self.target else ():
+        if not self.target and (key := self.sources.first_given("spacing", "total")):
             raise ValueError(f"sources.{key} limits a design, and needs [target]; add that, or remove the key")
         if self.target and self.target.ceiling is not None and not (self.sources.width or self.sources.distributed):
             raise ValueError("the field of a point source has no ceiling; give sources.width, or remove target.ceiling")
@@ -203,7 +202,7 @@ class BaseStudy(Section):
         others: dict[str, Any] = {"[time]": self.time, "fitted constants": self.fitted}
         others |= {f"readings.{key}": True for key in sorted(self.readings.model_fields_set & {"misfit", "floor"})}
         others["a strength that is not positive"] = self.sources.strength[0] < 0 or self.sources.strength[1] <= 0
-        for feature in filter(others.get, others):
+        if feature := next(filter(others.get, others), None):
             raise ValueError(f"sources.intermittent does not work with {feature}; remove one of them")
         return self
 
@@ -240,8 +239,8 @@ class OpenAirStudy(BaseStudy):
     @model_validator(mode="before")
     @classmethod
     def _has_no_mesh(cls, keys: Any) -> Any:
-        for name in sorted(keys.keys() & {"mesh", "physics", "boundary", "constants", "time", "target", "solver"}):
-            raise ValueError(f"[{name}] belongs to a study on a mesh; remove it, or remove [atmosphere]")
+        if names := keys.keys() & {"mesh", "physics", "boundary", "constants", "time", "target", "solver"}:
+            raise ValueError(f"[{min(names)}] belongs to a study on a mesh; remove it, or remove [atmosphere]")
         if not keys.keys() >= {"wind", "readings"}:
             raise ValueError("[atmosphere] needs [wind], and [readings] with the sensors; add what is missing")
         sources = keys.get("sources", {})
@@ -250,7 +249,7 @@ class OpenAirStudy(BaseStudy):
     @model_validator(mode="after")
     def _suits_the_open_air(self) -> Self:
         assert self.wind and self.readings
-        for key in sorted(self.wind.model_fields_set & {"bin_degrees", "bin_speeds", "min_count"}):
+        if key := self.wind.first_given("bin_degrees", "bin_speeds", "min_count"):
             raise ValueError(f"with [atmosphere] each reading keeps its own wind; remove wind.{key}")
         if self.wind.profile:
             raise ValueError("[atmosphere] has its own profile; replace wind.profile with a `speed` and its `height`")

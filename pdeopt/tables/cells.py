@@ -53,7 +53,8 @@ class TextCells:
 
     def compact(self) -> Self:
         """Without the texts that are in none of these cells."""
-        used, index = renumbered(self.index)
+        is_small_part = 100 * self.index.size < len(self.texts)  # Sorting then beats a pass over all of the texts.
+        used, index = np.unique(self.index, return_inverse=True) if is_small_part else renumbered(self.index)
         return type(self)(self.texts.take(used), index)
 
     def joined(self, other: Self, between: str) -> Self:

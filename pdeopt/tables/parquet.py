@@ -57,9 +57,16 @@ def parquet_sheet(path: Path, content: bytes, decimal: str) -> ParquetSheet:
         file = ParquetFile(pa.BufferReader(content))
         about = file.metadata
         limits.within(path, about.num_rows, limits.MAX_ROWS, "rows")
-        limits.within(path, about.num_rows * about.num_columns, limits.MAX_CELLS, "cells")
-        unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        limits.within(path, unpacked, limits.MAX_UNPACKED, "bytes when unpacked")
-        return ParquetSheet(file.read(use_threads=False), decimal)
-    except (pa.ArrowException, OSError) as error:
+        limits.within(path, about.num_columns, limits.MAX_COLUMNS, "columns")
+        groups = [about.row_group(group) for group in range(about.num_row_groups)]
+        cells = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))
+        limits.within(path, cells, limits.MAX_CELLS, "cells")  # Each entry of a list counts.
+        limits.within(path, sum(group.total_byte_size for group in groups), limits.MAX_UNPACKED, "bytes when unpacked")
+        # A text is stored once, however many cells have it, and so it must stay in memory.
+        texts = range(about.num_columns)
+        file = ParquetFile(pa.BufferReader(content), read_dictionary=texts, page_checksum_verification=True)
+        table = file.read(use_threads=False)
+        table.validate(full=True)
+        return ParquetSheet(table, decimal)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: is not a readable Parquet file ({error}); write it again, or as CSV") from None

@@ -12,14 +12,15 @@ import numpy as np
 
 from pdeopt.errors import InputError, suggest
 from pdeopt.study.data_sections import TableFormat
+from pdeopt.study.key_types import LARGEST
 from pdeopt.tables.cells import TextCells
 from pdeopt.tables.headers import NEEDS_APOSTROPHE, SYNONYMS, Header, key
 from pdeopt.tables.numbers import OTHER_MARK, Numbers, read_numbers
 from pdeopt.tables.sentinels import ALWAYS_SUSPECT, CODES, isolated_codes
 from pdeopt.tables.times import Times, read_times
 
-BY_LEAD = ("t", "speed", "direction", "value")  # never optional, so a loose match cannot change what is read
-LARGEST = 1e100  # squares and sums of numbers up to this stay finite
+# These match a header also by what stands before its comma. None is optional, so no stray column can be taken up.
+BY_LEAD = ("t", "speed", "direction", "value")
 
 
 @dataclass
@@ -86,7 +87,12 @@ class Table:
 
     def unit_by_key(self, column: int) -> str | None:
         """The unit that the key `units` gives to a column, under its header or the name that it is read as."""
-        return next((unit for name, unit in self.format.units.items() if column in self.matches(name)), None)
+        return self._units_by_key.get(column)
+
+    @cached_property
+    def _units_by_key(self) -> dict[int, str]:
+        """If several names fit a column, the first counts."""
+        return {column: unit for name, unit in reversed(self.format.units.items()) for column in self.matches(name)}
 
     def wrong(self, row: int, column: int, problem: str) -> InputError:
         cell = self.cells.text(column, row)
@@ -183,6 +189,10 @@ class Table:
     @cached_property
     def times(self) -> Times:
         return read_times(self)
+
+    @property
+    def times_are_read(self) -> bool:
+        return "times" in vars(self)
 
 
 def spans(rows: np.ndarray | list[int], most: int = 20) -> str:

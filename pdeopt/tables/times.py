@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from datetime import tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,6 +38,8 @@ PARTS = {
     "hhmm": ["hhmm", "hour_minute", "hrmn"],
 }
 SERIAL, SERIAL_OF_1970 = "days since 1899-12-30", 25569  # how spreadsheets count
+# Python's dates end a year beyond these, which leaves room for any zone. A clock that is not set writes the year 1.
+CALENDAR = [datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2, 9999)]
 _SINCE = re.compile(r"(\w+) since (\d{4}.*)")
 
 
@@ -60,7 +62,11 @@ def read_times(table: Table) -> Times:
     times = _in_parts(table, column)
     if times is None:
         times = _in_one_column(table, table.column("t", "the time") if column is None else column)
-    return times if times.kind == NUMBERS else _in_zone(table, times)
+    if times.kind == NUMBERS:
+        return times
+    is_outside = (times.values < CALENDAR[0]) | (times.values >= CALENDAR[1])
+    table.refuse(is_outside, times.column, "which is not in the years 2 to 9998; correct it or remove the row")
+    return _in_zone(table, times)
 
 
 def moment_on_clock_of(table: Table, text: str, purpose: str) -> float:

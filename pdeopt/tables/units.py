@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -55,6 +55,8 @@ _PHRASES = {
 _MULTIPLE = re.compile(r"\d*[.,]?\d+(?:[eE][+-]?\d+)?")
 _FACTOR = re.compile(r"[\s_.·⋅*]*(/)?\s*((?:[^\W\d_]|[%°])+)(?:\^|\*\*)?([+-]?\d)?[\s_]*")
 SAME = 1e-12  # pint's factors between equal units are off by some roundings
+MAX_POWERS = 20  # The sum of a unit's powers, without their signs. J/(mol K), spelt in base units, has 7.
+MAX_FACTOR = 1e40  # between two units, either way. From a mass to molecules it is about 1e26.
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Unit:
     multiple: float = 1.0
 
     @classmethod
+    @lru_cache(4096)  # The columns of a wide table repeat one unit.
     def of(cls, text: str) -> Self:
         """Read "m/s", "m s-1", "metres per second" or "0.1 m/s". Other text becomes one symbol, which pint lacks."""
         rest = unicodedata.normalize("NFKC", text.replace("º", "°"))
@@ -77,7 +80,8 @@ class Unit:
             at, sign = factor.end(), -1 if factor[1] else sign
             powers.append((_SYMBOLS.get(factor[2].lower(), factor[2]), sign * int(factor[3] or 1)))
         multiple = float(number[0].replace(",", ".")) if number else 1.0
-        if at < len(rest) or not 0 < multiple < math.inf or (multiple != 1 and not powers):
+        is_plain = at == len(rest) and sum(abs(power) for _, power in powers) <= MAX_POWERS
+        if not is_plain or not _is_moderate(multiple) or (multiple != 1 and not powers):
             return cls(((text.strip(), 1),))
         return cls(tuple(powers), multiple)
 
@@ -117,10 +121,31 @@ def conversion(old: Unit, new: Unit) -> Conversion | None:
     """Return None if the units differ, and either is unknown or no straight line leads from one to the other."""
     if old.powers == new.powers:
         return Conversion(old.multiple / new.multiple)
-    if old and new and all(symbol in _USUAL for symbol, _ in old.powers + new.powers):
-        ratio = math.prod((_in_base(*power) for power in (old * new**-1).powers), start=Unit())
-        factor = ratio.multiple * old.multiple / new.multiple
-        return None if ratio else Conversion(1.0 if abs(factor - 1) < SAME else factor)
+    found = _between_usual(old, new) if old and new and _is_usual(old) and _is_usual(new) else _by_pint(old, new)
+    if found is None or not _is_moderate(factor := found.factor * old.multiple / new.multiple):
+        return None
+    return Conversion(1.0 if abs(factor - 1) < SAME else factor, found.offset / new.multiple)
+
+
+def is_known(unit: Unit) -> bool:
+    return _is_usual(unit) or _in_pint(unit) is not None
+
+
+def _is_usual(unit: Unit) -> bool:
+    return all(symbol in _USUAL for symbol, _ in unit.powers)
+
+
+def _is_moderate(factor: float) -> bool:
+    return 1 / MAX_FACTOR <= factor <= MAX_FACTOR
+
+
+def _between_usual(old: Unit, new: Unit) -> Conversion | None:
+    """Convert between the symbols alone, without the units' multiples. So does `_by_pint`."""
+    ratio = math.prod((_in_base(*power) for power in (old * new**-1).powers), start=Unit())
+    return None if ratio else Conversion(ratio.multiple)
+
+
+def _by_pint(old: Unit, new: Unit) -> Conversion | None:
     source, target = _in_pint(old), _in_pint(new)
     if source is None or target is None:
         return None
@@ -130,20 +155,12 @@ def conversion(old: Unit, new: Unit) -> Conversion | None:
         return None
     with np.errstate(all="ignore"):
         zero, one, two = (float(registry.convert(value, source, target)) for value in (0.0, 1.0, 2.0))
-    if not math.isclose(two - one, one - zero):  # a logarithmic unit, such as dB
-        return None
-    factor = (one - zero) * old.multiple / new.multiple
-    return Conversion(1.0 if abs(factor - 1) < SAME else factor, zero / new.multiple)
-
-
-def is_known(unit: Unit) -> bool:
-    usual = {"m", "km", "cm", "mm", "ft", "s", "min", "h", "d", "g", "kg", "mg", "ug", "ppm", "ppb"}
-    return all(symbol in usual for symbol, _ in unit.powers) or _in_pint(unit) is not None
+    return Conversion(one - zero, zero) if math.isclose(two - one, one - zero) else None  # dB is not linear
 
 
 def _in_base(symbol: str, power: int) -> Unit:
     size, base = _USUAL[symbol]
-    return Unit(((base, 1),) if base else (), size) ** power
+    return Unit(((base, power),) if base else (), size**power)
 
 
 def _in_pint(unit: Unit) -> Any:
@@ -154,10 +171,11 @@ def _in_pint(unit: Unit) -> Any:
     try:
         names = [(registry.get_name(symbol), power) for symbol, power in unit.powers]
         product = math.prod((registry.Unit(name) ** power for name, power in names), start=registry.Unit(""))
-        registry.convert(1.0, product, registry.get_root_units(product)[1])  # fails for a product such as degC/s
-    except pint.PintError:
+        size, root = registry.get_root_units(product)
+        registry.convert(1.0, product, root)  # fails for a product such as degC/s
+    except (pint.PintError, OverflowError):
         return None
-    return product
+    return product if _is_moderate(size) else None
 
 
 @cache

@@ -1,14 +1,12 @@
 """A workbook's sheets as cells of text, so that all that follows is the same as for a text file."""
 
-import fnmatch
 import io
-import math
 import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -19,7 +17,9 @@ from pdeopt.tables.cells import TextCells
 from pdeopt.tables.numbers import spell
 
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .xlsb and .ods begin, and how .xls does
-_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>/]*>')
+_INDEXES = "workbook.xml", "_rels/workbook.xml.rels"  # list the sheets of an .xlsx file, and their members
+_FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^>/]*>')  # A cell that has only a format ends in />.
+_FAR_CELL = re.compile(rb' r="[A-Z](?:[A-Z]|\d{7})')  # past column Z, or row 999,999
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class WorkbookSheet:
         return len(self.grid)
 
     def rows(self) -> Iterator[list[str]]:
-        return (self._as_text(row).tolist() for row in self.grid)
+        """The header is among the first, so they are spelt a few thousand cells at a time."""
+        for rows in np.array_split(self.grid, 1 + self.grid.size // 5000):
+            yield from np.array(self._as_text(rows.ravel()).tolist(), object).reshape(rows.shape).tolist()
 
     def cells_below(self, header: list[str], header_row: int) -> TextCells:
         """The (k, n) cells under the k headers."""
@@ -51,44 +53,61 @@ class WorkbookSheet:
 
 
 def workbook_sheets(path: Path, content: bytes, name: str | None, decimal: str) -> list[WorkbookSheet]:
-    """The sheet of that name, or else all of them."""
+    """Return the sheet of that name, or else all of them."""
     from python_calamine import CalamineWorkbook
 
     try:
-        if content.startswith(ZIP):
-            _check_archive(path, zipfile.ZipFile(io.BytesIO(content)), every_sheet=name is None)
+        archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(ZIP) else None
+        unpacked = sum(member.file_size for member in archive.infolist()) if archive else 0
+        limits.within(path, unpacked, limits.MAX_UNPACKED, "bytes when unpacked")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = [title for title in book.sheet_names if name is None or title.casefold() == name.casefold()]
         if name is not None and not titles:
             raise InputError(f"{path}: has no sheet {name!r}; {suggest(name, book.sheet_names)}")
-        return [WorkbookSheet(_grid(path, book, title), title if len(titles) > 1 else "", decimal) for title in titles]
+        limits.within(path, len(titles), limits.MAX_SHEETS, "sheets", 'choose one with sheet = "..."')
+        members = _members(archive) if archive else {}
+        sheets, cells = [], 0
+        for title in titles:
+            # The reader makes room for every cell up to the last, so one stray cell far away could take all memory.
+            if archive and title in members:
+                _refuse_extent(path, title, cells, *_extent(archive.read(members[title])))
+            sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+            rows, columns = np.add(sheet.end or (0, 0), 1).tolist()
+            _refuse_extent(path, title, cells, rows, columns)
+            cells += rows * columns
+            grid = np.array(sheet.to_python(skip_empty_area=False), object)
+            sheets.append(WorkbookSheet(grid, title if len(titles) > 1 else "", decimal))
+        return sheets
     except (InputError, KeyboardInterrupt):
         raise
     except BaseException as error:  # a panic in the reader is not an Exception
         raise InputError(f"{path}: is not a readable workbook ({error}); save it again as .xlsx or CSV") from None
 
 
-def _check_archive(path: Path, archive: zipfile.ZipFile, every_sheet: bool) -> None:
-    """The reader makes room for every cell up to the last, so one stray cell far down can take all memory."""
-    unpacked = sum(member.file_size for member in archive.infolist())
-    limits.within(path, unpacked, limits.MAX_UNPACKED, "bytes when unpacked")
-    for member in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml") if every_sheet else ():
-        with archive.open(member) as stream:
-            claimed = re.findall(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', stream.read(4096))
-        if math.prod(_extent(claimed)) > limits.MAX_CELLS:  # which counts cells that have only a format
-            rows, columns = _extent(_FILLED_CELL.findall(archive.read(member)))
-            limits.within(path, rows * columns, limits.MAX_CELLS, f"cells in a sheet, down to row {rows}")
+def _refuse_extent(path: Path, title: str, cells_before: int, rows: int, columns: int) -> None:
+    what = f"cells, down to row {rows} and column {columns} of the sheet {title!r}"
+    limits.within(path, cells_before + rows * columns, limits.MAX_CELLS, what, "remove stray cells, or some data")
 
 
-def _extent(references: list[tuple[bytes, bytes]]) -> tuple[int, int]:
-    """The rows and columns that hold cells such as (b"AB", b"12")."""
-    last = max((letters for letters, _ in references), key=lambda letters: (len(letters), letters), default=b"")
+def _members(archive: zipfile.ZipFile) -> dict[str, str]:
+    """Return the member of an .xlsx file that holds each sheet. Other archives have none."""
+    if "xl/workbook.xml" not in archive.namelist():
+        return {}
+    book, links = (ElementTree.fromstring(archive.read(f"xl/{name}")) for name in _INDEXES)
+    targets = {link.get("Id"): "xl/" + link.get("Target", "").removeprefix("/").removeprefix("xl/") for link in links}
+    return {
+        sheet.get("name", ""): targets[link]
+        for sheet in book.iterfind("{*}sheets/{*}sheet")
+        for key, link in sheet.attrib.items()
+        if key.endswith("}id") and link in targets
+    }
+
+
+def _extent(xml: bytes) -> tuple[int, int]:
+    """Return the last row and column with a filled cell, or zeros if the sheet is plainly within the limit."""
+    if not _FAR_CELL.search(xml):
+        return 0, 0
+    letters, digits = zip((b"", b"0"), *_FILLED_CELL.findall(xml), strict=True)
+    last = max(set(letters), key=lambda name: (len(name), name))
     columns = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(last)))
-    return max((int(row) for _, row in references), default=0), columns
-
-
-def _grid(path: Path, book: Any, title: str) -> np.ndarray:
-    sheet = book.get_sheet_by_name(title, load_merged_cells=False)
-    row, column = sheet.end or (0, 0)
-    limits.within(path, (row + 1) * (column + 1), limits.MAX_CELLS, f"cells in sheet {title!r}, down to row {row + 1}")
-    return np.array(sheet.to_python(skip_empty_area=False), object)
+    return max(map(int, set(digits))), columns

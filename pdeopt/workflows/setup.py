@@ -21,12 +21,12 @@ from pdeopt.problems.transport.physics import BoundaryData, Physics, PointTable
 from pdeopt.problems.transport.steady import Steady
 from pdeopt.problems.transport.tracking import Target
 from pdeopt.problems.transport.transient import Transient
-from pdeopt.readings import Readings, read_field
+from pdeopt.readings import Readings
 from pdeopt.readings.case import Case
 from pdeopt.study.capacity import most_unknowns, require_memory_for
 from pdeopt.study.data_sections import VelocityTable
 from pdeopt.study.physics_sections import MeshSection
-from pdeopt.study.schema import Study, TargetSection
+from pdeopt.study.schema import Study
 
 
 def make_domain(comm: MPI.Comm, section: MeshSection, quadrilaterals: bool = False) -> Domain:
@@ -56,12 +56,10 @@ class Setup:
         self.interpretation = case.interpretation + domain.interpretation
         self.tally = Tally()
         physics, target = self.study.physics, self.study.target
-        velocity = physics.velocity
+        velocity, tables = physics.velocity, {name: PointTable(*table) for name, table in case.fields.items()}
         self.physics = Physics(
             physics.diffusivity,
-            self._table(velocity, ["vx", "vy", "vz"][: domain.cells.dim])
-            if isinstance(velocity, VelocityTable)
-            else velocity,
+            tables["velocity"] if isinstance(velocity, VelocityTable) else velocity,
             physics.decay,
             {name: BoundaryData(data.kind, data.formulas) for name, data in self.study.boundary.items()},
             physics.turn,
@@ -69,7 +67,7 @@ class Setup:
         )
         self._target = None
         if target:
-            self._target = Target(target.value or self._table(target, ["value"]), target.region, target.cost)
+            self._target = Target(target.value or tables["target"], target.region, target.cost)
         self.transport = self._transport(domain, self.study)
 
     def transport_of(self, study: Study, comm: MPI.Comm, quadrilaterals: bool) -> Transport:
@@ -132,10 +130,3 @@ class Setup:
 
     def _transport(self, domain: Domain, study: Study) -> Transport:
         return Transport(domain, self.physics, study.mesh.degree, study.solver.petsc, self.tally)
-
-    def _table(self, section: VelocityTable | TargetSection, columns: list[str]) -> PointTable:
-        assert section.file is not None
-        dim, site = self.domain.cells.dim, self.study.site
-        return PointTable(
-            section.file, *read_field(section.file, dim, columns, layout=section, site=site, notes=self.notes)
-        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,14 +46,11 @@ class StudyJob:
         self.options: dict[str, Any] = study.optimizer.model_dump(exclude_none=True)
         if purpose != "simulate" and not (study.readings or study.target):
             raise InputError(f"{path}: there is nothing to optimise; add [readings] to locate sources, or a [target]")
-        if (
-            purpose != "simulate"
-            and study.sources.count is None
-            and not (study.sources.intermittent or study.sources.distributed)
-        ):
+        needs_count = purpose != "simulate" and not (study.sources.intermittent or study.sources.distributed)
+        if needs_count and study.sources.count is None:
             raise InputError(f'{path}: sources.count is missing; give the number of sources, or "auto"')
         # Tables need the mesh's dimension. A box tells it, so their mistakes need not wait for the mesh.
-        with nullcontext() if study.readings else self.named():
+        with self.named():
             dim = len(study.mesh.box[0] if study.mesh.box else ()) if isinstance(study, Study) else 3
             self.early_case = self._case(dim) if dim else None
         if isinstance(study, Study) or not study.sources.intermittent or purpose == "simulate":
@@ -121,7 +118,8 @@ class StudyJob:
         try:
             yield
         except InputError as error:
-            raise InputError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from None
+            names_a_file = str(self.path) in str(error) or str(error).startswith(tuple(map(str, self.inputs)))
+            raise InputError(str(error) if names_a_file else f"{self.path}: {error}") from None
 
     def _monitoring(self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None) -> Monitoring:
         from pdeopt.workflows import monitor

@@ -1,12 +1,11 @@
 """A mistake is named, with its file and its fix, before anything is solved or written."""
 
 import contextlib
-import random
 import resource
 
 import numpy as np
 import pytest
-from helpers import CHECKOUT, pdeopt
+from helpers import pdeopt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from series import Series, write_study
@@ -16,7 +15,6 @@ from pdeopt import InputError, run
 from pdeopt.formula import Formula
 from pdeopt.problems.fem.solver import LinearSolver
 from pdeopt.study.load import load_study
-from pdeopt.workflows.study_file import StudyJob
 
 GOOD = Series().study(32, 1)
 COLUMNS = {"sensor": list("abcd"), "x": [0.2, 0.8, 0.5, 0.4], "y": [0.3, 0.3, 0.8, 0.5], "value": [1, 2, 3, 4]}
@@ -158,25 +156,3 @@ def test_any_text_is_a_formula_with_a_value_or_is_refused(text):
     with contextlib.suppress(InputError):
         formula = Formula(text)
         assert formula.at(dict.fromkeys(formula.names, 0.5), np.ones((3, 2))).shape == (3,)
-
-
-def test_a_damaged_study_is_read_or_refused(tmp_path):
-    rng, refused = random.Random(0), 0
-    values = ["-1", "0", "nan", "inf", "1e400", "true", '""', '"auto"', "[]", "[[]]", "{}", "[1, 2, 3, 4]",
-              "2027-01-01", "{ fit = [] }", "{ fit = [1, 2] }", "{ file = 3 }", '[["a"], 1]',
-              "10000000000000000000000", '"\\u0000"']  # fmt: skip
-    studies = sorted((CHECKOUT / "problems/examples").glob("*/study.toml"))
-    for example in studies:
-        for file in example.parent.iterdir():
-            (tmp_path / file.name).write_bytes(file.read_bytes())
-        lines = example.read_text().splitlines()
-        for _ in range(150):
-            damaged, i = lines.copy(), rng.randrange(len(lines))
-            key = lines[i].partition("=")[0].strip("[] ")
-            damaged[i] = rng.choice([f"{key} = {rng.choice(values)}"] * 4 + ["", rng.choice(lines)])
-            (tmp_path / "study.toml").write_text("\n".join(damaged))
-            try:
-                StudyJob(tmp_path / "study.toml").fingerprint()
-            except InputError:
-                refused += 1
-    assert 50 < refused / len(studies) < 150

@@ -325,7 +325,7 @@ def test_xdmf_with_its_arrays_as_text(tmp_path):
             read_domain(MPI.COMM_SELF, path)
 
 
-@pytest.mark.parametrize(("corner", "cause"), [("2 0", r"the cell at \[.*\] has no area"), ("nan 1", "not finite")])
+@pytest.mark.parametrize(("corner", "cause"), [("2 0", r"the cell at \(.*\) has no area"), ("nan 1", "not finite")])
 def test_a_cell_without_a_shape_is_refused(tmp_path, corner, cause):
     (tmp_path / "m.msh").write_text(
         f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n3\n1 0 0 0\n2 1 0 0\n3 {corner} 0\n$EndNodes\n"

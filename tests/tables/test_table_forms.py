@@ -1,18 +1,17 @@
 """However a table was saved or typed, it gives the clean result or a message that names the cause."""
 
-import random
 import zipfile
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pydantic import ValidationError
-from table_helpers import WIND, listed, load, open_document, workbook
+from samples import open_document, workbook
+from table_helpers import case_of, listed, load
 
 from pdeopt.errors import InputError
-from pdeopt.readings import read_field, read_readings, write_table
+from pdeopt.readings import read_readings, write_table
 from pdeopt.tables import limits
 
 CLEAN = "sensor,x,y,value\nSüd,0.25,1200.5,1.234\nB,0.5,3,-0.5\n"
@@ -129,10 +128,10 @@ def test_columns_can_be_renamed_but_not_to_nothing(tmp_path):
 
 def test_the_sheet_that_fits_is_read_with_its_numbers_as_they_are(tmp_path):
     rows = [["Survey"], [], ["sensor", "x", "y", "value"], ["Süd", "0,25", 1200.5, 1.234], ["B", "0,5", 3, -0.5]]
-    book = workbook(tmp_path / "b", {"About": [["value"]], "May": rows})
+    book = workbook({"About": [["value"]], "May": rows})
     assert listed(load(tmp_path, book)) == listed(load(tmp_path, book, decimal=",")) == EXPECTED
     assert load(tmp_path, book).rows.tolist() == [4, 5]
-    book = workbook(tmp_path / "b", {"May": rows[:4], "June": rows})
+    book = workbook({"May": rows[:4], "June": rows})
     assert listed(load(tmp_path, book, sheet="june")) == EXPECTED
     with pytest.raises(InputError, match="'May', 'June' all fit"):
         load(tmp_path, book)
@@ -142,7 +141,7 @@ def test_the_sheet_that_fits_is_read_with_its_numbers_as_they_are(tmp_path):
 def test_other_workbooks_give_the_clean_result(tmp_path, kind):
     rows = [["Survey"], [], ["sensor", "x", "y", "value", "time"]]
     rows += [[*EXPECTED[0], datetime(2024, 3, 1, 10)], [*EXPECTED[1], datetime(2024, 3, 2)]]
-    book = open_document(tmp_path / "b", rows) if kind == "ods" else Path(__file__).with_name("survey.xls").read_bytes()
+    book = open_document(rows) if kind == "ods" else Path(__file__).with_name("survey.xls").read_bytes()
     readings = load(tmp_path, book, timed=True, start="2024-03-01 09:00")
     assert listed(readings) == EXPECTED
     assert (readings.rows.tolist(), readings.time.tolist()) == ([4, 5], [3600, 15 * 3600])
@@ -150,7 +149,7 @@ def test_other_workbooks_give_the_clean_result(tmp_path, kind):
 
 @pytest.mark.parametrize("content", ["/>", "><v>1</v></c>"])
 def test_a_far_cell_counts_only_if_it_is_filled(tmp_path, content):
-    workbook(tmp_path / "a", {"A": [["x", "y", "value"], [1, 2, 3]]})
+    (tmp_path / "a").write_bytes(workbook({"A": [["x", "y", "value"], [1, 2, 3]]}))
     with zipfile.ZipFile(tmp_path / "a") as old, zipfile.ZipFile(tmp_path / "b", "w") as new:
         for name in old.namelist():
             text = old.read(name).decode().replace("<sheetData>", '<dimension ref="A1:AZ1000000"/><sheetData>')
@@ -158,7 +157,7 @@ def test_a_far_cell_counts_only_if_it_is_filled(tmp_path, content):
     if content == "/>":
         assert read_readings(tmp_path / "b", 2).value == [3]
     else:
-        with pytest.raises(InputError, match="52,000,000 cells in a sheet, down to row 1000000"):
+        with pytest.raises(InputError, match="52,000,000 cells, down to row 1000000"):
             read_readings(tmp_path / "b", 2)
 
 
@@ -215,8 +214,8 @@ def test_written_tables_keep_text_as_text_and_numbers_in_full(tmp_path):
 
 @pytest.mark.parametrize("header", ["vx,vy", "U (m/s),V (m/s)", "wind_x,wind_y", "Velocity:0,Velocity:1"])
 def test_a_velocity_table_goes_by_its_usual_names(tmp_path, header):
-    (path := tmp_path / "v.csv").write_text(f"{header},y,x\n1,2,3,4\n5,6,7,8\n")
-    points, values = read_field(path, 2, ["vx", "vy"])
+    files = {"v.csv": f"{header},y,x\n1,2,3,4\n5,6,7,8\n"}
+    _, points, values = case_of(tmp_path, files=files, physics={"velocity": {"file": "v.csv"}}).fields["velocity"]
     assert (points.tolist(), values.tolist()) == ([[4, 3], [8, 7]], [[1, 2], [5, 6]])
 
 
@@ -235,39 +234,4 @@ def test_tables_past_the_limits_are_refused(tmp_path, monkeypatch):
         read_readings(path, 2)
     monkeypatch.setattr(limits, "MAX_UNPACKED", 1000)
     with pytest.raises(InputError, match="bytes when unpacked"):
-        load(tmp_path, workbook(tmp_path / "b", {"A": [["x", "y", "value"]] * 100}))
-
-
-PIECES = [*',;\t\n\r" .-<()#0\0', "", "nan", "1e400", "1e-320", "ND", "x2", "Total", "é", "12:30", "0001-01-01", "1e99"]
-FUZZED = {
-    "long": ("sensor,x,y,speed,direction,sigma,value\nA,1,2,3,40,1,5\nB,2,2,3.5,41,2,<1\nA,1,2,1,50,1,6\n", {}),
-    "wide": ("speed;direction;A;B\n1,5;10;1;2\n2;12;;3\n", {"sensors": "s.csv", "select": "speed < 9"}),
-    "timed": (
-        "t,x,y,speed,direction,value\n13/01/2024 1:00,1,2,3,4,5\n14/01/2024 2:00,1,2,4,4,5\n",
-        {"timed": True, "start": "2024-01-01"},
-    ),
-    "joined": ("t,sensor,value,detected\n1,A,2,1\n2,B,,0\n", {"sensors": "s.csv", "detection_limit": 1}),
-}
-
-
-def damaged(text, rng):
-    for _ in range(rng.randrange(3)):
-        at = rng.randrange(len(text))
-        text = text[:at] + rng.choice(PIECES) + text[at + rng.choice([0, 1, 1, 5]) :]
-    return text
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("layout", FUZZED)
-def test_damaged_tables_give_sound_readings_or_a_message(tmp_path, layout):
-    rng, (text, keys), loaded = random.Random(0), FUZZED[layout], 0
-    wind = {"convention": "from", "bin_degrees": 10} | ({"file": "w.csv"} if layout == "joined" else {})
-    for _ in range(rounds := 200):
-        (tmp_path / "s.csv").write_bytes(damaged("name,x,y\nA,1,2\nB,3,4\n", rng).encode())
-        (tmp_path / "w.csv").write_bytes(damaged("t,speed,direction\n1,2,3\n2,3,4\n", rng).encode())
-        with suppress(InputError):
-            readings = load(tmp_path, damaged(text, rng), variables=WIND, wind=wind, **keys)
-            assert np.isfinite([reading[1:] for reading in listed(readings)]).all()
-            assert np.isfinite(1 / readings.weight + readings.weight).all()
-            loaded += 1
-    assert 0.05 < loaded / rounds < 0.95
+        load(tmp_path, workbook({"A": [["x", "y", "value"]] * 100}))

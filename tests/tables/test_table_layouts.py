@@ -11,7 +11,9 @@ from table_helpers import WIND, listed, load
 
 from pdeopt.errors import InputError
 from pdeopt.formula import Formula
-from pdeopt.readings import geojson, wind_constants, write_readings
+from pdeopt.readings import geojson, write_readings
+from pdeopt.readings.frame import Frame
+from pdeopt.readings.wind import open_profile, wind_constants
 from pdeopt.study.data_sections import SiteSection, WindSection
 
 
@@ -77,7 +79,7 @@ def test_readings_below_detection_hold_their_limit(tmp_path):
     [("from", (-1, -(3**0.5))), ("towards", (1, 3**0.5)), ("anticlockwise-from-x", (3**0.5, 1))],
 )
 def test_wind_conventions(convention, expected):
-    wind = wind_constants(WindSection(convention=convention, speed=2, direction=30))
+    wind = wind_constants(WindSection(convention=convention, speed=2, direction=30), Frame(), None)
     assert (wind["wind_x"], wind["wind_y"]) == pytest.approx(expected)
 
 
@@ -87,7 +89,7 @@ def test_wind_is_never_guessed(tmp_path):
     with pytest.raises(InputError, match="'deg magnetic', which is not a known unit"):
         load(tmp_path, "x,y,value,speed,direction (deg magnetic)\n1,2,3,4,1", wind={"convention": "from"})
     with pytest.raises(InputError, match="no readings to take the column 'direction'"):
-        wind_constants(WindSection(convention="from", speed=2))
+        wind_constants(WindSection(convention="from", speed=2), Frame(), None)
 
 
 def test_a_bin_across_north_has_the_weighted_mean_and_the_harmonic_speed(tmp_path):
@@ -104,7 +106,7 @@ def test_a_profile_gives_back_its_constants_and_its_speeds(tmp_path):
     speed = 0.3 / 0.4 * np.log(z / 1e-3)
     (tmp_path / "p.csv").write_text(csv("height (m),wind speed", zip(z, speed, strict=True)))
     wind = WindSection.model_validate({"convention": "from", "direction": 270, "profile": "p.csv"}, context=tmp_path)
-    constants = wind_constants(wind)
+    constants = wind_constants(wind, Frame(), open_profile(wind, []))
     assert (constants["u_star"], constants["z0"]) == pytest.approx((0.3, 1e-3))
     assert Formula(wind.velocity(3)[0]).at(constants, np.outer(z, [0, 0, 1])) == pytest.approx(speed, rel=1e-3)
 

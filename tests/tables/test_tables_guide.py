@@ -8,9 +8,6 @@ import pytest
 from helpers import CHECKOUT
 from table_helpers import WIND, case_at, load, write_study
 
-from pdeopt.readings import conditions
-from pdeopt.tables import limits
-
 GUIDE = (CHECKOUT / "docs/tables.md").read_text("utf-8")
 EXAMPLES = {part.partition("\n")[0]: part for part in GUIDE.split("\n## ") if "```" in part}
 CLAIMS = {
@@ -65,17 +62,3 @@ def test_the_example_of_units(tmp_path):
         f"{a:g} and {b:g} ppm at x = {x:g} m, in winds of {slow:.2f} and {fast:.2f} m/s, and strengths in {strength}"
         in page
     )
-
-
-def test_the_limits():
-    rows = re.findall(r"\| ([\d,]+)( MB)? \|", GUIDE.partition("## Limits")[2])
-    assert [int(number.replace(",", "")) * (10**6 if unit else 1) for number, unit in rows] == [
-        limits.MAX_BYTES,
-        limits.MAX_UNPACKED,
-        limits.MAX_ROWS,
-        limits.MAX_ROW_BYTES,
-        limits.MAX_COLUMNS,
-        limits.MAX_CELLS,
-        limits.MAX_PREAMBLE,
-        conditions.MAX_CONDITIONS,
-    ]

@@ -9,7 +9,7 @@ from helpers import python
 from table_helpers import case_at, case_of, write_study
 
 from pdeopt.errors import InputError
-from pdeopt.readings import read_field, read_readings, write_readings
+from pdeopt.readings import read_readings, write_readings
 from pdeopt.readings.simulated import study_of_written
 
 KNOT, MILE = 1852 / 3600, 1609.344
@@ -145,9 +145,9 @@ def test_tables_of_a_velocity_and_a_target_are_converted(tmp_path):
     files = {"v.csv": "x (km),y (km),u (km/h),v (km/h)\n1,2,36,72", "t.csv": "x,y,value (g/m2)\n1,2,500"}
     units, physics = {"length": "m", "strength": "kg/min"}, {"velocity": {"file": "v.csv"}}
     case = case_of(tmp_path, files=files, units=units, physics=physics, target={"file": "t.csv", "cost": 1})
-    velocity, target = case.study.physics.velocity, case.study.target
-    assert np.ravel(read_field(velocity.file, 2, ["vx", "vy"], layout=velocity)) == pytest.approx([1000, 2000, 10, 20])
-    assert read_field(target.file, 2, ["value"], layout=target)[1].item() * case.field_scale == pytest.approx(0.5)
+    velocity, target = case.fields["velocity"], case.study.target
+    assert [*velocity.points[0], *velocity.values[0]] == pytest.approx([1000, 2000, 10, 20])
+    assert case.fields["target"].values.item() * case.field_scale == pytest.approx(0.5)
     assert (case.field_scale, target.cost) == pytest.approx((1 / 60, 3600))
     assert "u (km/h) is converted" in case.interpretation
 
