@@ -9,8 +9,8 @@ alone this is damped BFGS. H learns only from pairs of points on the same smooth
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
+from pdeopt.engine.nonnegative import least_distance_residual
 from pdeopt.engine.records import Evaluation
 
 SMOOTH = 0.1  # the trapezoid rule's error over a step, as a share of the curvature's term. A kink makes it up to 0.5
@@ -60,7 +60,7 @@ class Bundle:
         return step, float(-(P @ step - below).max() - step @ self.H @ step / 2)
 
     def _below(self, centre: Evaluation) -> np.ndarray:
-        """α. A tangent plane of a concave piece passes above other points, and would block the way unless it sank."""
+        """Return α. The plane of a concave piece passes above other points, and would block the way unless it sank."""
         between, offsets = self.X - self.X[:, None], centre.x - self.X
         above = self.y[:, None] + np.vecdot(self.G[:, None], between) - self.y
         concavity = (above / np.maximum(np.vecdot(between, between), 1e-300)).max(axis=1, initial=0)
@@ -72,8 +72,7 @@ def lowest_point(P: np.ndarray, below: np.ndarray, H: np.ndarray, lower: np.ndar
     """The minimiser of m within lower <= s <= upper.
 
     Let H = L Lᵀ and z = Lᵀ s, and let t bound the planes from above. With a small quadratic term in t, the problem is
-    to find the shortest (z, t) that satisfies linear inequalities. That is non-negative least squares (Lawson and
-    Hanson, Solving Least Squares Problems, chapter 23). The term only scales H, by at most a hundredth.
+    to find the shortest (z, t) that satisfies linear inequalities. The term only scales H, by at most 1%.
     """
     d = len(H)
     curvatures, axes = np.linalg.eigh(H)
@@ -89,8 +88,7 @@ def lowest_point(P: np.ndarray, below: np.ndarray, H: np.ndarray, lower: np.ndar
     rows = np.block([[-slopes, np.full((len(P), 1), offset)], [np.vstack([to_step, -to_step]), np.zeros((2 * d, 1))]])
     limits = np.concatenate([offset**2 - below / most, lower, -upper])
     system = np.vstack([rows.T, limits / offset]) / np.linalg.norm(rows, axis=1)
-    target = np.eye(d + 2)[-1]
-    residual = system @ scipy.optimize.nnls(system, target, maxiter=30 * len(rows))[0] - target
+    residual = least_distance_residual(system)
     return (to_step @ (-offset * residual[:d] / residual[-1])).clip(lower, upper)
 
 

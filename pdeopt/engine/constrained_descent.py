@@ -1,4 +1,4 @@
-"""One trust-region descent under constraints, in the unit cube. Its trust region is a box.
+"""A descent under constraints. Its trust region is a box.
 
 A step is judged by the merit f + ρ v. The violation v is that of the worst paid side, as a distance, and the penalty ρ
 exceeds the sum of the multipliers, so that the merit's minima are the problem's (Nocedal and Wright, theorem 17.3).
@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdeopt.engine import neighbours, surrogates
 from pdeopt.engine.bundle import damped_bfgs_update
 from pdeopt.engine.constrained_step import Step, Subproblem
-from pdeopt.engine.descent import Descent, Plan, Taken, affords_processes, unexplored
+from pdeopt.engine.descent import Descent, Plan, Taken
 from pdeopt.engine.presets import Preset
-from pdeopt.engine.row_models import Model, Processes, Quadratic, Table, WithObjective, is_blind, nearby
+from pdeopt.engine.row_models import Model, Processes, Quadratic, Table, WithObjective
 from pdeopt.engine.sides import Sides
 from pdeopt.engine.strategy import Task
 from pdeopt.errors import SolveFailed
@@ -54,7 +55,9 @@ class ConstrainedDescent(Descent):
         self._penalty = 0.0
         self._noise = 0.0  # of the paid sides, as a distance
         self._merit: float | None = None  # of the centre, once a step from there has been planned
-        self._shared_lengths: np.ndarray | None = None
+        self._hessian: np.ndarray | None = None  # of the Lagrangian, by BFGS
+        self._shared_lengths: np.ndarray | None = None  # of the processes on the rows
+        self._residual_lengths = surrogates.Lengths()  # of a process on the objective's residuals
 
     @property
     def value(self) -> float:
@@ -63,7 +66,7 @@ class ConstrainedDescent(Descent):
 
     @property
     def steepest_slope(self) -> float:
-        """That of the Lagrangian. It is NaN without derivatives, or where a constraint is violated."""
+        """The slope is that of the Lagrangian. It is NaN without derivatives, or where a constraint is violated."""
         if (g := self.history.evaluations[self.centre].gradient) is None or self.history.infeasibility[self.centre]:
             return math.nan
         room = self._constraints.space.room(self.history.X[self.centre])
@@ -73,23 +76,21 @@ class ConstrainedDescent(Descent):
         """The best of its points is feasible, and so may lie some steps behind the centre."""
         return row in self._visited
 
-    def plan(self) -> Plan:
-        if self._plan is None:
-            try:
-                self._plan = self._new_plan()
-            except SolveFailed:  # a free constraint is not finite somewhere in the box
-                self.radius /= 4
-                return self.plan() if self.radius > SMALLEST else self._towards(0 * self.history.X[self.centre], 0.0)
-        return self._plan
-
     def adopt(self, row: int) -> None:
         """A point beside a step is in the history, and so reaches the next model."""
         self._visited.add(row)
 
-    def _judge(self, row: int) -> None:
-        plan, failed = self.plan(), self.history.evaluations[row].failure
-        self._plan, self.waiting = None, False
-        self.steps += 1
+    def _new_plan(self) -> Plan:
+        while True:
+            try:
+                return self._plan_in_box()
+            except SolveFailed:  # a free constraint is not finite somewhere in the box
+                self.radius /= 4
+                if self.radius <= SMALLEST:
+                    return self._towards(np.zeros(self.history.dim), 0.0)
+
+    def _judge(self, plan: Plan, row: int) -> None:
+        failed = self.history.evaluations[row].failure
         self._visited.add(row)
         if plan.fills_gap:
             self.radius /= 2 if failed else 1
@@ -106,10 +107,10 @@ class ConstrainedDescent(Descent):
         return sides.only(np.isin(sides.constraint, self._constraints.paid))
 
     @property
-    def _is_blind(self) -> bool:
-        return is_blind(self.history, self.centre)
+    def _on_values(self) -> bool:
+        return self.history.lacks_derivatives(self.centre)
 
-    def _new_plan(self) -> Plan:
+    def _plan_in_box(self) -> Plan:
         centre, paid = self.history.X[self.centre], self._paid(self.centre)
         models = self._models(paid)
         paid = paid._replace(jacobian=models[0](0 * centre)[1][1:])
@@ -117,18 +118,18 @@ class ConstrainedDescent(Descent):
         model, scales = models[-1 if self._quadratic_leads else 0], self._reference.scales_for(paid)
         while True:
             subproblem = Subproblem(model, paid, scales, self._constraints, centre, self.radius, self._inset)
-            gap = self._gap(subproblem) if self._is_blind else None
+            gap = self._gap(subproblem) if self._on_values else None
             self._has_gap = gap is not None
             if gap is not None and (self._misses or not self.taken):
                 return self._towards(gap, math.inf)
             step = subproblem.solve()
             # A step far inside its box is solved for again in a smaller one, where the model is checked more closely.
-            if np.abs(step.offset).max() > (0.02 if self._is_blind else 1e-3) * self.radius or self.radius < 1e-6:
+            if np.abs(step.offset).max() > (0.02 if self._on_values else 1e-3) * self.radius or self.radius < 1e-6:
                 self._basis = Basis(paid, models, step)
                 return self._promise(self._basis, scales)
             if gap is not None:
                 return self._towards(gap, math.inf)
-            self.radius /= 10 if self._is_blind else 100
+            self.radius /= 10 if self._on_values else 100
 
     @property
     def _inset(self) -> float:
@@ -138,27 +139,33 @@ class ConstrainedDescent(Descent):
 
     def _models(self, paid: Sides) -> list[Model]:
         history, centre, models = self.history, self.history.evaluations[self.centre], list[Model]()
-        if self._is_blind or affords_processes(self.task):
-            rows = nearby(history, self.centre)
+        if self._on_values or self.task.affords_processes:
+            rows = neighbours.for_constraints(history, self.centre)
             table = Table.of(history, rows, paid.keys)
-            has_own = len(rows) > 1 and centre.residuals is not None
-            if has_own:  # A sum of squares is better modelled by its residuals.
+            is_fit = len(rows) > 1 and centre.residuals is not None
+            if is_fit:  # A sum of squares is better modelled by its residuals.
                 table.values[:, 0] = 0
                 table.gradients[..., 0] *= 0
             processes = Processes(table, self._shared_lengths)
             self._shared_lengths = processes.lengths
-            models.append(WithObjective(self._fit(self._nearby()), processes) if has_own else processes)
-        if centre.gradient is not None and not self._is_blind:
+            models.append(WithObjective(self._residual_process(), processes) if is_fit else processes)
+        if centre.gradient is not None and not self._on_values:
             if self._hessian is None:
                 # As if the minimum were a few radii away.
                 self._hessian = np.eye(history.dim) * 0.3 * (np.linalg.norm(centre.gradient) or 1) / self.radius
             models.append(Quadratic(np.vstack([centre.gradient, paid.jacobian]), self._hessian))
         return models
 
+    def _residual_process(self) -> surrogates.Surrogate:
+        sample = neighbours.for_objective(self.task, self.centre, self._residual_lengths.local)
+        process = surrogates.on_sample(self.task, sample, self._residual_lengths, self.preset.warp)
+        self._residual_lengths = process.lengths
+        return process
+
     def _gap(self, subproblem: Subproblem) -> np.ndarray | None:
         """A step in a direction that no nearby point has explored, unless the free constraints bar them all."""
         known = self.history.X[~np.isnan(self.history.y)] - self.history.X[self.centre]
-        while (direction := unexplored(known, self.radius)) is not None:
+        while (direction := neighbours.unexplored(known, self.radius)) is not None:
             step = subproblem.furthest(direction)
             if abs(step @ direction) > 0.2 * self.radius:
                 return step
@@ -202,10 +209,10 @@ class ConstrainedDescent(Descent):
         # A distance grows by no more than the step. Otherwise a constraint has turned steep, or by its own scale flat.
         # That scale changes along any step, hence the factor of two.
         growth = max(after - before, new.only(new.slopes > 0).violation_in(new) - 2 * sides.violation_in(sides))
-        if growth > max(plan.length, NOISIEST) and not self._is_blind:
+        if growth > max(plan.length, NOISIEST) and not self._on_values:
             return -1.0
         # A smooth model errs by far less than the length of a very short step.
-        is_noisy = not step.restores and not self._is_blind and 0.1 * plan.length < after < NOISIEST
+        is_noisy = not step.restores and not self._on_values and 0.1 * plan.length < after < NOISIEST
         self._noise = after if is_noisy else self._noise / 2
         if step.restores or plan.promised <= 0:
             expected = before - self._violation(sides._replace(excess=sides.excess + step.changes[1:]))
@@ -214,7 +221,7 @@ class ConstrainedDescent(Descent):
         return (gain + self._penalty * (before - after)) / plan.promised
 
     def _compare_models(self, basis: Basis, row: int) -> None:
-        """By the change of the Lagrangian, from whose gradient the quadratic model also learns."""
+        """See which model has best predicted the change of the Lagrangian, and update the quadratic one."""
         table = Table.of(self.history, np.array([self.centre, row]), basis.sides.keys)
         weights, step = np.append(1, basis.step.multipliers), table.steps[1]
         used = (weights != 0) & ~np.isnan(table.values[1])
@@ -226,10 +233,10 @@ class ConstrainedDescent(Descent):
             self._hessian = damped_bfgs_update(self._hessian, step, bend)
 
     def _next_radius(self, ratio: float, length: float) -> float:
-        """It stays within ten steps, where the subproblem is well scaled and the model has been tested."""
+        """The radius follows the step's length, within ten times which SLSQP's subproblem is well scaled."""
         if ratio < 0.25:
-            if self._is_blind:  # the fault may lie in a gap; and one value corrects a model little, so shrink slowly
-                return self.radius if self._has_gap or ratio > 0 else 0.7 * length * 0.6 ** (self._misses - 1)
+            if self._on_values:
+                return self.radius if ratio > 0 else self._radius_after_miss_on_values(length)
             return length * (0.7 if ratio > 0 else 0.5)
         growth = 4 if abs(ratio - 1) < 0.1 else 2 if ratio > 0.6 else 1
         return min(max(self.radius, growth * length), 10 * length, 1 if self._constraints.space.is_finite else math.inf)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pdeopt.engine.descent import Descent
 from pdeopt.engine.history import Request
-from pdeopt.engine.lago import REVIVE_EVERY, Lago
+from pdeopt.engine.lago import Lago
 from pdeopt.engine.presets import Preset
 from pdeopt.engine.ssei import Ssei
 from pdeopt.engine.strategy import Strategy, Task
@@ -20,7 +20,7 @@ def ssei(task: Task, **settings: Any) -> Strategy:
 
 
 class ConstrainedSsei(Lago):
-    """A `Strategy`."""
+    """LAGO, with SSEI in the place of its global side."""
 
     def __init__(self, task: Task, **settings: Any) -> None:
         if unused := sorted(settings.keys() & {"patience", "tolerance"}):
@@ -29,8 +29,7 @@ class ConstrainedSsei(Lago):
         self._ssei = Ssei(task, **settings)
 
     def propose(self, n: int) -> Iterator[Request]:
-        if self._since_revival >= REVIVE_EVERY and (self.pool.polish() or self.pool.revive()):
-            self._since_revival = 0
+        self._revive_if_due()
         pending = [request.author for request in self.history.requests.values()]
         room = (len(pending) + n + 1) // 2 - sum(isinstance(author, Descent) for author in pending)
         steps = 0

@@ -12,7 +12,7 @@ import numpy as np
 from pdeopt.engine import programs
 from pdeopt.engine.constraints import Constraints
 from pdeopt.engine.row_models import Model
-from pdeopt.engine.sides import Sides
+from pdeopt.engine.sides import ROUNDING, Sides
 
 MET = 1e-6  # A violation below this share of the radius is within the accuracy of a model.
 MENDED = 1e-3  # So is one below this share of the violation at the centre.
@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
 
 class Subproblem:
-    """In terms of z, the step over the radius. The paid sides have these `scales`, and aim for `inset` within."""
+    """Its unknown z is the step over the radius. The paid sides have these `scales`, and aim at `inset` inside."""
 
     def __init__(
         self,
@@ -97,5 +97,5 @@ class Subproblem:
         return (excess + self._insets) / (self._scales * self._radius), jacobian / self._scales[:, None]
 
     def _violation(self, region: programs.Region, z: np.ndarray) -> float:
-        """Less what rounding leaves, which is a large share of a small radius."""
-        return float(region.violations(z).max(initial=0.0)) - programs.ROUNDING / self._radius
+        """Return the largest violation, less the rounding error, which is a large share of a small radius."""
+        return float(region.violations(z).max(initial=0.0)) - ROUNDING / self._radius

@@ -6,7 +6,6 @@ import numpy as np
 
 from pdeopt.engine.acquisition import Acquisition, ascend, log_expected_improvement
 from pdeopt.engine.additive import AdditiveProcess
-from pdeopt.engine.descent import affords_processes
 from pdeopt.engine.gp import GaussianProcess, Posterior, fit
 from pdeopt.engine.kernels import matern52, rational_quadratic
 from pdeopt.engine.presets import Preset
@@ -36,6 +35,8 @@ class Candidate(NamedTuple):
 
 
 class Explorer:
+    """Filters the history into a process, which is built when a candidate needs it, and maximises its acquisition."""
+
     def __init__(self, task: Task, preset: Preset) -> None:
         self.task = task
         self.preset = preset
@@ -63,7 +64,7 @@ class Explorer:
 
         A step enters only if it is far enough from the centre and below the points near it, which it then replaces.
         """
-        if not affords_processes(self.task) or self.history.evaluations[row].failure:
+        if not self.task.affords_processes or self.history.evaluations[row].failure:
             return
         if row != centre and not self.preset.rejected_steps:
             return
@@ -98,7 +99,7 @@ class Explorer:
         return self._process
 
     def hessian(self, u: np.ndarray) -> np.ndarray | None:
-        """That of the posterior mean, unless the process is the additive one."""
+        """Return the Hessian of the posterior mean, unless the process is the additive one."""
         gp = self.process()
         return gp.hessian(u) if isinstance(gp, GaussianProcess) else None
 
@@ -116,7 +117,7 @@ class Explorer:
         return not self._fitted_at or len(self.history) >= due
 
     def _ordinary(self, X: np.ndarray, y: np.ndarray, G: np.ndarray) -> tuple[GaussianProcess, float]:
-        """Also returns the logarithm of its warp's Jacobian."""
+        """Return the process that is not additive, and the logarithm of its warp's Jacobian."""
         kernel = rational_quadratic if self.preset.smooth else matern52
         gp = GaussianProcess(X, y, G, self._lengths, kernel, NUGGET)
         if self.preset.absolute_nugget and gp.prior_deviation**2 * NUGGET > ABSOLUTE_NUGGET:
@@ -133,11 +134,11 @@ class Explorer:
         if not self.preset.additive or self.history.dim == 1:
             return gp
         lengths = np.clip(self._additive_length * np.array([1 / 1.4, 1, 1.4]), 0.01, 2)
-        rivals = (AdditiveProcess(X, y, G, length, rational_quadratic, NUGGET) for length in lengths)
-        rival = max(rivals, key=lambda process: process.log_likelihood)
-        self._additive_length = rival.lengths[0]
-        self._additive = rival.log_likelihood > gp.log_likelihood + log_jacobian
-        return rival if self._additive else gp
+        additives = (AdditiveProcess(X, y, G, length, rational_quadratic, NUGGET) for length in lengths)
+        additive = max(additives, key=lambda process: process.log_likelihood)
+        self._additive_length = additive.lengths[0]
+        self._additive = additive.log_likelihood > gp.log_likelihood + log_jacobian
+        return additive if self._additive else gp
 
     def lowest_mean(self) -> np.ndarray:
         """The minimiser of the posterior mean."""
@@ -150,7 +151,7 @@ class Explorer:
         While others are pending, it is an SSEI point: the best in a random subspace through the best point.
         """
         history = self.history
-        if history.best is None or history.is_flat() or not affords_processes(self.task):
+        if history.best is None or history.is_flat() or not self.task.affords_processes:
             return self._without_process()
         best = history.X[history.best]
         pending = aligned(history.pending[-MOST_PENDING:], best, self.task.blocks)
@@ -196,7 +197,7 @@ class Explorer:
         return X
 
     def _without_process(self) -> Candidate:
-        """Any point; or, half the time, the best with one block drawn afresh."""
+        """Draw any point; or with blocks, half the time, the best point with one block drawn afresh."""
         history, rng, blocks = self.history, self.task.rng, self.task.blocks
         X = rng.random((8, history.dim))
         if blocks is not None and history.best is not None and rng.random() < 0.5:
@@ -206,7 +207,7 @@ class Explorer:
         return Candidate(X[self._allowed(X, None).argmax()], np.inf)
 
     def _allowed(self, X: np.ndarray, outside: Ball | None) -> np.ndarray:
-        """Outside the ball, and nearer to a success than to a failure."""
+        """Return which points lie outside the ball, and nearer to a success than to a failure."""
         allowed = np.ones(len(X), bool)
         if outside is not None:
             centre, radius = outside

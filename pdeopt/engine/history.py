@@ -51,9 +51,8 @@ class History:
         self._least, self._highest = math.inf, -math.inf  # of all values
         self._rank = (math.inf, math.inf)  # of the best row
         self._merit = Merit(dim)
-        self._merits: tuple[np.ndarray, np.ndarray] | None = (
-            None  # in place of the objective, once a point is infeasible
-        )
+        # These take the place of the objective's values and gradients once a point is infeasible.
+        self._merits: tuple[np.ndarray, np.ndarray] | None = None
         self._X = np.empty((64, dim))  # these three have room for more rows
         self._y = np.empty(64)
         self._G = np.empty((64, dim))
@@ -79,7 +78,7 @@ class History:
         return np.array([request.u for request in self.requests.values()]).reshape(len(self.requests), self.dim)
 
     def append(self, evaluation: Evaluation, sides: Sides | None = None) -> int:
-        """Returns the new row."""
+        """Add an evaluation, and return its row."""
         row = len(self.evaluations)
         if row == len(self._y):
             self._X, self._y, self._G = (np.concatenate([full, full]) for full in (self._X, self._y, self._G))
@@ -113,10 +112,14 @@ class History:
         self.lowest = float(self._merits[0][self.best])
 
     def sides_at(self, row: int) -> Sides:
-        """Those of a success under constraints."""
+        """Return the sides of the constraints at a row that has not failed."""
         sides = self.sides[row]
         assert sides is not None
         return sides
+
+    def lacks_derivatives(self, row: int) -> bool:
+        """Whether the objective or a constraint has none at a row that has not failed."""
+        return self.evaluations[row].gradient is None or bool(np.isnan(self.sides_at(row).jacobian).any())
 
     @property
     def is_feasible(self) -> bool:
@@ -124,7 +127,7 @@ class History:
         return self.best is not None and not self.infeasibility[self.best]
 
     def trust_derivatives(self, trusted: bool) -> None:
-        """Show or hide those of the objective: those that it holds, and all that come later."""
+        """Show or hide the objective's derivatives, both of the rows so far and of all later ones."""
         if (trusted := trusted and self._may_keep_derivatives) == self.keeps_derivatives:
             return
         self.keeps_derivatives = trusted
@@ -140,7 +143,7 @@ class History:
         return Sample(rows, order, self.X[rows[:, None], order], self.y[rows], self.G[rows[:, None], order])
 
     def distance(self, u: np.ndarray) -> float:
-        """From u to the nearest evaluated or pending point."""
+        """Return the distance from u to the nearest evaluated or pending point."""
         return min(float(np.linalg.norm(X - u, axis=1).min(initial=np.inf)) for X in (self.X, self.pending))
 
     def is_flat(self) -> bool:

@@ -11,7 +11,7 @@ A descent has one step under way at a time. Further workers get its companions, 
 companions, and then global points.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ import numpy as np
 
 from pdeopt.engine.audit import Audit
 from pdeopt.engine.companions import companion, most_companions, spare_workers
-from pdeopt.engine.descent import Descent, affords_processes
+from pdeopt.engine.descent import Descent
 from pdeopt.engine.explorer import Explorer
 from pdeopt.engine.history import Request
 from pdeopt.engine.pool import Pool
@@ -35,7 +35,7 @@ MIDDLE = 0.3  # the width of the central box that holds the first point
 REVIVE_EVERY = 4  # global points
 # Of the recent values that no descent chose, the lowest share that is worth:
 WORTH_A_GRADIENT = 0.75
-WORTH_A_BLIND_DESCENT = 0.25  # one without gradients, whose first step alone costs d more points
+WORTH_A_DESCENT_ON_VALUES = 0.25  # whose first step alone costs d more points
 
 BLOCKED = "the best point is not stationary: the way downhill leads to failed points, a jump or a kink"
 STALLED = "the best point is not stationary: its descent still gains, but too slowly to go on"
@@ -56,7 +56,7 @@ def paper_lago(task: Task, **settings: Any) -> "Lago":
 
 
 class Lago:
-    """A `Strategy`."""
+    """The `Strategy` of both presets."""
 
     def __init__(self, task: Task, preset: Preset) -> None:
         self.task = task
@@ -132,7 +132,7 @@ class Lago:
             u = self._design.pop(0)
             if history.distance(u) > SAME:
                 return Request(u, "initial")
-        if self._seeks_mean and history.best is not None and not history.is_flat() and affords_processes(self.task):
+        if self._seeks_mean and history.best is not None and not history.is_flat() and self.task.affords_processes:
             self._seeks_mean = False
             return Request(self.explorer.lowest_mean(), "global")
         if len(history):
@@ -142,8 +142,7 @@ class Lago:
 
     def _select(self) -> Request | None:
         """The selector: a descent's step, unless the global candidate expects gamma times what that promises."""
-        if self.preset.restarts and self._since_revival >= REVIVE_EVERY and (self.pool.polish() or self.pool.revive()):
-            self._since_revival = 0
+        self._revive_if_due()
         flat = len(self.history) > self.history.dim and self.history.is_flat()
         descent = None if flat else self.pool.next_descent()
         if descent is None:
@@ -152,7 +151,7 @@ class Lago:
             self._progress.expects(candidate.improvement)
             return self._explore(candidate.u)
         plan = descent.plan()
-        if self.preset.gamma < np.inf and not plan.fills_gap and affords_processes(self.task):
+        if self.preset.gamma < np.inf and not plan.fills_gap and self.task.affords_processes:
             self._region = self.history.X[descent.centre], descent.radius
             candidate = self.explorer.candidate(outside=self._region)
             self._progress.expects(max(candidate.improvement, plan.promised))
@@ -160,17 +159,22 @@ class Lago:
                 return self._explore(candidate.u)
         return self._step(descent)
 
+    def _revive_if_due(self) -> None:
+        """After every few global points, polish the best point, or else resume a descent that was set aside."""
+        if self.preset.restarts and self._since_revival >= REVIVE_EVERY and (self.pool.polish() or self.pool.revive()):
+            self._since_revival = 0
+
     def _step(self, descent: Descent) -> Request:
-        descent.waiting = True
-        return Request(descent.plan().u, "local", author=descent)
+        return Request(descent.take_step(), "local", author=descent)
 
     def _companion(self) -> Request | None:
         """A point beside the lowest step under way that has room for one, as long as workers are left for the rest."""
-        under_way = [request.author for request in self.history.requests.values()]
-        if sum(isinstance(author, Beside) for author in under_way) >= spare_workers(self.task.workers):
+        authors = (request.author for request in self.history.requests.values())
+        under_way = Counter(author.descent for author in authors if isinstance(author, Beside))
+        if under_way.total() >= spare_workers(self.task.workers):
             return None
         for descent in sorted(self.pool.running, key=lambda descent: descent.value):
-            number = under_way.count(Beside(descent))
+            number = under_way[descent]
             if descent.waiting and number < most_companions(self.history.dim):
                 u = companion(descent, number, self.task.rng)
                 return Request(u, "local", author=Beside(descent))
@@ -196,7 +200,7 @@ class Lago:
         if new.failure:
             return
         self._explored.append(value := float(self.history.y[row]))
-        if new.gradient is not None or value <= self._quantile(WORTH_A_BLIND_DESCENT):
+        if new.gradient is not None or value <= self._quantile(WORTH_A_DESCENT_ON_VALUES):
             self.pool.unstarted.append(row)
         self.explorer.admit(row)
 
@@ -204,7 +208,7 @@ class Lago:
         return not self._design and all(request.kind != "initial" for request in self.history.requests.values())
 
     def _quantile(self, share: float) -> float:
-        """Of `_explored`. `np.quantile` takes ten times as long, which a resumed journal would pay for each record."""
+        """Return a quantile of `_explored`. NumPy's takes ten times as long, for each record of a resumed journal."""
         values = sorted(self._explored)
         place, fraction = divmod(share * (len(values) - 1), 1)
         below = values[int(place)]

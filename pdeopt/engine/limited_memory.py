@@ -4,7 +4,7 @@
     D (d,)        the diagonal from which the updates start
     B             the model's Hessian, D - Wᵀ M⁻¹ W (Nocedal and Wright, Numerical Optimization, eq. 7.24)
 
-A step costs m² d operations. Two things make it shorter work than L-BFGS-B. Each pair is made conjugate to the one
+A step costs m² d operations. Two things save evaluations over L-BFGS-B. Each pair is made conjugate to the one
 before, so that a quadratic is solved as fast as with exact line searches. And D is estimated for each parameter.
 """
 
@@ -47,7 +47,7 @@ class LimitedMemory:
         return LimitedMemory(S, Y, shape * (moved[-1] @ (moved[-1] / shape)))
 
     def times(self, step: np.ndarray) -> np.ndarray:
-        """B s."""
+        """Return B s."""
         W, _, factors = self._compact
         return self.D * step - scipy.linalg.lu_solve(factors, W @ step, check_finite=False) @ W
 

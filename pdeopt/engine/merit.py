@@ -42,6 +42,5 @@ class Merit:
             return 0.0, np.zeros(self._gradients.shape[1])
         scales = self._reference.scales_for(sides)
         worst = (sides.violations / scales).argmax()
-        return sides.violations[worst] / scales[worst], np.sign(sides.excess[worst]) * sides.jacobian[worst] / scales[
-            worst
-        ]
+        gradient = np.sign(sides.excess[worst]) * sides.jacobian[worst]
+        return sides.violations[worst] / scales[worst], gradient / scales[worst]

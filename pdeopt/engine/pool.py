@@ -3,21 +3,25 @@
 import numpy as np
 
 from pdeopt.engine.constrained_descent import CHOSEN_RADIUS, FIRST_RADIUS, ConstrainedDescent
-from pdeopt.engine.descent import Descent, affords_processes
+from pdeopt.engine.descent import Descent
 from pdeopt.engine.ending import SETTLED, has_converged, has_settled, is_blocked, is_stationary
 from pdeopt.engine.explorer import Explorer
 from pdeopt.engine.presets import Preset
 from pdeopt.engine.stopping import Progress
 from pdeopt.engine.strategy import Task
 from pdeopt.engine.symmetry import near
+from pdeopt.engine.unconstrained_descent import UnconstrainedDescent
 
 REACH = 2.0  # a descent is set aside if this many times its promised decrease would not beat the best
-SAME_BASIN = 0.02
-MOST_ASIDE = 32
-MOST_COMPARED = 500
+SAME_BASIN = 0.02  # a distance in the unit cube
+# So that the cost of a step stops growing. These many descents may be set aside, or be running besides two for each
+# worker, and a step is compared with the ends of the latest:
+MOST_ASIDE, MOST_RUNNING, MOST_COMPARED = 32, 128, 500
 
 
 class Pool:
+    """Starts descents, picks the one to take the next step, and sees that the best point is polished."""
+
     def __init__(self, task: Task, preset: Preset, explorer: Explorer, progress: Progress) -> None:
         self.task = task
         self.preset = preset
@@ -49,7 +53,7 @@ class Pool:
         return self.best_is_polished and not self._blocked
 
     def next_descent(self) -> Descent | None:
-        """The lowest with a step to offer. Lower ones that turn out to have none are retired."""
+        """Return the lowest descent with a step to offer. Lower ones that turn out to have none are retired."""
         self._start()
         for descent in sorted(self.running, key=lambda descent: descent.value):
             # One that crawls, as along a kink, leaves every other turn to the rest of the search.
@@ -102,7 +106,7 @@ class Pool:
         return distinct
 
     def _start(self) -> None:
-        """From the lowest new points. The paper has one descent, at the best point, with the process's Hessian."""
+        """Start descents from the lowest new points. The paper has one, from the best, with the process's Hessian."""
         history = self.history
         rows = sorted(self.unstarted, key=history.y.item)
         self.unstarted = []
@@ -110,13 +114,14 @@ class Pool:
             for row in rows[: self.task.workers + 16]:
                 radius = (0.15 if history.evaluations[row].jacobian is None else 0.3) * (history.dim / 2) ** 0.3
                 self.running.append(self._new_descent(row, radius))
+            while len(self.running) > MOST_RUNNING + 2 * self.task.workers:
+                if not (idle := [descent for descent in self.running if not descent.waiting]):
+                    break
+                self.running.remove(max(idle, key=lambda descent: descent.value))
         elif history.best in rows:
             best = history.evaluations[rows[0]]
-            hessian = (
-                None
-                if not affords_processes(self.task) or best.jacobian is not None
-                else self._explorer.hessian(best.x)
-            )
+            has_process = self.task.affords_processes and best.jacobian is None
+            hessian = self._explorer.hessian(best.x) if has_process else None
             radius = min(self._explorer.length / 2, np.sqrt(history.dim) / 8)
             self.running = [self._new_descent(rows[0], radius, hessian)]
 
@@ -124,7 +129,7 @@ class Pool:
         if self.task.constraints:
             usual = CHOSEN_RADIUS if self.history.evaluations[row].kind == "global" else FIRST_RADIUS
             return ConstrainedDescent(self.task, self.preset, row, radius if wary else usual)
-        return Descent(self.task, self.preset, row, radius, hessian, wary)
+        return UnconstrainedDescent(self.task, self.preset, row, radius, hessian, wary)
 
     def _review(self, descent: Descent) -> bool:
         """Whether the descent takes its next step. If not, it is retired: ended, dropped or set aside."""
@@ -144,6 +149,7 @@ class Pool:
         return False
 
     def _note_end(self, descent: Descent) -> None:
+        """Record its minimum. The best point is polished once its gradient, or a fresh descent, confirms the end."""
         scale = self._progress.scale(descent.value)
         history = self.history
         if not history.infeasibility[descent.centre] and (descent is self._polisher or not self._on_plateau(descent)):
@@ -164,11 +170,12 @@ class Pool:
         return max(descended, steepest) <= 1e-6 * self._progress.spread
 
     def _can_win(self, descent: Descent) -> bool:
+        """Whether a few times the decrease that it promises would take it below the best point."""
         if not self.history.is_feasible:
             return True
         behind = descent.value - self.history.lowest
         reach = REACH * descent.plan().promised
-        if not affords_processes(self.task):  # quadratic models see less far, and a wasted step costs little
+        if not self.task.affords_processes:  # quadratic models see less far, and a wasted step costs little
             return descent.steps < 4 or 10 * reach > behind
         return reach > behind
 

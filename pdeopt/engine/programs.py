@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from pdeopt.engine.nonnegative import least_distance_residual
 from pdeopt.engine.rows import most_rows
+from pdeopt.engine.sides import ROUNDING
 
 ACCURACY = 1e-8
-ROUNDING = 1e-14
 FAR = 1e5  # times the largest violation. A longer step to mend it counts as none
 MOST_ITERATIONS = 50
 MOST_ROUNDS = 8  # of adding violated rows to those that SLSQP is shown
@@ -98,13 +99,12 @@ def mended(region: Region, z: np.ndarray, steps: int = 8) -> np.ndarray:
 def _shortest_step(
     region: Region, z: np.ndarray, values: np.ndarray, jacobian: np.ndarray, worst: float
 ) -> np.ndarray | None:
-    """Least distance programming: Lawson and Hanson, Solving Least Squares Problems, chapter 23."""
+    """Return the shortest step that meets the bounds and the linearised rows, if there is one."""
     axes = np.eye(len(z))
     normals = np.vstack([jacobian, -jacobian[region.equal], axes, -axes])
     excess = np.concatenate([values, -values[region.equal], z - region.upper, region.lower - z]) / worst
     near = excess > -FAR
-    matrix, target = np.vstack([-normals[near].T, excess[near]]), np.eye(len(z) + 1)[-1]
-    residual = matrix @ scipy.optimize.nnls(matrix, target, maxiter=30 * matrix.shape[1])[0] - target
+    residual = least_distance_residual(np.vstack([-normals[near].T, excess[near]]))
     return -worst * residual[:-1] / residual[-1] if -residual[-1] > FAR**-2 else None
 
 

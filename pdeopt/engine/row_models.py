@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdeopt.engine import surrogates
+from pdeopt.engine import neighbours, surrogates
 from pdeopt.engine.gp import GaussianProcess
 from pdeopt.engine.history import History
-from pdeopt.engine.sides import Sides
+from pdeopt.engine.sides import ROUNDING, Sides
 
 RIDGES = (1e9, 1, 0.1, 1e-2, 1e-6)  # from one curvature for all axes to one for each
-WILD = 100  # A point whose gradient differs this many times more than is usual near the centre would blind a process.
+WILD = 100  # A point whose gradient differs this many times more than is usual near the centre would spoil a process.
 SHORT = 1e-4  # of the span of the points. Over a shorter step values drown in rounding, so the slopes give the change.
-ROUNDING = 1e-14
 
 type Model = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -32,7 +31,7 @@ class Table(NamedTuple):
 
     @staticmethod
     def of(history: History, rows: np.ndarray, keys: np.ndarray) -> "Table":
-        """At these rows of the history, for the sides that have these keys."""
+        """Return the table at these rows of the history, for the sides that have these keys."""
         values = np.full((len(rows), 1 + len(keys)), np.nan)
         gradients = np.full((len(rows), history.dim, 1 + len(keys)), np.nan)
         for i, row in enumerate(rows):
@@ -41,7 +40,7 @@ class Table(NamedTuple):
             gradients[i, :, 0] = np.nan if evaluation.gradient is None else evaluation.gradient
             _, columns, own = np.intersect1d(keys, sides.keys, assume_unique=True, return_indices=True)
             values[i, 1 + columns], gradients[i][:, 1 + columns] = sides.excess[own], sides.jacobian[own].T
-        gradients[surrogates.neighbours(history.dim, gradients=True) :] = np.nan
+        gradients[neighbours.capacity(history.dim, gradients=True) :] = np.nan
         return Table(history.X[rows] - history.X[rows[0]], values, gradients)
 
 
@@ -121,31 +120,12 @@ class WithObjective:
         return changes, jacobian
 
 
-def nearby(history: History, centre: int) -> np.ndarray:
-    """The centre's row, and then those of the nearest successes, as many as a process holds."""
-    gaps = np.linalg.norm(history.X - history.X[centre], axis=1)
-    usable = np.flatnonzero(~np.isnan(history.y) & (gaps >= 1e-10))
-    blind = is_blind(history, centre)
-    count = surrogates.neighbours(history.dim, gradients=not blind)
-    nearest = usable[np.argsort(gaps[usable], kind="stable")[: count - 1]]
-    # Points far beyond the nearest few would blur what those tell. With values alone, it takes d to tell a slope.
-    few, far = (history.dim, 100) if blind else (2, 10)
-    if len(nearest) > few:
-        nearest = nearest[gaps[nearest] <= far * gaps[nearest[few]]]
-    return np.append(centre, nearest)
-
-
-def is_blind(history: History, row: int) -> bool:
-    """Whether the objective or a constraint lacks its derivatives there."""
-    return history.evaluations[row].gradient is None or bool(np.isnan(history.sides_at(row).jacobian).any())
-
-
 def estimated_slopes(history: History, row: int) -> tuple[np.ndarray, Sides]:
     """The objective's gradient and the sides at a row. The points nearby stand in for derivatives that it lacks."""
     sides = history.sides_at(row)
-    table = Table.of(history, nearby(history, row), sides.keys)
+    table = Table.of(history, neighbours.for_constraints(history, row), sides.keys)
     slopes = table.gradients[0].T
-    if history.dim and is_blind(history, row) and len(table.steps) > history.dim:
+    if history.dim and history.lacks_derivatives(row) and len(table.steps) > history.dim:
         slopes = Processes(table, None)(table.steps[0])[1]
     return slopes[0], sides._replace(jacobian=slopes[1:])
 

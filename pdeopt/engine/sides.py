@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
+from pdeopt.engine.nonnegative import nnls
 from pdeopt.engine.records import Rows
 from pdeopt.problem import Limit
 
@@ -26,9 +26,7 @@ class Sides(NamedTuple):
     limit: np.ndarray  # (m,)
     excess: np.ndarray  # (m,), sign (value - limit)
     jacobian: np.ndarray  # (m, d), of the excess; NaN where it is unknown
-    widest: (
-        np.ndarray
-    )  # (m,), the largest |excess| of its constraint at earlier points: its size, if no slope tells that
+    widest: np.ndarray  # (m,), its constraint's largest |excess| at earlier points: its size, if no slope tells that
 
     @staticmethod
     def of(place: int, limit: Limit, rows: Rows, dim: int) -> "Sides":
@@ -39,16 +37,8 @@ class Sides(NamedTuple):
         ends = np.concatenate([upper[above], lower[below]])
         jacobian = np.full((len(which), dim), np.nan) if rows.jacobian is None else sign[:, None] * rows.jacobian[which]
         excess = sign * (rows.values[which] - ends)
-        return Sides(
-            np.full(len(which), place),
-            rows.kept[which],
-            sign,
-            (lower == upper)[which],
-            ends,
-            excess,
-            jacobian,
-            0 * ends,
-        )
+        places, equal = np.full(len(which), place), (lower == upper)[which]
+        return Sides(places, rows.kept[which], sign, equal, ends, excess, jacobian, widest=0 * ends)
 
     @staticmethod
     def joined(parts: Sequence["Sides"], dim: int) -> "Sides":
@@ -73,7 +63,7 @@ class Sides(NamedTuple):
     @property
     def slopes(self) -> np.ndarray:
         """The length of each side's gradient, or 0 if that is unknown."""
-        return np.nan_to_num(np.linalg.norm(self.jacobian, axis=1))
+        return np.fmax(np.linalg.norm(self.jacobian, axis=1), 0)
 
     @property
     def scales(self) -> np.ndarray:
@@ -92,8 +82,10 @@ class Sides(NamedTuple):
 
     @property
     def tolerances(self) -> np.ndarray:
-        size = np.maximum(np.abs(self.limit), self.slopes)
-        loosest = RELATIVE * np.where(self.slopes > 0, size, np.maximum(size, self.widest))
+        """How far each side may be violated and still count as met."""
+        slopes = self.slopes
+        size = np.maximum(np.abs(self.limit), slopes)
+        loosest = RELATIVE * np.where(slopes > 0, size, np.maximum(size, self.widest))
         return np.clip(ABSOLUTE, np.where(self.equal, NOISE, ROUNDING) * size, loosest)
 
     @property
@@ -106,11 +98,11 @@ class Sides(NamedTuple):
         return float(self.violations[self.violated].max(initial=0.0))
 
     def violation_in(self, reference: "Sides") -> float:
-        """That of the worst side, in the scales that the sides have at another point."""
+        """Return the violation of the worst side, in the scales that the sides have at another point."""
         return float((self.violations / reference.scales_for(self)).max(initial=0.0))
 
     def reaching(self, distance: float) -> "Sides":
-        """As if each side that lies within this distance were at its limit."""
+        """Return the sides as if each that lies within this distance were at its limit."""
         return self._replace(excess=np.where(self.excess > -distance * self.slopes, 0, self.excess))
 
     def rank(self, value: float, gradient: np.ndarray | None) -> tuple[float, float]:
@@ -135,7 +127,7 @@ class Sides(NamedTuple):
         elif len(active) and (size := np.abs(gradient).max(initial=0.0)) > 0:
             axes, equal = np.eye(len(gradient)), self.equal[active]
             columns = np.vstack([normals, -normals[equal], axes[room_above < ACTIVE], -axes[room_below < ACTIVE]])
-            weights = size * scipy.optimize.nnls(columns.T, -gradient / size, maxiter=30 * len(columns))[0]
+            weights = size * nnls(columns.T, -gradient / size)
             multipliers[active] = weights[: len(active)]
             multipliers[active[equal]] -= weights[len(active) : len(active) + equal.sum()]
         return multipliers / self.scales

@@ -8,6 +8,8 @@ import numpy as np
 from pdeopt.engine.constraints import Constraints
 from pdeopt.engine.history import History, Request
 
+MANY = 40  # parameters. With more, a Gaussian process holds too few points to pay for its time.
+
 
 class Task(NamedTuple):
     """The problem as a method sees it."""
@@ -23,6 +25,11 @@ class Task(NamedTuple):
     lower: np.ndarray | float = 0.0  # (d,), the bounds: 0 and 1, or for a local search also infinite
     upper: np.ndarray | float = 1.0
     constraints: Constraints | None = None
+
+    @property
+    def affords_processes(self) -> bool:
+        """Whether Gaussian processes are worth their time, where there are derivatives."""
+        return not self.cheap and self.history.dim <= MANY
 
 
 class Findings(NamedTuple):

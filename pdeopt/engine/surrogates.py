@@ -12,11 +12,11 @@ from pdeopt.engine.block_sum import BlockSum
 from pdeopt.engine.gp import GaussianProcess, fit
 from pdeopt.engine.history import Sample
 from pdeopt.engine.kernels import rational_quadratic
+from pdeopt.engine.strategy import Task
 from pdeopt.engine.trust_region import box_step
 from pdeopt.engine.warp import warped
 
-MOST_OBSERVATIONS = 640
-NUGGET = 1e-13
+NUGGET = 1e-13  # of the prior variance: little more than rounding, since the last digits of a minimum depend on it
 
 
 class Lengths(NamedTuple):
@@ -30,22 +30,27 @@ class Surrogate(Protocol):
     lengths: Lengths
 
     def change(self, step: np.ndarray) -> tuple[float, np.ndarray]:
-        """Of the objective from the centre to the step, and its gradient there."""
+        """Return the change of the objective from the centre to the step, and its gradient there."""
 
     def curvature(self, step: np.ndarray) -> np.ndarray:
-        """Its Hessian there, or a stand-in."""
+        """Return its Hessian there, or an approximation."""
 
 
-def neighbours(dim: int, gradients: bool, workers: int = 1) -> int:
-    """How many points a local process holds. Many workers bring more that are near enough to help."""
-    if gradients:
-        wanted = int(np.clip(workers / 2, 2 * dim + 8, 4 * dim + 16))
-        return max(min(wanted, MOST_OBSERVATIONS // (dim + 1)), 2)
-    return max(min((dim + 1) * (dim + 2) + 6, 160), 2 * dim + 1)
+def on_sample(task: Task, sample: Sample, lengths: Lengths, warp: bool) -> Surrogate:
+    """Fit a surrogate to the residuals if every point has equally many, and otherwise to the values."""
+    evaluations = [task.history.evaluations[row] for row in sample.rows]
+    residuals = [e.residuals for e in evaluations if e.residuals is not None]
+    if len(residuals) < len(evaluations) or len({len(r) for r in residuals}) > 1:
+        return ValueSurrogate(sample, lengths, warp)
+    J = np.full((*sample.X.shape, len(residuals[0])), np.nan)
+    for i, evaluation in enumerate(evaluations):
+        if evaluation.jacobian is not None:
+            J[i] = evaluation.jacobian.T[sample.order[i]]
+    return ResidualSurrogate(sample.X, np.array(residuals), J, task.blocks, lengths)
 
 
 def local_process(steps: np.ndarray, y: np.ndarray, G: np.ndarray, lengths: np.ndarray | None) -> GaussianProcess:
-    """Starts from the descent's last length scales, kept within reach of the data as those close in."""
+    """Return a process with the descent's last length scales, rescaled if the points span far more or far less."""
     if lengths is None:
         lengths = np.eye(steps.shape[1]) * np.linalg.norm(steps, axis=1).max() * (2 if len(steps) == 2 else 0.7)
     span = np.linalg.norm(steps @ np.linalg.inv(lengths), axis=1).max()
@@ -53,7 +58,7 @@ def local_process(steps: np.ndarray, y: np.ndarray, G: np.ndarray, lengths: np.n
 
 
 def fitted(gp: GaussianProcess) -> GaussianProcess:
-    """The lengths turn to follow valleys. Their prior is firmer in more dimensions, where there are more to learn."""
+    """Fit the length scales and their directions. The prior is firmer in more dimensions, with more to learn."""
     spread = 0.4 * (2 / gp.X.shape[1]) ** 0.25
     return fit(gp, steps=4, spread=spread, usual=2 * float(np.linalg.norm(gp.X, axis=1).max()))
 
@@ -93,10 +98,10 @@ class ResidualSurrogate:
         self.gp: GaussianProcess | BlockSum = fitted(local_process(X - X[0], R, J, lengths.local))
         self.lengths = Lengths(self.gp.lengths)
         if blocks is not None and blocks.size == X.shape[1]:
-            rival = BlockSum(X, R, J, blocks, lengths.block)
-            self.lengths = Lengths(self.gp.lengths, rival.lengths)
-            if rival.log_likelihood > self.gp.log_likelihood:
-                self.gp = rival
+            block_sum = BlockSum(X, R, J, blocks, lengths.block)
+            self.lengths = Lengths(self.gp.lengths, block_sum.lengths)
+            if block_sum.log_likelihood > self.gp.log_likelihood:
+                self.gp = block_sum
         self._centre = R[0]
         self._value, slope = self.gp.linearise(np.zeros(X.shape[1]))
         self._tilt = np.nan_to_num(J[0].T - slope)
@@ -111,7 +116,7 @@ class ResidualSurrogate:
         return float(change @ (self._centre + change / 2)), (self._centre + change) @ jacobian
 
     def curvature(self, step: np.ndarray) -> np.ndarray:
-        """Gauss-Newton's wherever the whole Hessian is far from convex."""
+        """Return the whole Hessian, or Gauss-Newton's wherever that is far from convex."""
         change, jacobian = self._linearise(step)
         gauss_newton = jacobian.T @ jacobian
         whole = gauss_newton + self.gp.hessian(step, self._centre + change)

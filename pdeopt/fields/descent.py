@@ -75,9 +75,8 @@ class Descent:
             newton = yield from self._newton_step(point)
         if newton:
             direction = newton.direction
-        elif (
-            self._restarted and self._space.bounded and not verdict
-        ):  # Only in L² is a projected descent sure to go downhill.
+        elif self._restarted and self._space.bounded and not verdict:
+            # Only in L² is a projected descent sure to go downhill.
             direction = -memory.length * self._space.compliance * point.gradient
             promised = self._trial(point, direction, point.excess)[1]
         else:

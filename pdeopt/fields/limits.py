@@ -6,6 +6,7 @@ Only the multipliers are solved for, on every rank alike, so the cost in the fie
 import numpy as np
 import scipy  # loads `optimize` on first use
 
+from pdeopt.engine.nonnegative import nnls
 from pdeopt.fields.space import ControlSpace
 
 # Of a constraint's own diagonal entry. It lets constraints that repeat or contradict each other have multipliers: they
@@ -22,7 +23,7 @@ def multipliers_for(gram: np.ndarray, excess: np.ndarray, diagonal: np.ndarray) 
     factor = np.linalg.cholesky(gram / scale / scale[:, None] + SOFTNESS * np.eye(len(excess)))
     right = np.linalg.solve(factor, excess / scale)
     size = np.abs(right).max() or 1.0
-    return size * scipy.optimize.nnls(factor.T, right / size, maxiter=30 * len(excess))[0] / scale
+    return size * nnls(factor.T, right / size) / scale
 
 
 def project(

@@ -5,7 +5,8 @@ Byrd, Nocedal and Schnabel (1994), which takes two reductions over the ranks for
 
     R = triu(S Yᵀ),    a = R⁻¹ S g,    z = γ riesz(g - Yᵀa),    H g = z + Sᵀ R⁻ᵀ (diag(R) a - Y z)
 
-All vectors are restricted to the free entries, which no bound holds.
+All vectors are restricted to the free entries, which no bound holds. `engine/limited_memory.py` keeps the Hessian
+itself, for its active sets. That would take the metric's matrix, where a control offers only solves with it.
 """
 
 import numpy as np
@@ -15,9 +16,8 @@ from pdeopt.fields.space import ControlSpace
 PAIRS, FEWEST_PAIRS = 30, 10
 STIFF_PAIRS = 100  # with pointwise constraints, where each active node adds a direction of high curvature
 MOST_NUMBERS = 80_000_000  # over all ranks, which is 640 MB. Past that there are fewer pairs.
-LEAST_LEFT = (
-    0.1  # of a pair's curvature, as bounds take entries away. The pair would otherwise make steps far too long.
-)
+# A pair is left out once bounds have taken all but this share of its curvature. It would make steps far too long.
+LEAST_LEFT = 0.1
 LEAST_COSINE = 1e-8  # between s and y. Below it, rounding decides the sign of the curvature.
 
 
