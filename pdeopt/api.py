@@ -117,18 +117,11 @@ def minimize(
     def new_optimizer(count: int) -> Optimizer:
         return Optimizer(method=method, seed=seed, workers=count, **offers, **settings)
 
-    checked = new_optimizer(1)  # refuses bad input on every rank, before a file is made
-    identity: tuple = (
-        checked.space.bounds.tolist(),
-        method,
-        str(seed),
-        residuals,
-        _numbers_in(args) if journal else [],
-    )
-    identity += tuple(_numbers_of(constraint) for constraint in checked.constraints.stated if journal)
+    checked = new_optimizer(batch or 1)  # refuses bad input on every rank, before a file is made
+    identity = "" if journal is None else _identity(checked, method, seed, residuals, args)
 
     def loop(place: Workers) -> Result:
-        with nullcontext() if journal is None else closing(_open_journal(Path(journal), identity)) as opened:
+        with nullcontext() if journal is None else closing(Journal(Path(journal), identity)) as opened:
             search = Search(new_optimizer, batch or place.count, opened and opened.section())
             watcher = _Callback(callback)
             return optimise(search, place, plan, partial(watcher.observe, search), lambda: watcher.stop)
@@ -233,14 +226,14 @@ def _no_bounds(method: str, x0: Any) -> list[tuple[float, float]]:
 
 
 def _paid(constraints: list[Stated]) -> list[Stated]:
-    """Those that are called with each evaluation."""
+    """Return the constraints that are called with each evaluation."""
     if silent := [constraint.limit.name for constraint in constraints if constraint.fun is None]:
         raise InputError(f"{silent[0]} has no function; give one")
     return [constraint for constraint in constraints if not constraint.limit.free]
 
 
 def _numbers_of(constraint: Stated) -> list:
-    """Its limits, and the matrix or the `args` that are bound to its functions."""
+    """Return its limits, and the matrix or the `args` that are bound to its functions."""
     bound = [function.args for function in (constraint.fun, constraint.jac) if isinstance(function, partial)]
     return _numbers_in([constraint.limit.lower, constraint.limit.upper, bound])
 
@@ -255,8 +248,10 @@ def _numbers_in(item: Any) -> list:
     return np.ravel(item).astype(float).tolist() if is_numeric else []
 
 
-def _open_journal(path: Path, identity: tuple) -> Journal:
-    return Journal(path, hashlib.sha256(repr(identity).encode()).hexdigest())
+def _identity(optimizer: Optimizer, method: str, seed: int | None, residuals: bool, args: Any) -> str:
+    """Return a digest of all that decides a run's points and values, as far as `minimize` can see it."""
+    run = optimizer.space.bounds.tolist(), method, str(seed), residuals, _numbers_in(args)
+    return hashlib.sha256(repr((*run, *map(_numbers_of, optimizer.constraints.stated))).encode()).hexdigest()
 
 
 def _drive(

@@ -21,6 +21,8 @@ class Space:
         """`around` holds the starting points, the first of which scales the parameters that lack a bound."""
         self.bounds = _as_pairs(bounds)
         size = len(self.bounds)
+        if names is not None and not np.iterable(names):
+            raise InputError(f"names is {names!r}; give a list with one for each parameter")
         self.names = [f"x[{i}]" for i in range(size)] if names is None else list(names)
         if len(self.names) != size:
             raise InputError(f"names has {len(self.names)} entries for {size} parameters; give one for each")
@@ -109,18 +111,22 @@ class Space:
 
     def unit_blocks(self, blocks: Sequence[Sequence[int]] | None) -> np.ndarray | None:
         """Interchangeable blocks as a (count, length) array of indices into u, or None if there is nothing to swap."""
-        if blocks is None or len(blocks) < 2:
+        if blocks is None:
             return None
-        flat = [i for block in blocks for i in block]
-        indices = set(range(len(self.bounds)))
-        if len({len(block) for block in blocks}) > 1 or len(set(flat)) < len(flat) or not set(flat) <= indices:
+        try:
+            table = np.array(blocks, float, ndmin=1)
+        except (TypeError, ValueError):
+            table = np.array([np.nan])
+        if not table.size:
+            return None
+        if table.ndim != 2 or len(np.intersect1d(table, np.arange(len(self.bounds)))) < table.size:
             raise InputError(f"blocks is {blocks!r}; give lists of equal length of distinct parameter indices")
-        table = np.array(blocks, int)
+        table = table.astype(int)
         log = np.isin(table, self.free[self._log])
         if (self.bounds[table] != self.bounds[table[0]]).any() or (log != log[0]).any():
             raise InputError(f"blocks {blocks!r} differ in their bounds or scaling, so they cannot be swapped")
         table = table[:, np.isin(table[0], self.free)]
-        return np.searchsorted(self.free, table) if table.size else None
+        return np.searchsorted(self.free, table) if len(table) > 1 and table.size else None
 
 
 def latin_hypercube(rng: np.random.Generator, count: int, dim: int) -> np.ndarray:
@@ -135,9 +141,9 @@ def _as_pairs(bounds: Any) -> np.ndarray:
             bounds = np.column_stack(np.broadcast_arrays(bounds.lb, bounds.ub))
         pairs = np.array(bounds, float)
     except (TypeError, ValueError):
-        raise InputError(f"bounds is {bounds!r}; {advice}") from None
+        raise InputError(f"bounds is {reprlib.repr(bounds)}; {advice}") from None
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs):
-        raise InputError(f"bounds is {bounds!r}; {advice}")
+        raise InputError(f"bounds is {reprlib.repr(bounds)}; {advice}")
     absent = [[end is None for end in pair] for pair in bounds]  # as SciPy has it
     return np.where(absent, [-np.inf, np.inf], pairs)
 

@@ -19,6 +19,7 @@ from pdeopt.engine.local import Local
 from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.engine.result import Minimum, Result, Standing, Start, largest_violation
 from pdeopt.engine.row_models import estimated_slopes
+from pdeopt.engine.settings import MOST_POINTS, require_size
 from pdeopt.engine.sides import Sides
 from pdeopt.engine.stated import stated
 from pdeopt.engine.strategy import Strategy, Task
@@ -39,6 +40,11 @@ ROUNDED = 1e-3  # a told point this near to an asked one, in the unit cube, is t
 HUGE = 1e200  # a model of larger numbers would overflow, so they count as infinite
 SAME = 1e-13  # a point that the free constraints have moved this near to an earlier one repeats it
 REDRAWS = 100  # random tries for a new point before the bounds count as used up
+
+# The most parameters that are not fixed:
+MOST_PARAMETERS = 100_000  # Each evaluation keeps its point and gradient several times over, 5 MB at this size.
+MOST_CONSTRAINED = 1000  # A step under constraints solves dense subproblems, whose cost grows with the cube.
+MOST_ON_VALUES = 300  # A process on 2d values takes arrays of 4d³ numbers, which is 0.9 GB here.
 
 
 class Optimizer:
@@ -91,7 +97,9 @@ class Optimizer:
         self.space = space = Space(bounds, names, log, around=x0)
         if method != "local":
             space.require_finite()
+        require_size("the number of workers, or the batch,", workers, 1, MOST_POINTS)
         self.constraints = Constraints(stated(constraints, len(space.bounds)), space, free_constraints)
+        _require_few_parameters(space.dim, method, gradients, bool(self.constraints.stated))
         self._widest = np.zeros(len(self.constraints.stated))  # as in `Sides`
         self._conflict: str | None = None  # why the free constraints leave no point
         self.evaluations: list[Evaluation] = []
@@ -99,18 +107,26 @@ class Optimizer:
         self._seen: set[bytes] = set()  # every point that was proposed or told
         self._used_up = False
         starts = space.to_unit(space.points([] if x0 is None else x0, "x0"))
-        scouted = scouted and len(starts) > 0
-        task = Task(self._history, self._rng, starts, space.unit_blocks(blocks), cheap, scouted, workers, audited)
-        limited = self.constraints if self.constraints.stated else None
-        task = task._replace(lower=space.unit_lower, upper=space.unit_upper, constraints=limited)
+        task = Task(
+            self._history,
+            self._rng,
+            starts,
+            space.unit_blocks(blocks),
+            cheap,
+            scouted and len(starts) > 0,
+            workers,
+            audited,
+            space.unit_lower,
+            space.unit_upper,
+            self.constraints if self.constraints.stated else None,
+        )
         if not space.dim:  # the method is never asked, but still checks its settings
             task = task._replace(history=History(1), starts=np.empty((0, 1)), lower=0.0, upper=1.0)
         self._strategy = METHODS[method](task, **settings)
 
     def ask(self, n: int = 1) -> np.ndarray:
         """The next n points, (n, d). Fewer only if the bounds hold no more."""
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise InputError(f"cannot propose {n!r} points; give a whole number, 0 or more")
+        require_size("the number of points to propose", n, 0, MOST_POINTS)
         return np.array([proposal.x for proposal in self._draw(n)]).reshape(-1, len(self.space.bounds))
 
     def tell(
@@ -300,12 +316,27 @@ class Optimizer:
         return f"all {len(self.evaluations)} evaluations failed (the last: {self.evaluations[-1].failure})"
 
 
+def _require_few_parameters(count: int, method: str, gradients: bool, constrained: bool) -> None:
+    limits = (
+        (MOST_ON_VALUES, method == "ssei", "SSEI"),
+        (MOST_ON_VALUES, not gradients, "a search without gradients"),
+        (MOST_CONSTRAINED, constrained, "a search under constraints"),
+        (MOST_PARAMETERS, True, "a search"),
+    )
+    for most, applies, search in limits:
+        if applies and count > most:
+            raise InputError(
+                f"there are {count:,} parameters, and {search} takes at most {most:,}; fix some by equal bounds, "
+                "or make them a Field of a PdeProblem"
+            )
+
+
 def _key(x: np.ndarray) -> bytes:
     return (x + 0.0).tobytes()  # adding zero turns -0.0 into 0.0
 
 
 def _gradient_rows(gradients: Any, count: int, size: int) -> np.ndarray:
-    """(count, size), with NaN for None. A single gradient, or those of a single parameter, may come as one row."""
+    """Return (count, size), with NaN for None. One gradient, or those of one parameter, may come as one row."""
     if gradients is None:
         return np.full((count, size), np.nan)
     rows = np.array([np.full(size, np.nan) if row is None else row for row in gradients], float)
@@ -328,7 +359,7 @@ def _by_point(name: str, given: Any, count: int, *last: int) -> Any:
 
 
 def _usable(evaluation: Evaluation, kind: str) -> Evaluation:
-    """Without whatever is not finite, and with the gradient that a Jacobian implies."""
+    """Return the evaluation without whatever is not finite, and with the gradient that a Jacobian implies."""
     value = float(evaluation.value)
     if not abs(value) < HUGE:
         return Evaluation(evaluation.x, np.nan, kind=kind, failure=evaluation.failure or f"the value is {value}")

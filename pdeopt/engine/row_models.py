@@ -40,7 +40,6 @@ class Table(NamedTuple):
             gradients[i, :, 0] = np.nan if evaluation.gradient is None else evaluation.gradient
             _, columns, own = np.intersect1d(keys, sides.keys, assume_unique=True, return_indices=True)
             values[i, 1 + columns], gradients[i][:, 1 + columns] = sides.excess[own], sides.jacobian[own].T
-        gradients[neighbours.capacity(history.dim, gradients=True) :] = np.nan
         return Table(history.X[rows] - history.X[rows[0]], values, gradients)
 
 
@@ -63,6 +62,7 @@ class Processes:
         steps, has_slope = table.steps, ~np.isnan(table.gradients[0, 0])
         self._slopes = np.nan_to_num(table.gradients[0])
         values, gradients = table.values - table.values[0] - steps @ self._slopes, table.gradients - self._slopes
+        gradients[neighbours.capacity(steps.shape[1], gradients=True) :] = np.nan
         wild = _wild(steps, gradients, self._slopes)
         values[wild] = gradients.transpose(0, 2, 1)[wild] = np.nan
         self._curvatures = _curvatures(steps[1:], gradients[1:]) * has_slope

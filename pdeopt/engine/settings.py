@@ -1,4 +1,4 @@
-"""Checking the settings that a user gives to a method."""
+"""Checking the settings and sizes that a user gives to a method."""
 
 from dataclasses import fields
 from numbers import Integral, Real
@@ -9,6 +9,13 @@ import numpy as np
 from pdeopt.engine.acquisition import ACQUISITIONS
 from pdeopt.errors import InputError, suggest
 
+MOST_POINTS = 10_000  # proposed at once. Each is compared with those that are pending, so more would take minutes.
+
+
+def require_size(what: str, count: object, least: int, most: int) -> None:
+    if not isinstance(count, Integral) or not least <= int(count) <= most:
+        raise InputError(f"{what} is {count!r}; give a whole number from {least} to {most:,}")
+
 
 def checked(changes: dict[str, Any], settings: Any) -> dict[str, Any]:
     """The changes, if each names a field of the dataclass `settings` and is fit for it."""
@@ -18,6 +25,7 @@ def checked(changes: dict[str, Any], settings: Any) -> dict[str, Any]:
             raise InputError(f"unknown setting {name!r}; {suggest(name, types)}")
         if advice := _advice(name, value, whole=types[name] is int):
             raise InputError(f"the setting {name} is {value!r}; {advice}")
+    require_size("the setting initial", changes.get("initial", 0), 0, MOST_POINTS)
     return changes
 
 

@@ -22,7 +22,8 @@ from pdeopt.engine.strategy import Findings, Task
 from pdeopt.engine.warp import warped
 from pdeopt.space import latin_hypercube
 
-MOST_VALUES, MOST_OBSERVATIONS = 400, 600  # in the process, so that the cost of a round stops growing
+# In the process, so that the cost of a round stops growing. With a third as many, small problems miss their minima.
+MOST_VALUES, MOST_OBSERVATIONS = 400, 600
 APART = 1e-7  # points that are nearer than this count as one
 REFIT = 1.1  # the length scales are fitted again whenever the history has grown by this factor
 FIT_STEPS, MOST_FIT_STEPS = 4, 16  # for each such growth, and in one round
@@ -39,7 +40,7 @@ class Settings:
 
 
 class Ssei:
-    """A `Strategy`."""
+    """The `Strategy` of SSEI without constraints."""
 
     def __init__(self, task: Task, **settings: Any) -> None:
         self.task = task
@@ -88,7 +89,7 @@ class Ssei:
         return Findings([] if self.history.best is None else [self.history.best], [])
 
     def acquisition(self) -> Acquisition:
-        """On the posterior of the history, in which pending points have turned out as predicted."""
+        """Return the acquisition on the history's posterior, in which pending points have turned out as predicted."""
         history = self.history
         gp = _avoiding(self._posterior(), _spread_out(history.X[np.isnan(history.y)], MOST_VALUES // 4))
         gp = gp.believing(history.pending[-MOST_VALUES:])
@@ -98,7 +99,7 @@ class Ssei:
         return Acquisition(gp, lowest[0] - margin, self.settings.acquisition, self.settings.beta)
 
     def _posterior(self) -> GaussianProcess:
-        """On the likeliest warp of the values. One large batch earns as many steps of the fit as many small."""
+        """Return the process on the likeliest warp. The more the history has grown, the more steps its fit takes."""
         X, y, G = _training_set(self.history)
         y = y - y.min()
         gp = warped(GaussianProcess(X, y, G, self._lengths, rational_quadratic), y, G)[0]
@@ -154,8 +155,11 @@ def _narrowest(history: History) -> float:
 
 
 def _training_set(history: History) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """X, y and G of the successes. Past the caps: the values nearest to the best point and a spread of the others,
-    and as many gradients as there is room for, chosen likewise."""
+    """Return X, y and G of the successes.
+
+    Past the caps, they are the values nearest to the best point and a spread of the others, and as many gradients as
+    there is room for, chosen likewise.
+    """
     rows = np.flatnonzero(np.isfinite(history.y))
     rows = rows[np.argsort(np.linalg.norm(history.X[rows] - history.X[history.best], axis=1), kind="stable")]
     rows = _near_and_far(rows, MOST_VALUES)

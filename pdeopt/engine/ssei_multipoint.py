@@ -19,6 +19,8 @@ from pdeopt.engine.ssei_subspaces import scatter, score_all
 
 SAMPLES = 64
 POOL = 8  # random points for each candidate
+# Each point costs a pass over the candidates, so the cost of a large batch would grow with its square.
+MOST_POINTS, MOST_CANDIDATES = 64, 400
 
 
 def several_points(
@@ -30,7 +32,7 @@ def several_points(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """`first`, which maximises the one-point acquisition, and up to `count` - 1 more within `reach` (d,)."""
-    C = np.vstack([first, _candidates(acquisition, centre, reach, min(160 + 8 * count, 600 + 2 * count), rng)])
+    C = np.vstack([first, _candidates(acquisition, centre, reach, min(160 + 8 * count, MOST_CANDIDATES), rng)])
     gp = acquisition.gp
     mean, deviation = gp.predict(C)
     covariance = gp.covariance(C, C)
@@ -41,7 +43,7 @@ def several_points(
     quantiles = scipy.special.ndtri((np.arange(SAMPLES) + 0.5) / SAMPLES)
     L = np.empty((0, len(C)))
     chosen = [0]
-    while len(chosen) < min(count, len(C)):
+    while len(chosen) < min(count, len(C), MOST_POINTS):
         last = chosen[-1]
         row = (covariance[last] - L[:, last] @ L) / np.sqrt(variance[last] + 1e4 * floor)
         means += np.outer(rng.permutation(quantiles), row)  # a Latin hypercube of samples
@@ -51,6 +53,8 @@ def several_points(
         gains = _gains(acquisition, means, np.sqrt(variance), bests)
         gains[chosen] = -np.inf
         chosen.append(int(gains.argmax()))
+    if count > MOST_POINTS:  # The rest are random candidates, which are crowded where the one-point score is high.
+        chosen += rng.permutation(np.delete(np.arange(len(C)), chosen))[: count - len(chosen)].tolist()
     return C[chosen]
 
 

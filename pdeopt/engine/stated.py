@@ -53,15 +53,18 @@ def _from_dict(item: dict, name: str) -> Stated:
     kind = str(item.get("type")).lower()
     if kind not in ("eq", "ineq") or not callable(item.get("fun")):
         raise InputError(f"{name} needs a function 'fun', and the 'type' 'eq' (fun = 0) or 'ineq' (fun >= 0)")
+    args = item.get("args", ())
     fun, jac = (
-        partial(_called, function, tuple(item.get("args", ()))) if callable(function) else None
+        partial(_called, function, tuple(args) if isinstance(args, Iterable) else (args,))
+        if callable(function)
+        else None
         for function in (item["fun"], item.get("jac"))
     )
     return Stated(Limit(str(item.get("name", name)), 0.0, 0.0 if kind == "eq" else np.inf), fun, jac)
 
 
 def _checked(constraint: Stated) -> Stated:
-    """With its two limits as numbers, or as arrays if its rows differ in them."""
+    """Return the constraint with its two limits as numbers, or as arrays if its rows differ in them."""
     limit = constraint.limit
     if constraint.fun is not None and not callable(constraint.fun):
         raise InputError(f"the fun of {limit.name} is {constraint.fun!r:.80}; give a function")

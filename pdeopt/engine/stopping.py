@@ -7,7 +7,7 @@ import numpy as np
 
 from pdeopt.engine.audit import Audit
 from pdeopt.engine.ending import Scale
-from pdeopt.engine.evidence import FEWEST_PROBES, Evidence, distinct, has_rival, stays_convex
+from pdeopt.engine.evidence import FEWEST_PROBES, Evidence, distinct, is_close_run, stays_convex
 from pdeopt.engine.presets import Settings
 from pdeopt.engine.strategy import Task
 
@@ -31,8 +31,8 @@ class Progress:
         self._discovered: int | None = None  # the last row whose gain was more than a refinement
         self._idle = 0  # evaluations since then, away from the best
         self._probes = 0  # those of them that no descent chose
-        # As far as the history can tell. The test costs a pass over it, which a search that only finishes is spared.
-        self._convex = task.constraints is None and not task.scouted
+        # Whether the problem is convex as far as the history can tell. A search that only finishes is spared the test.
+        self._convex = not task.scouted
         self._quiet = 0  # iterations in a row that expected nothing
 
     @property
@@ -50,7 +50,7 @@ class Progress:
         return Scale(value, self.spread, self._audit.noise(value))
 
     def observe(self, row: int, explored: bool) -> None:
-        """`explored`: no descent chose this point, so its value is a fair sample."""
+        """Note a new row. It is `explored` if no descent chose it, so that its value is a fair sample."""
         history, best = self.history, self.history.best
         value = history.evaluations[row].value
         if explored and len(self._sample) < SAMPLE and not math.isnan(value):
@@ -85,15 +85,17 @@ class Progress:
             return None
         evidence = self._evidence(ended, self._probes / patience if patience else math.inf)
         # A fit's lesser minimum is a wrong answer, not a slightly worse design.
-        longest = self._longest_search(self._discovered or 0) * (
-            3 if evidence.is_rugged_fit and not self.task.cheap else 1
-        )
+        caution = 3 if evidence.is_rugged_fit and not self.task.cheap else 1
+        longest = caution * self._longest_search(self._discovered or 0)
         if evidence.chance <= RISK or self._idle >= patience * max(longest, 2 * least):
             return f"the last {self._idle} evaluations found nothing better"
         return None
 
     def _longest_search(self, since: int) -> int:
-        """In evaluations. Where new minima keep coming, the chance of a better one never falls far."""
+        """Return the evaluations without a gain after which a run gives up, if the last gain took `since`.
+
+        Where new minima keep coming, the chance of a better one never falls far enough to stop it.
+        """
         return 60 + 30 * min(self.history.dim, 16) + since
 
     def _evidence(self, ended: list[int], probes: float) -> Evidence:
@@ -104,13 +106,16 @@ class Progress:
         # Side by side, probes come faster than descents can end, and so before the minima have been counted.
         probes /= math.sqrt(self.task.workers)
         has_gradient = history.evaluations[history.best].gradient is not None
+        convex = (
+            self._convex and has_gradient and not (self.task.constraints and history.lacks_derivatives(history.best))
+        )
         minima = distinct(history.y[[history.best, *ended]], self.spread, self._audit.noise(history.lowest))
         vanishes = history.is_feasible and self.scale(history.lowest).vanishes
-        rugged = history.evaluations[history.best].residuals is not None and has_rival(minima)
-        return Evidence(history.dim, len(minima), probes, has_gradient, self._convex and has_gradient, vanishes, rugged)
+        rugged = history.evaluations[history.best].residuals is not None and is_close_run(minima)
+        return Evidence(history.dim, len(minima), probes, has_gradient, convex, vanishes, rugged)
 
     def _beats(self, row: int | None, margin: float) -> bool:
-        """Whether the best row does. It may be nearer to feasible by half, or lower by the margin."""
+        """Whether the best row beats this one: it has half the violation, or is lower by the margin."""
         if row is None or self.history.best is None:
             return True
         (old_infeasibility, old), (infeasibility, new) = self.history.rank(row), self.history.rank(self.history.best)

@@ -21,10 +21,10 @@ class Task(NamedTuple):
     cheap: bool  # an evaluation costs less than choosing the next point
     scouted: bool  # the starts come from a global search, and only need finishing
     workers: int
-    audited: bool = True  # the gradients may be wrong
-    lower: np.ndarray | float = 0.0  # (d,), the bounds: 0 and 1, or for a local search also infinite
-    upper: np.ndarray | float = 1.0
-    constraints: Constraints | None = None
+    audited: bool  # the gradients may be wrong
+    lower: np.ndarray | float  # (d,), the bounds: 0 and 1, or for a local search also infinite
+    upper: np.ndarray | float
+    constraints: Constraints | None
 
     @property
     def affords_processes(self) -> bool:

@@ -31,6 +31,14 @@ def test_an_infeasible_start_leads_to_the_minimum_and_its_multiplier(method, low
     assert result.constraints[0].multiplier * unit == pytest.approx(5**0.5 / 2, rel=1e-4)
 
 
+@pytest.mark.parametrize(("lower", "upper", "convex"), [(-np.inf, 1, True), (1, 1, False), (1, np.inf, False)])
+def test_only_a_convex_feasible_set_makes_a_better_minimum_unlikely(lower, upper, convex):
+    optimizer = pdeopt.Optimizer(BOX, constraints=[circle(lower, upper), LinearConstraint([1, -1], 0, 0)])
+    X = np.vstack([[-(0.5**0.5)] * 2, np.random.default_rng(0).uniform(0, 2, (6, 2))])
+    optimizer.tell(X, *zip(*map(slope, X), strict=True))
+    assert (optimizer.result().chance_of_better < 0.01) == convex
+
+
 def test_a_constraint_without_a_jacobian_is_modelled_from_its_values():
     disc = {"type": "ineq", "fun": lambda x, radius: radius**2 - x @ x, "args": (1,)}
     options = {"method": "local"}

@@ -94,7 +94,7 @@ def test_a_large_batch_is_shared_evenly_among_the_subspaces(name):
     assert sorted(counts) == [5, 6, 6]
 
 
-@pytest.mark.parametrize(("d", "q"), [(1, 9), (3, 7), (3, 40), (8, 24)])
+@pytest.mark.parametrize(("d", "q"), [(1, 70), (3, 7), (3, 40), (8, 24)])
 def test_no_point_comes_twice_even_with_the_optimum_in_a_corner(d, q):
     optimizer, batches = pdeopt.Optimizer([(0, 1)] * d, method="ssei"), []
     for _ in range(3):
