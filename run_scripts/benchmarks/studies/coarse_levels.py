@@ -1,6 +1,6 @@
 """Large localisations by default, beside the same with every adjoint solved on the study's own mesh.
 
-Usage: stand_ins.py [STUDIES]. Two in three have a sensor within three coarse cells of a source, which is the hard case.
+Usage: coarse_levels.py [STUDIES]. Two in three have a sensor within three coarse cells of a source: the hard case.
 """
 
 import contextlib
