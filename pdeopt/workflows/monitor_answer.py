@@ -24,6 +24,7 @@ from pdeopt.workflows.monitor_models import SiteModel
 TOLERATED = 0.3  # The share of the clearly raised blocks that the events may miss. Gas lingers and returns in calms.
 FEW = 6  # So many missed blocks are stray puffs, whatever their share.
 LIKELY = 0.5  # A source that is less probable than this is an open question.
+SUSPECT = 0.25  # An unlisted source that is as probable as this is worth a look beside the candidate.
 MOSTLY = 0.9  # A candidate that is unseen for this share of the time has hardly been monitored.
 
 
@@ -57,7 +58,7 @@ class MonitoringAnswer:
             "smallest_rate": totals.smallest_seen(monitor),
             "wind_correction": -np.degrees(monitor.site.turn) + 0.0,
             "notes": [*self._readings.notes, *self._notes()],
-            "warnings": faults + doubts,
+            "warnings": [*faults, *doubts, *_perhaps_unlisted(events)],
         }
         if folder:
             self.kept.write(folder)
@@ -104,7 +105,7 @@ class MonitoringAnswer:
         return {name: value, f"{name}_interval": interval}
 
     def _event(self, event: Event) -> dict[str, Any]:
-        elsewhere = max(1 - sum(event.probabilities), 0) if self._names else None
+        elsewhere = event.elsewhere if self._names else None
         entry = {
             "start": self._time(event.first),
             "end": self._time(event.stop),
@@ -194,6 +195,11 @@ class MonitoringAnswer:
             "reached a sensor is not counted, except within an event."
         )
         return " ".join(parts)
+
+
+def _perhaps_unlisted(events: list[Event]) -> Iterator[str]:
+    if numbers := [n for n, event in enumerate(events, 1) if event.source is not None and event.elsewhere >= SUSPECT]:
+        yield f"The source of {_numbered(numbers)} may also be one that sources.candidates does not list."
 
 
 def _numbered(numbers: list[int]) -> str:

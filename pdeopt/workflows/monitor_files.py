@@ -63,8 +63,8 @@ def write_site(
     series["background"] = background.level[starts]
     blind = np.add.reduceat(unseen[np.arange(len(times)) // timeline.block], starts, dtype=int)
 
-    places = np.vstack([readings.start, readings.end, site.response.space.box])[:, :2]
-    arrays: dict[str, Any] = site_arrays(case, site.response.space.box) | {
+    places = np.vstack([readings.start, readings.end, site.space.box])[:, :2]
+    arrays: dict[str, Any] = site_arrays(case, site.space.box) | {
         "names": np.array(readings.names),
         "box": np.array([places.min(axis=0), places.max(axis=0)]),
         "series_time": times[starts],
@@ -72,5 +72,5 @@ def write_site(
         "series_unseen": 2 * blind > np.diff(starts, append=len(times))[:, None],
         "event_times": event_times,
     }
-    arrays |= {} if site.candidates else {"region": site.response.space.box}
+    arrays |= {} if site.candidates else {"region": site.space.box}
     np.savez(folder / "site.npz", format=FORMAT, **arrays)

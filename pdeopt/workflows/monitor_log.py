@@ -1,6 +1,7 @@
 """log.json: the log of a monitoring run, from which the same command goes on once rows have been appended."""
 
 import json
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -28,23 +29,29 @@ class KeptLog:
         steps = max(len(timeline.value) - LATE * timeline.block, 0)
         old = cls._read(folder / NAME) if folder else None
         digest, before = timeline.digests(readings, steps, old.steps if old else 0)
-        is_kept = old and old.study == study and old.steps <= steps and old.digest == before
-        return (
-            cls(study, old.lineage, steps, digest, old.log)
-            if old and is_kept
-            else cls(study, digest, steps, digest, Log())
-        )
+        if old and old.study == study and old.steps <= steps and old.digest == before:
+            return cls(study, old.lineage, steps, digest, old.log)
+        return cls(study, digest, steps, digest, Log())
 
     def write(self, folder: Path) -> None:
-        (folder / NAME).write_text(json.dumps({"format": FORMAT, **asdict(self)}), encoding="utf-8")
+        content = asdict(self)
+        text = json.dumps({"format": FORMAT, "checksum": _checksum(content), **content})
+        (folder / NAME).write_text(text, encoding="utf-8")
 
     @classmethod
     def _read(cls, path: Path) -> Self | None:
         """A file that is missing, damaged or of another format only costs the work that it would have saved."""
         try:
             content = json.loads(path.read_bytes())
-            version, log = content.pop("format"), content.pop("log")
+            version, checksum = content.pop("format"), content.pop("checksum", None)
+            if version != FORMAT or checksum not in (None, _checksum(content)):
+                return None
+            log = content.pop("log")
             events = {key: [Event(**event) for event in log[key]] for key in ("closed", "open")}
-            return cls(**content, log=Log(**log | events)) if version == FORMAT else None
+            return cls(**content, log=Log(**log | events))
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return None
+
+
+def _checksum(content: dict[str, object]) -> int:
+    return zlib.crc32(json.dumps(content).encode())

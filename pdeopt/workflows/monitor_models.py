@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from pdeopt.errors import InputError
 from pdeopt.inference.events.site import Site
+from pdeopt.problems.atmosphere import OpenAir
 from pdeopt.problems.atmosphere.weather import Conditions
 from pdeopt.readings.case import Case
 from pdeopt.readings.readings import Readings
@@ -67,8 +69,9 @@ def in_the_open_air(case: Case) -> SiteModel:
     response = air.for_readings(readings.place[first], typical[kind[readings.condition[first]]])
     speed, middle = readings.weather["speed"], np.median(candidates if len(candidates) else searched, axis=0)[:2]
     fence = np.percentile(np.r_[readings.start, readings.end][:, :2], [0, 100], axis=0)
+    turn_std = air.constants["direction"].std
     return SiteModel(
-        site=Site.of(response, candidates, searched, air.constants["direction"].std, OPEN_AIR_SCALE),
+        site=Site.of(partial(_plumes, response), air.space, candidates, searched, turn_std, OPEN_AIR_SCALE),
         reading=reading,
         factor=scale * conditions.speed[typical[kind]] / conditions.speed,
         weight=speed**2 / (speed**2 + SLOW**2),
@@ -90,7 +93,12 @@ def on_a_mesh(domain: Domain, case: Case, peers: MPI.Comm | None, store: Path | 
     pairs = replace(readings, **{name: getattr(readings, name)[first] for name in fields})
     models = Hierarchy(setup, pairs, peers, store)
     response = models.response(models.enter(models.own_level, {}), {})
-    site = Site.of(response, _candidates(case, response.space.dim), response.space.box, scale_std=MESH_SCALE)
+    space = response.space
+
+    def respond(places: np.ndarray, some: np.ndarray | slice, turn: float) -> np.ndarray:
+        return response.respond(places, False)[:, 0, some]
+
+    site = Site.of(respond, space, _candidates(case, space.dim), space.box, scale_std=MESH_SCALE)
     if case.candidates:
         case.candidates.refuse_outside(site.allowed(case.candidates.positions), response.space.box)
     count = len(readings.conditions)
@@ -104,6 +112,10 @@ def on_a_mesh(domain: Domain, case: Case, peers: MPI.Comm | None, store: Path | 
         solves=lambda: setup.tally.solves,
         close=models.close,
     )
+
+
+def _plumes(air: OpenAir, places: np.ndarray, some: np.ndarray | slice, turn: float) -> np.ndarray:
+    return air.for_readings(air.sensor[some], air.condition[some]).at({"direction": turn}).respond(places, False)[:, 0]
 
 
 def _candidates(case: Case, dim: int) -> np.ndarray:

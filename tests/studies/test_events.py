@@ -4,8 +4,10 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from pdeopt.inference.events.background import find_background
+from pdeopt.inference.events.evidence import DEGREES, SCATTER, Evidence
 from pdeopt.inference.events.record import Record, block_means
 from pdeopt.inference.events.search import best_path
 
@@ -34,8 +36,27 @@ def test_a_response_is_averaged_over_the_same_steps_as_the_readings():
     rng = np.random.default_rng(0)
     response, reading, factor = rng.random(9), rng.integers(0, 9, (25, 3)), rng.random((25, 3))
     value = np.where(rng.random((25, 3)) < 0.3, np.nan, factor * response[reading])
-    averaging = Record(value, reading, factor, np.ones((25, 3)), 10).averaging(slice(None), 10, 9)
-    np.testing.assert_allclose(averaging @ response, np.nan_to_num(block_means(value, 10)).ravel())
+    averaging, readings = Record(value, reading, factor, np.ones((25, 3)), 10).averaging(slice(None), 10)
+    np.testing.assert_allclose(averaging @ response[readings], np.nan_to_num(block_means(value, 10)).ravel())
+
+
+def test_gains_are_differences_of_the_likelihood():
+    rng, shape = np.random.default_rng(0), (60, 3)
+    record = Record(rng.exponential(1, shape), rng.integers(0, 9, shape), np.ones(shape), rng.random(shape), 10)
+    evidence, rates = Evidence.of(record, np.full(3, 0.1), slice(None), 10), np.array([0.5, 4])
+    table = rng.random((9, 4)) * (rng.random((9, 4)) < 0.1)
+    plumes, others = evidence.plumes(table[evidence.readings]), rng.random((3, 6), np.float32)
+
+    def slow(predicted):
+        r = np.log1p(evidence.excess) - np.log1p(predicted)
+        return (evidence.weight * stats.t.logpdf(r, DEGREES, scale=SCATTER)).sum(axis=0)
+
+    expected = np.transpose([[slow(others + q * plume) - slow(others) for q in rates] for plume in plumes], (2, 0, 1))
+    np.testing.assert_allclose(evidence.gains(plumes, rates, others), expected, atol=1e-4)
+    np.testing.assert_allclose(evidence.log_likelihood(others), slow(others) - slow(evidence.excess), atol=1e-4)
+    np.testing.assert_allclose(
+        evidence.part(slice(2, 4)).plumes(table[evidence.part(slice(2, 4)).readings]), plumes[..., 2:4]
+    )
 
 
 def test_the_background_runs_beneath_puffs_and_beneath_a_plume_that_stays():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import SHARED, needs_shared
 from made_up_site import Leak, random_leaks, simulate, write
-from monitoring import DAY, EXAMPLE, metec_releases, releases_of, score, seconds, without_candidates
+from monitoring import DAY, EXAMPLE, metec_releases, releases_of, score, seconds, unlisted_sources, without_candidates
 from series import write_study
 from study_runs import SQUARE, changed, solve, solve_by_command
 from study_runs import simulate as simulate_study
@@ -130,10 +130,13 @@ def test_the_terminal_shows_the_end_of_a_long_log(example, tmp_path, capsys, mon
     assert "Wellhead" in table and "Tank" not in table
 
 
-def test_an_unlisted_source_is_noticed_beside_a_candidate_that_explains_part_of_it(tmp_path):
-    site = simulate(np.random.default_rng(0), DAY, [Leak(700, 1000, "unlisted", 3)], places={"unlisted": (9, 16, 2)})
-    result = solve(write(tmp_path, site))
-    assert result["verdict"] == "unexplained" and None in [event["source"] for event in result["events"]]
+def test_an_unlisted_source_is_seldom_put_down_to_a_candidate_for_sure(tmp_path):
+    results = [solve(write(tmp_path, site)) for site in unlisted_sources(np.random.default_rng(200), 8)]
+    flagged = [None in [event["source"] for event in result["events"]] for result in results]
+    assert [result["verdict"] == "unexplained" for result in results] == flagged and sum(flagged) >= 3
+    others = [result for result, flag in zip(results, flagged, strict=True) if not flag]
+    assert sum(any(event["probability"] > 0.9 for event in result["events"]) for result in others) <= 1
+    assert any("does not list" in " ".join(result["warnings"]) for result in others)
 
 
 def test_a_misaligned_vane_is_corrected_and_a_reversed_one_is_noticed(tmp_path):
@@ -165,11 +168,12 @@ def test_a_growing_record_keeps_its_closed_events(tmp_path):
     assert seconds(grown["events"][3]["end"]) > seconds(first["period"][1]) + 3600
     assert not (out / "earlier").exists()
 
-    # The kept events are read, and not found again.
+    # The kept events are read, and not found again, unless their checksum shows that they are damaged.
     log = json.loads((out / "log.json").read_text())
     log["log"]["closed"][0]["rate"] = 123.0
-    (out / "log.json").write_text(json.dumps(log))
-    assert run(tmp_path / "study.toml", out, report=False)["events"][0]["strength"] == 123
+    for content, is_kept in (log, False), (log | {"checksum": None}, True):
+        (out / "log.json").write_text(json.dumps(content))
+        assert (run(tmp_path / "study.toml", out, report=False)["events"][0]["strength"] == 123) == is_kept
 
     # A change to an old row makes it another record.
     site.direction[100] += 1

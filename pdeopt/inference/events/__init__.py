@@ -4,7 +4,7 @@ Preparing     record, background    readings on a regular clock; faulty sensors,
               site                  the places that can leak, and what the sensors read of each
 Finding       evidence              the likelihood of a stretch of the record
               search                the events that explain it best
-Judging       event                 each event's source, rate and times, and how sure those are
+Judging       origin, event         each event's source; its rate and times; and how sure those are
               log                   the record episode by episode, and what a later run can keep
               totals                the masses, the fitted readings, and when each candidate was unseen
 """

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 from pdeopt.inference.events.event import Event, judged, sharpened
 from pdeopt.inference.events.evidence import FLOOR, Evidence
@@ -21,6 +22,7 @@ MARGIN = 18  # Blocks before the first raised reading, in which a source may hav
 LONGEST = 432  # Blocks of a window: three days. An event of more than half of that is put together from parts.
 TURNS = np.linspace(-3, 3, 7)  # The turns of the wind that are tried, in prior standard deviations.
 SAY = 10.0  # The ln L that one event has on the turn, between explaining nothing and its best. Its errors persist.
+PIECES = 3  # An unlisted source can pass for so many events at the candidates around it.
 ENOUGH = 40  # Events, after which the turn is known to a degree or two.
 
 
@@ -58,12 +60,17 @@ class Monitor:
 
     def aligned(self, log: Log) -> "Monitor":
         """Return the monitor whose wind is turned by the most probable angle."""
-        posterior = log.turn_scores - TURNS**2 / 2
-        peak = int(np.clip(posterior.argmax(), 1, len(TURNS) - 2))
-        fine = np.linspace(TURNS[peak - 1], TURNS[peak + 1], 41)
-        parabola = np.polyfit(TURNS[peak - 1 : peak + 2], posterior[peak - 1 : peak + 2], 2)
-        turn = self.site.turn_std * fine[np.polyval(parabola, fine).argmax()]
-        return replace(self, site=self.site.turned(round(float(turn), 4) + 0.0))
+        peak = int(np.clip((log.turn_scores - TURNS**2 / 2).argmax(), 1, len(TURNS) - 2))
+        turns = np.linspace(TURNS[0], TURNS[-1], 121)
+        parabola = np.polyfit(TURNS[peak - 1 : peak + 2], log.turn_scores[peak - 1 : peak + 2], 2)
+        is_near = abs(turns - TURNS[peak]) <= TURNS[1] - TURNS[0]
+        scores = np.where(is_near, np.polyval(parabola, turns), np.interp(turns, TURNS, log.turn_scores))
+        others = 1 - PIECES / max(log.turn_events, PIECES)
+        posterior, without_one = (softmax(share * scores - turns**2 / 2) for share in (1, others))
+        best = posterior.argmax()
+        # By Bayes's rule, a likelihood's mean over all turns is its value at one, times prior over posterior there.
+        turn, support = round(float(self.site.turn_std * turns[best]), 4) + 0.0, without_one[best] / posterior[best]
+        return replace(self, site=replace(self.site, turn=turn, turn_support=float(support)))
 
     def with_events(self, log: Log) -> Iterator[Log]:
         """Yield the log after each window."""
@@ -87,11 +94,11 @@ class Monitor:
                 return
         yield replace(log, open=[])
 
-    def response_of(self, event: Event) -> np.ndarray:
-        """Return the (m, 1) response of an event at its rate."""
-        site = self.site
-        unit = site.respond(np.array([event.position])) if event.source is None else site.table[:, [event.source]]
-        return event.rate * unit
+    def response_of(self, event: Event, readings: np.ndarray) -> np.ndarray:
+        """Return the (m, 1) response of an event at its rate, at m of the readings."""
+        if event.source is None:
+            return event.rate * self.site.responses(np.array([event.position]), readings)
+        return event.rate * self.site.table[readings, event.source, None]
 
     @cached_property
     def direct_hit(self) -> float:
@@ -113,11 +120,12 @@ class Monitor:
         return slice(int(first * block), int(min(min(last + 1 + QUIET, first + LONGEST) * block, end)))
 
     def _evidence(self, steps: slice, block: int) -> Evidence:
-        return Evidence.of(self.record, self.noise, steps, block, len(self.site.table))
+        return Evidence.of(self.record, self.noise, steps, block)
 
     def _search(self, site: Site, evidence: Evidence, known: np.ndarray) -> Search:
-        rates = rate_grid(evidence, self.direct_hit, site.response.space.strength)
-        return Search(evidence, evidence.plumes(site.table), rates, site.candidates, known, self.direct_hit)
+        rates = rate_grid(evidence, self.direct_hit, site.space.strength)
+        plumes = evidence.plumes(site.table[evidence.readings])
+        return Search(evidence, plumes, rates, site.candidates, known, self.direct_hit)
 
     def _events(self, steps: slice, known: list[Event]) -> list[Event]:
         """Return the events of a window, beside those that are known."""
@@ -133,15 +141,16 @@ class Monitor:
         result = []
         for event in events:
             others = np.maximum(total - self._predicted(fine, [event], steps.start, 1), 0)
-            result.append(sharpened(event, fine, fine.plumes(self.response_of(event))[0], others, steps.start, block))
-        return result
+            plume = fine.plumes(self.response_of(event, fine.readings))[0]
+            result.append(sharpened(event, fine, plume, others, steps.start, block))
+        return [event for event in result if event.stop - event.first > 1 or block == 1]  # One step is a spike.
 
     def _predicted(self, evidence: Evidence, events: list[Event], first: int, block: int) -> np.ndarray:
         """Return the (N, B) prediction of some events, for evidence that begins at the `first` step."""
         total, starts = np.zeros_like(evidence.excess), first + block * np.arange(evidence.excess.shape[1])
         for event in events:
             share = np.clip((np.minimum(starts + block, event.stop) - np.maximum(starts, event.first)) / block, 0, 1)
-            total += share * evidence.plumes(self.response_of(event))[0]
+            total += share * evidence.plumes(self.response_of(event, evidence.readings))[0]
         return total
 
 

@@ -20,14 +20,18 @@ class Record:
     weight: np.ndarray  # (T, N), from 0 to 1: how far a steady model holds.
     block: int  # The number of steps in a block.
 
-    def averaging(self, steps: slice, block: int, readings: int) -> sparse.csr_array:
-        """Return the (B N, readings) matrix from a response to its block means, which leave out the gaps."""
+    def averaging(self, steps: slice, block: int) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return the (B N, m) matrix from m readings of a response to its block means, and the numbers of those.
+
+        The means leave out the gaps.
+        """
         known = np.isfinite(self.value[steps])
         count = block_sums(known, block)
         step, sensor = np.nonzero(known)
         row = step // block * known.shape[1] + sensor
         entries = self.factor[steps][known] / count.ravel()[row]
-        return sparse.csr_array((entries, (row, self.reading[steps][known])), shape=(count.size, readings))
+        readings, column = np.unique(self.reading[steps][known], return_inverse=True)
+        return sparse.csr_array((entries, (row, column)), shape=(count.size, len(readings))), readings
 
 
 def block_sums(values: np.ndarray, block: int) -> np.ndarray:

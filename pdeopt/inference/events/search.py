@@ -68,8 +68,8 @@ class Search:
         """Return the best series of events to add to those that are held, and what it adds to the objective."""
         others, gains = self.predicted(held), self._first_gains.copy()
         changed = np.flatnonzero((others != self.known).any(axis=0))
-        gains[..., changed] = self._discounted(self.evidence.gains(self.plumes, self.rates, others, changed))
-        path, score = best_path(np.ascontiguousarray(gains.reshape(-1, gains.shape[2]).T) - UPKEEP, PENALTY)
+        gains[changed] = self._discounted(self.evidence.gains(self.plumes, self.rates, others, changed))
+        path, score = best_path(gains.reshape(len(gains), -1) - UPKEEP, PENALTY)
         count = len(self.rates)
         return [Span(first, stop, state // count, self.rates[state % count]) for first, stop, state in path], score
 
@@ -79,18 +79,20 @@ class Search:
             total[:, span.blocks] += span.rate * self.plumes[span.place, :, span.blocks]
         return total
 
-    def scores(self, blocks: slice, held: list[Span], elsewhere: float = ELSEWHERE) -> np.ndarray:
-        """Return the (P, Q) gains of a single event over these blocks, with this share for the unnamed places."""
-        gains = self.evidence.gains(self.plumes, self.rates, self.predicted(held), blocks)
-        return self._discounted(gains, elsewhere).sum(axis=2)
+    def scores(self, blocks: slice, held: list[Span]) -> np.ndarray:
+        """Return the (P, Q) gains of a single event over these blocks."""
+        return self._discounted(self.evidence.gains(self.plumes, self.rates, self.predicted(held), blocks)).sum(axis=0)
 
     @cached_property
     def _first_gains(self) -> np.ndarray:
-        return self._discounted(self.evidence.gains(self.plumes, self.rates, self.known, slice(None)))
+        return self._discounted(self.evidence.gains(self.plumes, self.rates, self.known))
 
-    def _discounted(self, gains: np.ndarray, share: float = ELSEWHERE) -> np.ndarray:
-        named, elsewhere = gains[: self.candidates], gains[self.candidates :]
-        return np.concatenate([named, np.minimum(elsewhere, share * elsewhere)]) if self.candidates else gains
+    def _discounted(self, gains: np.ndarray) -> np.ndarray:
+        """Return the (b, P, Q) gains, which are overwritten, with only a share of those of the unnamed places."""
+        if self.candidates:
+            elsewhere = gains[:, self.candidates :]
+            np.minimum(elsewhere, ELSEWHERE * elsewhere, out=elsewhere)
+        return gains
 
     def _simplified(self, spans: list[Span]) -> list[Span]:
         """Merge pairs of neighbours, those of one place first. A pair is judged anew only after a merger beside it."""

@@ -1,34 +1,42 @@
 """The P places that can leak, and what the sensors read of a unit source at each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from pdeopt.inference.events.evidence import Evidence
 from pdeopt.inference.events.record import Record
-from pdeopt.problem import LinearResponse
+from pdeopt.problem import SourceSpace
 
 BESIDE_CANDIDATES, ALONE = 80, 250  # Places of the lattice: enough to notice a stranger, and enough to locate each.
 SAMPLE = 500  # Steps that give a percentile closely enough.
+
+# From (k, d) places, the numbers of m readings and a turn of the wind, to the (k, m) responses.
+type Respond = Callable[[np.ndarray, np.ndarray | slice, float], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Site:
     """The first `candidates` of the places are named equipment. The others are a lattice, which stands for anywhere."""
 
-    response: LinearResponse
+    respond: Respond
+    space: SourceSpace
     places: np.ndarray  # (P, d)
     candidates: int
     spacing: np.ndarray  # (d,), of the lattice. It is zero along an axis that the lattice does not span.
-    turn_std: float = 0.0  # The prior standard deviation of the response's constant "direction", if it has one.
+    turn_std: float = 0.0  # The prior standard deviation of the vane's error, which is zero if the wind is given.
     scale_std: float = 0.0  # That of the logarithm of the response's overall scale, in any one event.
     turn: float = 0.0  # The angle that is added to the wind's direction.
+    turn_support: float = 1.0  # The turn's probability without one source's evidence, over that with it.
 
     @classmethod
     def of(
         cls,
-        response: LinearResponse,
+        respond: Respond,
+        space: SourceSpace,
         candidates: np.ndarray,
         box: np.ndarray,
         turn_std: float = 0,
@@ -41,8 +49,10 @@ class Site:
         while sides.any() and counts.prod() < most:  # The longest side of a cell is divided further.
             counts[(sides / counts).argmax()] += 1
         lattice = low + (np.indices(tuple(counts)).reshape(len(sides), -1).T + 0.5) * sides / counts
-        places = np.vstack([candidates, response.space.project(lattice)[0]])
-        return cls(response, places, len(candidates), np.where(counts > 1, sides / counts, 0), turn_std, scale_std)
+        places = np.vstack([candidates, space.project(lattice)[0]])
+        return cls(
+            respond, space, places, len(candidates), np.where(counts > 1, sides / counts, 0), turn_std, scale_std
+        )
 
     def turned(self, turn: float) -> Self:
         return replace(self, turn=turn)
@@ -53,24 +63,26 @@ class Site:
 
     def allowed(self, places: np.ndarray) -> np.ndarray:
         """Return the nearest places at which a source may lie."""
-        return self.response.space.project(np.clip(places, *self.response.space.box))[0]
+        return self.space.project(np.clip(places, *self.space.box))[0]
 
-    def respond(self, places: np.ndarray) -> np.ndarray:
-        """Return the (m, k) responses of k places. A mesh's undershoots count as zero."""
-        response = self.response.at({"direction": self.turn}) if self.turn else self.response
-        return np.ascontiguousarray(np.maximum(response.respond(places, False)[:, 0].T, 0), np.float32)
+    def responses(self, places: np.ndarray, readings: np.ndarray | slice) -> np.ndarray:
+        """Return the (m, k) responses of k places at some readings. A mesh's undershoots count as zero."""
+        return np.ascontiguousarray(np.maximum(self.respond(places, readings, self.turn).T, 0), np.float32)
+
+    def plumes(self, places: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """Return the (k, N, B) block means of unit sources at k places, as the evidence compares them."""
+        return evidence.plumes(self.responses(places, evidence.readings))
 
     @cached_property
     def table(self) -> np.ndarray:
         """The (m, P) responses of all the places."""
-        return self.respond(self.places)
+        return self.responses(self.places, slice(None))
 
     def direct_hit(self, record: Record) -> float:
         """Return what a sensor typically reads of a unit source whose plume passes over it, or 1 if none ever does."""
         steps = np.flatnonzero(np.isfinite(record.value).any(axis=1))
         steps = steps[:: len(steps) // SAMPLE + 1]
-        highest = (
-            self.table[record.reading[steps]] * (record.factor[steps] * np.isfinite(record.value[steps]))[..., None]
-        )
-        highest = highest.max(axis=1)
-        return float(np.percentile(highest, 90)) or float(highest.max()) or 1.0
+        factor = record.factor[steps] * np.isfinite(record.value[steps])
+        highest = (self.table[record.reading[steps]] * factor[..., None]).max(axis=1)
+        # The median leaves out the places right beside a sensor, which are many where the sensors are many.
+        return float(np.median(np.percentile(highest, 90, axis=0))) or float(highest.max()) or 1.0

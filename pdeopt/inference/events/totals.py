@@ -38,7 +38,7 @@ def mass_from(events: list[Event], source: int | None) -> Mass:
     """Return the mass from a candidate, or from elsewhere. Its interval allows for events of a doubtful source."""
 
     def probability(event: Event) -> float:
-        return 1 - sum(event.probabilities) if source is None else event.probabilities[source]
+        return event.elsewhere if source is None else event.probabilities[source]
 
     own = [event for event in events if event.source == source]
     sure = [event for event in own if probability(event) > 1 - DOUBT]
@@ -52,7 +52,8 @@ def fitted_excess(monitor: Monitor, events: list[Event]) -> np.ndarray:
     fitted = np.zeros(record.value.shape, np.float32)
     for event in events:
         steps = slice(event.first, event.stop)
-        fitted[steps] += monitor.response_of(event)[record.reading[steps], 0] * record.factor[steps]
+        readings, index = np.unique(record.reading[steps], return_inverse=True)
+        fitted[steps] += monitor.response_of(event, readings)[index, 0] * record.factor[steps]
     return fitted
 
 

@@ -1,13 +1,16 @@
 """Monitoring: the METEC record, made-up weeks, and a made-up year that grows by a day. The tests use it too.
 
-Usage: monitoring.py metec FOLDER | weeks [COUNT] | long | unlisted | year | example FOLDER
+Usage: monitoring.py metec FOLDER | weeks [COUNT] | long | unlisted [COUNT] | year | example FOLDER
 """
 
 import csv
 import sys
 import tempfile
 import tomllib
+from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +21,10 @@ from made_up_site import CANDIDATES, START, Leak, Site, random_leaks, simulate
 from pyproj import Geod
 from timing import pdeopt_run
 
+from pdeopt import run
+
 DAY, WEEK, YEAR = 1440, 7 * 1440, 365 * 1440
+SURE = 0.9  # An event whose source has a higher probability is counted as sure.
 EXAMPLE = [
     Leak(150, 390, "Tank", 3.0),
     Leak(600, 900, "Separator", 1.5),
@@ -81,6 +87,7 @@ def score(result: dict[str, Any], releases: list[Release], overlapping: bool = F
             off = np.array([np.hypot(*np.subtract(event["position"][:2], release.position)) for event in events])
             best = np.lexsort((-row, off * overlapping, row <= 0))[0]
             pairs.append((release, events[best], off[best]))
+    sure = [(e, row) for e, row in zip(events, overlap.T, strict=True) if (e["probability"] or 0) > SURE]
     return {
         "visible": sum(release.visible for release in releases),
         "found": len(pairs),
@@ -89,6 +96,8 @@ def score(result: dict[str, Any], releases: list[Release], overlapping: bool = F
         "interval holds": sum(e["strength_interval"][0] <= r.rate <= e["strength_interval"][1] for r, e, _ in pairs),
         "false": int((overlap <= 0).all(axis=0).sum()),
         "events": len(events),
+        "sure": len(sure),
+        "sure and right": sum(e["source"] in [releases[i].source for i in np.flatnonzero(row > 0)] for e, row in sure),
         "kg": result["mass"]["total"],
         "true kg": sum(r.rate * (r.end - max(r.start, begin)) / 3600 for r in releases),
         "m off": [off for _, _, off in pairs],
@@ -130,18 +139,36 @@ def long(folder: Path) -> None:
         print(name, [event["source"] for event in result["events"]], f"{result['mass']['total']:.0f} of 720 kg")
 
 
-def unlisted(folder: Path) -> None:
-    """A source inside the fence, at least 15 m from every candidate, leaks 3 kg/h for five hours."""
-    rng, listed, answers = np.random.default_rng(100), np.array(list(CANDIDATES.values()))[:, :2], []
-    while len(answers) < 20:
+def unlisted_sources(rng: np.random.Generator, count: int) -> Iterator[Site]:
+    """In each day, a source inside the fence and at least 15 m from every candidate leaks 3 kg/h for five hours."""
+    listed = np.array(list(CANDIDATES.values()))[:, :2]
+    while count:
         place = rng.uniform([-45, -35], [45, 35])
         if np.linalg.norm(listed - place, axis=1).min() >= 15 and np.hypot(*place / [60, 50]) < 1:
-            site = simulate(rng, DAY, [Leak(700, 1000, "unlisted", 3)], places={"unlisted": (*place, 2)})
-            events = pdeopt_run(made_up_site.write(folder, site))[1]["events"]
-            answers.append([(event["source"], event["probability"]) for event in events])
-    flagged = [any(source is None for source, _ in each) for each in answers]
-    sure = sum(not flag and any(p > 0.9 for _, p in each) for flag, each in zip(flagged, answers, strict=True))
-    print(f"of 20: flagged {sum(flagged)}, put down to a candidate at over 90% {sure}, no event {answers.count([])}")
+            yield simulate(rng, DAY, [Leak(700, 1000, "unlisted", 3)], places={"unlisted": (*place, 2)})
+            count -= 1
+
+
+def unlisted(folder: Path, count: str = "60") -> None:
+    """Such days, and as many with a candidate's leak in that source's place."""
+    rng = np.random.default_rng(100)
+    names = islice(cycle(CANDIDATES), int(count))
+    listed = (simulate(rng, DAY, [Leak(700, 1000, name, 3)]) for name in names)
+    for kind, sites in ("unlisted", unlisted_sources(rng, int(count))), ("listed", listed):
+        tally: Counter[str] = Counter()
+        for site in sites:
+            with tempfile.TemporaryDirectory() as out:
+                result = run(made_up_site.write(folder, site), out, report=False, quiet=True)
+            named = [event for event in result["events"] if event["source"]]
+            is_flagged, sure = len(named) < len(result["events"]), [e for e in named if e["probability"] > SURE]
+            tally["seen"] += bool(result["events"])
+            tally["flagged"] += is_flagged
+            tally["flagged or warned"] += any("does not list" in warning for warning in result["warnings"])
+            tally["named rightly"] += any(event["source"] == site.leaks[0].name for event in named)
+            tally["not flagged, and named at over 90%"] += bool(sure) and not is_flagged
+            tally["events named at over 90%"] += len(sure)
+            tally["of which right"] += sum(event["source"] == site.leaks[0].name for event in sure)
+        print(f"{count} {kind}:", dict(tally))
 
 
 def year(folder: Path) -> None:
