@@ -168,19 +168,23 @@ def test_a_growing_record_keeps_its_closed_events(tmp_path):
     assert seconds(grown["events"][3]["end"]) > seconds(first["period"][1]) + 3600
     assert not (out / "earlier").exists()
 
-    # The kept events are read, and not found again, unless their checksum shows that they are damaged.
+    # The kept events are read, and not found again. A log need not have a checksum.
     log = json.loads((out / "log.json").read_text())
     log["log"]["closed"][0]["rate"] = 123.0
-    for content, is_kept in (log, False), (log | {"checksum": None}, True):
-        (out / "log.json").write_text(json.dumps(content))
-        assert (run(tmp_path / "study.toml", out, report=False)["events"][0]["strength"] == 123) == is_kept
+    (out / "log.json").write_text(json.dumps({key: log[key] for key in log.keys() - {"checksum"}}))
+    assert run(tmp_path / "study.toml", out, report=False)["events"][0]["strength"] == 123
 
     # A change to an old row makes it another record.
     site.direction[100] += 1
     assert run(write(tmp_path, site), out, report=False)["events"][0]["strength"] < 10
     assert (out / "earlier/1/events.csv").exists()
-    (out / "log.json").write_text('{"format": 1, "log": 3')
-    assert len(run(tmp_path / "study.toml", out, report=False)["events"]) == 5
+
+    # A damaged log is not used.
+    log = json.loads((out / "log.json").read_text())
+    log["log"]["closed"][0]["rate"] = 123.0
+    for text in json.dumps(log), '{"format": 1, "log": 3':
+        (out / "log.json").write_text(text)
+        assert run(tmp_path / "study.toml", out, report=False)["events"][0]["strength"] < 10
 
 
 def test_a_run_that_is_cut_short_goes_on(example, tmp_path):

@@ -116,8 +116,6 @@ def _rates(search: Search, plumes: np.ndarray, rates: np.ndarray) -> tuple[np.nd
 
 def _extent(search: Search, span: Span, held: list[Span]) -> tuple[int, int, bool]:
     """Return the earliest start and the latest end that the readings allow, and whether the event may go on."""
-    plume, others = search.plumes[[span.place]], search.predicted(held)
-    losses = UPKEEP - search.evidence.gains(plume, np.array([span.rate]), others)[:, 0, 0]
-    before, after = np.cumsum(losses[: span.first][::-1]), np.cumsum(losses[span.stop :])
-    earlier, later = (int((np.maximum.accumulate(each) < RULED_OUT).sum()) for each in (before, after))
-    return span.first - earlier, span.stop + later, bool((after < PENALTY / 2).all())
+    before, after = search.outwards(span, held)
+    earlier, later = (int((np.minimum.accumulate(gains) > -RULED_OUT).sum()) - 1 for gains in (before, after))
+    return span.first - earlier, span.stop + later, bool(after.min() > -PENALTY / 2)

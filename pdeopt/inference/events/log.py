@@ -133,7 +133,10 @@ class Monitor:
         evidence = self._evidence(steps, block)
         search = self._search(self.site, evidence, self._predicted(evidence, known, steps.start, block))
         events = judged(self.site, search, search.events(), steps, block)
-        events = [event for event in events if not any(_repeats(event, old, block) for old in known)]
+        longest_first, events = sorted(events, key=lambda event: event.first - event.stop), []
+        for event in longest_first:
+            if not any(_repeats(event, other, self.site, block) for other in known + events):
+                events.append(event)
         if not events:
             return []
         fine = self._evidence(steps, 1)
@@ -171,15 +174,20 @@ def joined(log: Log, site: Site, block: int) -> list[Event]:
     return [replace(event, open=event.open and i not in parts) for i, event in enumerate(events)]
 
 
-def _repeats(event: Event, known: Event, block: int) -> bool:
-    """Whether an event only patches one that is known, as it has the same source and lies within it."""
-    return event.source == known.source and known.first - block <= event.first and event.stop <= known.stop + block
+def _repeats(event: Event, other: Event, site: Site, block: int) -> bool:
+    """Return whether an event only patches another, as it has the same source and lies within it."""
+    return _is_there(other, event, site) and other.first - block <= event.first and event.stop <= other.stop + block
 
 
 def _continues(part: Event, event: Event, site: Site, block: int) -> bool:
-    reach = site.spacing + 2 * np.hypot(part.position_std, event.position_std)
-    is_there = event.source is not None or (abs(np.subtract(part.position, event.position)) <= reach + 1e-9).all()
-    return event.source == part.source and bool(is_there) and event.earliest - part.latest <= NEAR * block
+    return _is_there(part, event, site) and event.stop > part.stop and event.earliest - part.latest <= NEAR * block
+
+
+def _is_there(a: Event, b: Event, site: Site) -> bool:
+    """Return whether two events have one candidate or, if they have none, one place as far as that is known."""
+    reach = site.spacing + 2 * np.hypot(a.position_std, b.position_std) + 1e-9
+    is_near = bool((abs(np.subtract(a.position, b.position)) <= reach).all())
+    return a.source == b.source and (a.source is not None or is_near)
 
 
 def _sum(a: Event, b: Event) -> Event:

@@ -62,7 +62,10 @@ class Search:
             layers.append(self.best_layer(_joined(layers))[0])
             for i in range(len(layers) if layers[-1] else 0):
                 layers[i] = self.best_layer(_joined(layers[:i] + layers[i + 1 :]))[0]
-        return self._simplified(_joined(layers))
+        spans = self._simplified(_joined(layers))
+        for i, span in enumerate(spans):
+            spans[i] = self._stretched(span, spans[:i] + spans[i + 1 :])
+        return sorted(spans)
 
     def best_layer(self, held: list[Span]) -> tuple[list[Span], float]:
         """Return the best series of events to add to those that are held, and what it adds to the objective."""
@@ -82,6 +85,19 @@ class Search:
     def scores(self, blocks: slice, held: list[Span]) -> np.ndarray:
         """Return the (P, Q) gains of a single event over these blocks."""
         return self._discounted(self.evidence.gains(self.plumes, self.rates, self.predicted(held), blocks)).sum(axis=0)
+
+    def outwards(self, span: Span, held: list[Span]) -> tuple[np.ndarray, np.ndarray]:
+        """Return what is gained if an event begins 0, 1, 2, ... blocks earlier, and if it ends so much later."""
+        gains = self.evidence.gains(self.plumes[[span.place]], np.array([span.rate]), self.predicted(held))[:, 0, 0]
+        before, after = gains[: span.first][::-1] - UPKEEP, gains[span.stop :] - UPKEEP
+        return np.cumsum(np.r_[0, before]), np.cumsum(np.r_[0, after])
+
+    def _stretched(self, span: Span, held: list[Span]) -> Span:
+        """Let an event run on beneath its neighbours in its layer, if that clearly pays. No layer could do that."""
+        earlier, later = (
+            int(gains.argmax()) if gains.max() > PENALTY / 2 else 0 for gains in self.outwards(span, held)
+        )
+        return span._replace(first=span.first - earlier, stop=span.stop + later)
 
     @cached_property
     def _first_gains(self) -> np.ndarray:
