@@ -13,7 +13,7 @@ class SolveFailed(RuntimeError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    """Return the end of a message about an unknown name: the nearest known one, or else all of them."""
     known = list(choices)
     by_lower_case = {choice.lower(): choice for choice in known}
     if close := get_close_matches(word.lower(), by_lower_case, n=1):

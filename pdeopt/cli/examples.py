@@ -11,18 +11,18 @@ DEMO = "localisation"
 
 
 def examples() -> dict[str, Path]:
-    """Each example's study or model file, by name."""
+    """Return each example's study or model file, by name."""
     return {file.parent.name: file for file in sorted([*FOLDER.glob("*/study.toml"), *FOLDER.glob("*/model.py")])}
 
 
 def catalogue() -> str:
-    """A line for each example: its name, and the first line of its file."""
+    """Return a line for each example: its name, and the first line of its file."""
     firsts = {name: file.read_text("utf-8").splitlines()[0].strip('#" ') for name, file in examples().items()}
     return "\n".join(f"  {name:<{max(map(len, firsts))}}  {line}" for name, line in firsts.items())
 
 
 def copy_example(name: str, folder: Path) -> Path:
-    """Returns the copy's study or model file."""
+    """Copy an example's files, and return the copy's study or model file."""
     if name not in (known := examples()):
         hint = suggest(name, known)
         raise InputError(f"there is no example {name!r}; {hint if hint.endswith('?') else ''}\n{catalogue()}")

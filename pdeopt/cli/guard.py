@@ -53,7 +53,7 @@ def guarded(action: Callable[[], int | None]) -> NoReturn:
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
-    """The exit status and the message."""
+    """Return the exit status and the message."""
     match error:
         case InputError():
             return 2, f"error: {error}"

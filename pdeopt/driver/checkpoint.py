@@ -20,7 +20,10 @@ REMEDY = "delete it, and its search starts afresh"
 
 
 class Ordering:
-    """Turns a vector that is split over the ranks into a whole one on the first rank, sorted by keys, and back."""
+    """Turns a vector that is split over the ranks into a whole one on the first rank, and back.
+
+    The whole one is sorted by its nodes' keys, which do not depend on the number of ranks.
+    """
 
     def __init__(self, comm: Any, parts: Sequence[Nodes]) -> None:
         self._comm, self.digest = comm, ""

@@ -137,7 +137,8 @@ class OnGroups(Workers):
         # Seconds:
         self._stall = 0.0  # the longest in the first group's last solve
         self._typical = 0.0  # of a solve
-        self._worth = 1.0  # those that the first group solved, less those for which it held up others; and a start
+        # The first group's solving, less the time for which it held up the others. It starts with some credit.
+        self._worth = 1.0
 
     def _start(self, group: int, proposal: Proposal) -> None:
         if self._error:

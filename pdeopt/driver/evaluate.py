@@ -33,8 +33,9 @@ def evaluate(
     agree: Agreement = lambda evaluation: evaluation,
     constraints: Sequence[Stated] = (),
 ) -> Outcome:
-    """The value, and the derivatives if the proposal wants them at that value. The `constraints` add to the problem's.
+    """Compute the value, and the derivatives if the proposal wants them at that value.
 
+    The `constraints` add to the problem's own.
     After each of the two stages, `agree` gives all the ranks that share the problem the same value or failure.
     """
     start = time.perf_counter()
@@ -79,7 +80,7 @@ def _with_gradient(problem: Any, evaluation: Evaluation) -> Evaluation:
 
 
 def _numbers(what: str, returned: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """A finite copy of what a model returned, in the shape that it should have. -1 stands for any length."""
+    """Return a finite copy of what a model returned, in the shape that it should have. -1 stands for any length."""
     try:
         array = np.asarray(returned)
     except ValueError:  # ragged, as is a value together with its gradient

@@ -14,7 +14,7 @@ from pdeopt.errors import InputError
 
 @dataclass(frozen=True)
 class Functions:
-    """Holds no state, so that threads can share it."""
+    """A user's objective and its derivative. It holds no state, so that threads can share it."""
 
     fun: Callable
     jac: Callable | bool | None  # True: `fun` returns its derivative too

@@ -52,12 +52,12 @@ class Groups:
             comm.Free()
 
     def gather(self, item: Any) -> list[Any]:
-        """Every rank's item, on every rank. Those that come early do not spin."""
+        """Return every rank's item, on every rank. Those that come early do not spin."""
         wait_until(self._all.Ibarrier().Test)
         return self._all.allgather(item)
 
     def share(self, item: Any) -> Any:
-        """Rank 0's item, on every rank."""
+        """Return rank 0's item, on every rank."""
         wait_until(self._all.Ibarrier().Test)
         return self._all.bcast(item)
 
@@ -115,7 +115,7 @@ class Groups:
         return evaluation._replace(value=float(values[0]))
 
     def agreeing(self, evaluator: Callable[[Proposal, Agreement], Outcome]) -> Evaluator:
-        """The evaluator, with the ranks of a group held to one outcome."""
+        """Return an evaluator that gives all the ranks of a group the same outcome."""
         return lambda proposal: evaluator(proposal, partial(self.agree, since=time.monotonic()))
 
     def drive[T](self, evaluator: Evaluator, loop: Callable[[Workers], T], side_by_side: bool = True) -> T:

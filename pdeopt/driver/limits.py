@@ -12,7 +12,10 @@ from pdeopt.engine.stated import Stated
 
 
 class PaidConstraints:
-    """Its methods follow the problem's `value` at the same x. Each call of the user's gets a copy of x to write to."""
+    """The constraints that cost an evaluation, as opposed to the free ones, which the optimiser calls itself.
+
+    Its methods follow the problem's `value` at the same x. Each function of the user's gets a copy of x to write to.
+    """
 
     def __init__(self, problem: Any, functions: Sequence[Stated]) -> None:
         self._problem, self._functions = problem, functions

@@ -71,7 +71,7 @@ def keep_freed_memory() -> None:
 
 
 def world() -> MPI.Intracomm:
-    """All the ranks of this command. The first call starts MPI."""
+    """Return the communicator of all the ranks of this command. The first call starts MPI."""
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

@@ -25,7 +25,7 @@ from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.errors import InputError
 
 MOST_WORKERS = 100_000  # a journal that asks for more points at once is damaged
-LONGEST_REPLAY = 5000  # records. Each costs the optimiser's time again, while every worker waits
+LONGEST_REPLAY = 5000  # records. Each costs the optimiser's time again, while every worker waits.
 
 
 class Search:
@@ -38,7 +38,7 @@ class Search:
         self._one_thread = _thread_limit()
         self._earlier = journal.records if journal else []
 
-        # Of all that is recorded, absorbed or not:
+        # These count all the recorded evaluations, absorbed or not.
         self.evaluations = 0
         self.solves = 0
         self.longest = 0.0  # seconds, of any evaluation
@@ -53,7 +53,7 @@ class Search:
 
     @property
     def best(self) -> Evaluation | None:
-        """Of all that is recorded, absorbed or not."""
+        """The best of all the recorded evaluations, absorbed or not."""
         known = [self.optimizer.best, *self._arrived.values()]
         return min((e for e in known if e and not e.failure), key=self.optimizer.rank, default=None)
 
@@ -94,7 +94,7 @@ class Search:
         self.longest = max(self.longest, outcome.seconds)
 
     def _start(self, records: list[Record], workers: int) -> None:
-        """A new optimiser, which absorbs these records."""
+        """Make a new optimiser, and let it absorb these records."""
         self.optimizer = self._new_optimizer(workers)
         self.queue: dict[int, Proposal] = {}  # proposed and not yet handed out, by number
         self._arrived: dict[int, Evaluation] = {}  # recorded and not yet absorbed

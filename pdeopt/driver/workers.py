@@ -47,7 +47,7 @@ class Workers(ABC):
 
     @abstractmethod
     def _wait(self) -> list[tuple[int, Outcome]]:
-        """The workers that have finished, with their outcomes: at least one, unless another was given up.
+        """Return the workers that have finished, with their outcomes: at least one, unless another was given up.
 
         An exception waits for the next call, so that what finished beside it is journalled first.
         """

@@ -99,7 +99,7 @@ def tables(results: Results) -> Iterator[Table]:
     yield from designs.tables(result)
     if "sources" in result and "candidates" in result:
         yield _candidates(result)
-    if terms := result.get("terms"):
+    if len(terms := result.get("terms", {})) > 1:
         yield Table("Terms of the objective", ["term", "value"], [[name, f"{x:.6g}"] for name, x in terms.items()])
     if "sources" not in result and (backgrounds := result.get("backgrounds")):
         yield Table("Fitted backgrounds", ["sensor", "value"], [[name, f"{x:.6g}"] for name, x in backgrounds.items()])
@@ -143,9 +143,8 @@ def facts(results: Results) -> Iterator[str]:
         yield from events.facts(result)
         return
     yield from designs.facts(result)
-    length, strength, value = (unit_of(result, quantity) for quantity in ("length", "strength", "value"))
     if "uncertainty" in result:
-        readings = number_of(result["readings"], "reading")
+        readings, value = number_of(result["readings"], "reading"), unit_of(result, "value")
         yield f"The fit misses the {readings} by {result['rms_residual']:.3g}{value} (root mean square)."
         if result.get("sources", True):
             yield f"Standard deviations (±) and intervals are {result['uncertainty']['method']}."
@@ -153,28 +152,35 @@ def facts(results: Results) -> Iterator[str]:
         if abs(correlation := result["correlations"][i][j]) >= STRONG:
             yield f"The estimates of {first} and {second} have a correlation of {correlation:.3f}."
     if "smallest_seen" in result:
-        if result["sources"] and result["discretisation"] and "candidates" not in result:
-            moved = max(source["mesh_error"]["position"] for source in result["sources"])
-            yield (
-                f"The resolution moves a source by up to {_roughly(moved)}{length}, "
-                f"judging by {result['discretisation']}; the intervals include that."
-            )
-        if separations := [source["separation"] for source in result["sources"] if "separation" in source]:
-            yield f"Two equal sources up to {_roughly(max(separations))}{length} apart could pass for one."
-        if coarse := result.get("searched_on"):
-            steps = f" and {coarse['steps']} time steps" if coarse["steps"] else ""
-            cells = " × ".join(map(str, coarse["cells"]))
-            yield f"The search used {cells} cells{steps}, and was finished at the study's own resolution."
-        if smallest := result["smallest_seen"]:
-            least = f"{_roughly(smallest)}{strength}"
-            yield f"In half of the region, one more source of strength {least} would have been seen."
-        if sensor := result["next_sensor"]:
-            cut = 1 - sensor["deviation_ratio"]
-            share = f"about {cut:.0%}" if cut >= 0.01 else "under 1%"
-            gain = f"it would cut the positions' standard deviations by {share}"
-            yield f"One more sensor would help most at {_position(sensor, results.extent)}{length}: {gain}."
+        yield from _on_resolution(results)
     for check in result.get("checks", []):
         yield f"With {check['method']}, these sources leave a mismatch of {100 * check['relative_mismatch']:.3g}%."
+
+
+def _on_resolution(results: Results) -> Iterator[str]:
+    """Yield what a localisation can and cannot tell apart, and how to improve that."""
+    result = results.result
+    length, strength = unit_of(result, "length"), unit_of(result, "strength")
+    if result["sources"] and result["discretisation"] and "candidates" not in result:
+        moved = max(source["mesh_error"]["position"] for source in result["sources"])
+        yield (
+            f"The resolution moves a source by up to {_roughly(moved)}{length}, "
+            f"judging by {result['discretisation']}; the intervals include that."
+        )
+    if separations := [source["separation"] for source in result["sources"] if "separation" in source]:
+        yield f"Two equal sources up to {_roughly(max(separations))}{length} apart could pass for one."
+    if coarse := result.get("searched_on"):
+        steps = f" and {coarse['steps']} time steps" if coarse["steps"] else ""
+        cells = " × ".join(map(str, coarse["cells"]))
+        yield f"The search used {cells} cells{steps}, and was finished at the study's own resolution."
+    if smallest := result["smallest_seen"]:
+        least = f"{_roughly(smallest)}{strength}"
+        yield f"In half of the region, one more source of strength {least} would have been seen."
+    if sensor := result["next_sensor"]:
+        cut = 1 - sensor["deviation_ratio"]
+        share = f"about {cut:.0%}" if cut >= 0.01 else "under 1%"
+        gain = f"it would cut the positions' standard deviations by {share}"
+        yield f"One more sensor would help most at {_position(sensor, results.extent)}{length}: {gain}."
 
 
 def cost(results: Results) -> str:
