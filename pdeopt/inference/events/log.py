@@ -132,11 +132,9 @@ class Monitor:
         block = self.record.block
         evidence = self._evidence(steps, block)
         search = self._search(self.site, evidence, self._predicted(evidence, known, steps.start, block))
-        events = judged(self.site, search, search.events(), steps, block)
-        longest_first, events = sorted(events, key=lambda event: event.first - event.stop), []
-        for event in longest_first:
-            if not any(_repeats(event, other, self.site, block) for other in known + events):
-                events.append(event)
+        found = judged(self.site, search, search.events(), steps, block)
+        ranked = known + sorted(found, key=lambda event: event.first - event.stop)  # The longest come first.
+        events = [e for e in found if not any(_repeats(e, old, self.site, block) for old in ranked[: ranked.index(e)])]
         if not events:
             return []
         fine = self._evidence(steps, 1)
