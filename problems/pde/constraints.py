@@ -9,7 +9,7 @@ from ufl import classes
 from ufl.algorithms import estimate_total_polynomial_degree, expand_derivatives
 
 from pdeopt.errors import InputError
-from pdeopt.problems.pde.data import Piece, are_indices
+from pdeopt.problems.pde.data import Piece, are_indices, as_marker
 from pdeopt.problems.pde.spaces import leaves_of, rows_of
 from pdeopt.problems.pde.symbolic import contents, ufl_among
 
@@ -71,8 +71,8 @@ class Pointwise:
         """Return the nodes, in a Lagrange space as fine as the functions in the expression. The mesh is at rest."""
         V = _space_for(expand_derivatives(expression), msh)
         rows = rows_of(V)
-        if callable(self._where):
-            rows = fem.locate_dofs_geometrical(V, self._where)
+        if marker := as_marker(self._where, name):
+            rows = fem.locate_dofs_geometrical(V, marker)
         elif self._where is not None:
             cells = np.asarray(self._where)
             if msh.comm.allreduce(not are_indices(cells, len(V.dofmap.list))):

@@ -56,11 +56,15 @@ def boundary_pieces(conditions: Any, V: fem.FunctionSpace, of: str = "") -> list
 
 
 def initial_pieces(initial: Any, V: fem.FunctionSpace, of: str = "") -> list[Piece]:
-    """One value for the state, or for a mixed space a list with one for each part."""
+    """A mixed space takes a list with a value for each part, a Function of the whole space, or one number."""
     where = f"the initial data{of}"
     if not V.ufl_element().is_mixed:
         return [Piece(where, as_values(initial, V, where), V, rows_of(V))]
     parts = [V.sub(i) for i in range(V.num_sub_spaces)]
+    if isinstance(initial, fem.Function) and initial.function_space.ufl_element() == V.ufl_element():
+        initial = ufl.split(initial)
+    elif isinstance(initial, Real):
+        initial = [initial] * len(parts)
     if not isinstance(initial, list | tuple) or len(initial) != len(parts):
         raise InputError(f"initial is {initial!r:.60}; give a list with a value for each of the {len(parts)} spaces")
     return [
@@ -95,7 +99,7 @@ def _part(V: fem.FunctionSpace, space: Any, where: str) -> fem.FunctionSpace:
 
 def as_values(value: Any, space: fem.FunctionSpace, where: str) -> Values:
     if callable(value) and not isinstance(value, Expr):
-        return partial(_at_each_point, value)
+        return partial(_at_each_point, value, space.value_size, where)
     shape = tuple(space.value_shape)
     try:
         expression = _as_expression(value, shape)
@@ -107,9 +111,23 @@ def as_values(value: Any, space: fem.FunctionSpace, where: str) -> Values:
     return expression
 
 
-def _at_each_point(function: Callable, x: np.ndarray) -> np.ndarray:
-    values = function(x)
-    return np.full(x.shape[1], values) if np.ndim(values) == 0 else values
+def as_marker(given: Any, where: str) -> Callable[[np.ndarray], np.ndarray] | None:
+    """Return a user's function of x that marks points as DOLFINx needs it, or None if `given` is no function."""
+    if isinstance(given, Expr):
+        raise InputError(f"{where}: {given!s:.60} is UFL; mark points with a function, such as lambda x: x[0] < 0.5")
+    return (lambda x: _at_each_point(given, 1, where, x).ravel() != 0) if callable(given) else None
+
+
+def _at_each_point(function: Callable, components: int, where: str, x: np.ndarray) -> np.ndarray:
+    """A single number stands for every point and component."""
+    values, shape = np.asarray(function(x), float), (components, x.shape[1])
+    if values.ndim and (values.size, values.shape[-1]) != (np.prod(shape), shape[1]):
+        raise InputError(
+            f"{where}: the function gives the shape {values.shape} for {shape[1]} points; it must give "
+            + (f"{components} rows with " if components > 1 else "")
+            + "a value for each column of x"
+        )
+    return values.reshape(shape) if values.ndim else np.full(shape, values)
 
 
 def _as_expression(value: Any, shape: tuple[int, ...]) -> Expr:
@@ -124,6 +142,10 @@ def _as_expression(value: Any, shape: tuple[int, ...]) -> Expr:
 def _rows_on(condition: Dirichlet, space: fem.FunctionSpace, where: str) -> np.ndarray:
     msh = space.mesh
     dim = msh.topology.dim - 1 if condition.dim is None else condition.dim
+    if dim not in range(msh.topology.dim + 1):
+        raise InputError(
+            f"{where}: dim is {dim!r:.60}; give a whole number from 0, for vertices, to {msh.topology.dim}"
+        )
     msh.topology.create_connectivity(dim, msh.topology.dim)
     nodes = fem.locate_dofs_topological(space, dim, entities_of(condition, msh, dim, where))
     if not msh.comm.allreduce(len(nodes)):
@@ -137,9 +159,9 @@ def _rows_on(condition: Dirichlet, space: fem.FunctionSpace, where: str) -> np.n
 def entities_of(condition: Dirichlet, msh: mesh.Mesh, dim: int, where: str) -> np.ndarray:
     """The numbers of the condition's facets, or of what it has in their place."""
     on_boundary = condition.dim is None
-    if callable(condition.facets):
+    if marker := as_marker(condition.facets, where):
         locate = mesh.locate_entities_boundary if on_boundary else mesh.locate_entities
-        return locate(msh, dim, condition.facets)
+        return locate(msh, dim, marker)
     entities = np.asarray(condition.facets)
     index_map = msh.topology.index_map(dim)
     if msh.comm.allreduce(not are_indices(entities, index_map.size_local + index_map.num_ghosts)):

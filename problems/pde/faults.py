@@ -29,6 +29,11 @@ def refuse_faults(item: Symbolic, where: str, varying: Set[classes.Expr], msh: m
     if isinstance(item, ufl.Form):
         _refuse_mixed_tags(item, where)
         _refuse_absent_tags(item, where, msh)
+    elif needs_form := contents(item, ufl.Argument) | contents(item, classes.GeometricFacetQuantity):
+        raise InputError(
+            f"{where} holds {min(map(str, needs_form))}, which has no value at a point: a test function or a facet's "
+            "geometry can stand in a form alone. Write a normal as a vector of numbers, or in the position"
+        )
     found = terminals_of([item])
     geometry = {terminal for terminal in found if moves and isinstance(terminal, classes.GeometricQuantity)}
     _refuse_jumps(item, where, geometry | found & varying, msh.ufl_domain())

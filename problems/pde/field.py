@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 from dolfinx import fem
+from mpi4py import MPI
 from ufl.classes import Expr
+from ufl.domain import extract_domains
 
 from pdeopt.errors import InputError
 from pdeopt.problems.fem.controls import has_gradient
@@ -20,9 +22,10 @@ from pdeopt.problems.pde.traced import Traced
 class Field(Traced):
     """A function to be optimised, for use in any UFL expression. A search starts from the values that it holds.
 
-    `lower`, `upper` and `start` are numbers, tuples, Functions, UFL expressions or Python functions of x. The bounds
-    hold at the nodes, and equal bounds fix a node. `smooth` is a length: the search then prefers changes that are
-    smooth over it. With `in_time`, the field has other values at each time step, which are the rows of `series`.
+    `lower`, `upper` and `start` are numbers, tuples, Functions, arrays like a Function's, UFL expressions or Python
+    functions of x. The bounds hold at the nodes, and equal bounds fix a node. `smooth` is a length: the search then
+    prefers changes that are smooth over it. With `in_time`, the field has other values at each time step, which are the
+    rows of `series`.
     """
 
     def __init__(
@@ -90,15 +93,13 @@ class Field(Traced):
 
     def _at_nodes(self, value: Any, what: str) -> np.ndarray:
         space = self.function_space
-        if isinstance(value, Real) and is_nodal(space):
-            values = np.full(len(self.x.array), float(value))
+        is_by_row = isinstance(value, np.ndarray) and value.shape == self.x.array.shape
+        if space.mesh.comm.allreduce(is_by_row, MPI.LAND) or (isinstance(value, Real) and is_nodal(space)):
+            self.x.array[:] = value
         else:
-            source, nodes = as_values(value, space, f"field {self.name}, {what}"), Interpolation(space, rows_of(space))
-            if isinstance(source, Expr):
-                source = compile_expression(source, nodes.points, space.mesh)
-            self.x.array[:] = nodes.read(source)
-            self.x.scatter_forward()
-            values = self.x.array.copy()
+            self.x.array[:] = _interpolated(value, space, f"field {self.name}, {what}")
+        self.x.scatter_forward()
+        values = self.x.array.copy()
         self._refuse(np.isnan(values), what + " is NaN at {} nodes. It cannot depend on a Parameter; use a Constraint")
         return values
 
@@ -107,6 +108,15 @@ class Field(Traced):
         owned = V.dofmap.index_map.size_local * V.dofmap.index_map_bs
         if count := V.mesh.comm.allreduce(np.count_nonzero(wrong[:owned])):
             raise InputError(f"field {self.name}: {message.format(count)}")
+
+
+def _interpolated(value: Any, space: fem.FunctionSpace, where: str) -> np.ndarray:
+    source, nodes = as_values(value, space, where), Interpolation(space, rows_of(space))
+    if not isinstance(source, Expr):
+        return nodes.read(source)
+    if any(domain != space.mesh.ufl_domain() for domain in extract_domains(source)):
+        raise InputError(f"{where} lies on another mesh; bring it over with Function.interpolate_nonmatching first")
+    return nodes.read(compile_expression(source, nodes.points, space.mesh))
 
 
 def _validate(space: Any, name: Any, smooth: Any, is_bounded: bool) -> None:

@@ -45,6 +45,13 @@ def space_of_nodes(msh: mesh.Mesh) -> fem.FunctionSpace:
     return fem.functionspace(msh, msh.ufl_domain().ufl_coordinate_element())
 
 
+def nodes_in(space: fem.FunctionSpace) -> np.ndarray:
+    """Return the number that each of the mesh's nodes has in a `space_of_nodes`."""
+    numbers = np.zeros(len(space.mesh.geometry.x), int)
+    numbers[space.mesh.geometry.dofmaps[0]] = space.dofmap.list
+    return numbers
+
+
 class Geometry(Variable):
     """The displacement d. Putting a value into it moves the mesh, which must be at rest at first."""
 
@@ -52,8 +59,7 @@ class Geometry(Variable):
         super().__init__(function, store)
         self._mesh = msh = store.mesh
         self.at_rest = msh.geometry.x.copy()
-        self._node_of = np.zeros(len(self.at_rest), int)  # The function's node at each of the mesh's.
-        self._node_of[msh.geometry.dofmaps[0]] = self.space.dofmap.list
+        self._node_of = nodes_in(self.space)
 
     def put(self, owned: np.ndarray) -> None:
         super().put(owned)

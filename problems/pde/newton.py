@@ -6,6 +6,7 @@ so length times gain estimates the error that is left. A state is *uneven* if it
 residual tells of the largest alone.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +92,8 @@ class Newton:
 
 def split_options(options: Options) -> tuple[Newton, Options]:
     """Newton's method as the snes_ options among PETSc's set it, and the other options."""
+    if not isinstance(options, Mapping):
+        raise InputError(f"petsc_options is {options!r:.60}; give a dict, such as {{'pc_type': 'lu'}}")
     settings: dict[str, Any] = {}
     others = {}
     for key, value in options.items():

@@ -18,7 +18,7 @@ from pdeopt.problems.pde import faults, motion
 from pdeopt.problems.pde.assembly import arrays_in
 from pdeopt.problems.pde.capacity import require_at_most
 from pdeopt.problems.pde.constraints import Pointwise
-from pdeopt.problems.pde.data import Piece, expressions
+from pdeopt.problems.pde.data import Piece, as_values, expressions
 from pdeopt.problems.pde.extension import Extension
 from pdeopt.problems.pde.field import Field
 from pdeopt.problems.pde.goals import Goals, make_goals
@@ -27,7 +27,7 @@ from pdeopt.problems.pde.ordering import Order
 from pdeopt.problems.pde.parameters import Parameters
 from pdeopt.problems.pde.posing import Posed, listed_states, pose, pose_extension
 from pdeopt.problems.pde.spaces import rows_of
-from pdeopt.problems.pde.symbolic import Symbolic, balanced, contents, depends, terminals_of
+from pdeopt.problems.pde.symbolic import Symbolic, as_list, balanced, contents, depends, terminals_of
 from pdeopt.problems.pde.terms import Integral
 from pdeopt.problems.pde.time import TimeSteps
 
@@ -181,6 +181,8 @@ def make_statement(
 
 def _displacement_piece(displacement: Any, msh: mesh.Mesh) -> Piece:
     shape = (msh.geometry.dim,)
+    if isinstance(displacement, list | tuple):
+        displacement = as_values(displacement, motion.space_of_nodes(msh), "displacement")
     if not isinstance(displacement, Expr) or displacement.ufl_shape != shape or displacement.ufl_free_indices:
         raise InputError(
             f"displacement is {displacement!s:.60}; give a UFL vector with {shape[0]} components, such as "
@@ -192,16 +194,16 @@ def _displacement_piece(displacement: Any, msh: mesh.Mesh) -> Piece:
 
 def _controls(listed: Any, terminals: set[Expr]) -> tuple[Parameters, list[Field]]:
     """Every Field that occurs is optimised, whether it is listed or not."""
-    listed = [listed] if isinstance(listed, Expr) else None if listed is None else list(listed)
+    listed = list(listed) if isinstance(listed, Iterable) and not isinstance(listed, Expr) else listed
     fields = sorted((terminal for terminal in terminals if isinstance(terminal, Field)), key=Field.count)
     require_at_most(len(fields), "Fields")
-    for item in listed or []:
+    for item in as_list(listed):
         if isinstance(item, Field) and item not in terminals:
             raise InputError(
                 f"the field {item.name} stands nowhere in the problem, so its derivative would be zero; use it in a "
                 "form, a condition or the objective itself (not a copy of it), or remove it"
             )
-    numbers = [item for item in listed or [] if not isinstance(item, Field)]
+    numbers = [item for item in as_list(listed) if not isinstance(item, Field)]
     parameters = Parameters(None if listed is None else numbers, terminals)
     names = [parameter.name for parameter in parameters.items] + [field.name for field in fields]
     if not names:

@@ -25,7 +25,7 @@ class Term:
         return self if isinstance(other, int) and other == 0 else Sum([other, self])
 
     def __mul__(self, factor: Any) -> "Term":
-        if isinstance(factor, ufl.classes.Expr):
+        if isinstance(factor, ufl.classes.Expr | ufl.Form | Term):
             if isinstance(self, OverTime) and is_number(factor):
                 return Sum([factor * Integral(self)])
             raise InputError(

@@ -9,7 +9,7 @@ from pdeopt.meshes.cells import Cells
 from pdeopt.problems.fem.picture import state_picture
 from pdeopt.problems.pde.data import Piece
 from pdeopt.problems.pde.design import moves_mesh
-from pdeopt.problems.pde.motion import nodes_at_rest
+from pdeopt.problems.pde.motion import nodes_at_rest, nodes_in
 from pdeopt.problems.pde.sampling import Interpolation, compile_expression
 from pdeopt.problems.pde.spaces import rows_of
 from pdeopt.problems.pde.statement import Statement
@@ -64,8 +64,7 @@ def _close_up(statement: Statement) -> np.ndarray | None:
     msh, dim = statement.mesh, statement.mesh.geometry.dim
     moved = []
     for each in statement.extensions:
-        place = np.zeros(len(msh.geometry.x), int)  # The mesh's node at each of the displacement's.
-        place[each.u.function_space.dofmap.list] = msh.geometry.dofmaps[0]
+        place = np.argsort(nodes_in(each.u.function_space))
         pieces = (p for p in each.boundary if isinstance(p.values, Expr) and depends(p.values, statement.controls))
         moved += [nodes_at_rest(msh)[place[piece.rows // dim], :dim] for piece in pieces]
     if not moved or dim != msh.topology.dim:

@@ -215,6 +215,24 @@ def test_a_symmetric_tensor_has_bounds_for_its_distinct_components():
     assert tensor.x.array.tolist() == [1, 0, 2] * 8
 
 
+def test_a_mixed_state_may_start_from_a_function_or_a_number():
+    msh, *_ = square(n=2)
+    W = fem.functionspace(msh, basix.ufl.mixed_element([basix.ufl.element("P", "triangle", 1)] * 2))
+    w, old, first, k = fem.Function(W), fem.Function(W), fem.Function(W), Parameter(msh, "k", 0, 1)
+    first.sub(1).interpolate(lambda x: x[0])
+    F = dot(w - k * old, ufl.TestFunction(W)) * dx
+    for initial, mean in (first, 0.5), (3, 3):
+        with PdeProblem(F, w, [], w[1] * dx, time=TimeSteps(old, 1, 2, initial=initial)) as problem:
+            assert problem.value([0.5]) == pytest.approx(mean / 4)
+
+
+def test_a_marker_may_be_true_everywhere_a_start_an_array_and_a_displacement_a_tuple():
+    _, u, v, x = square(n=1)
+    f = Field(u.function_space, "f", start=np.full(4, 2.0))
+    with PdeProblem(u * v * dx, u, Dirichlet(f, lambda x: True), u * dx, displacement=(x[0] / 2, 0)) as problem:
+        assert problem.value(f.x.array) == pytest.approx(2 * 1.5)
+
+
 def test_a_series_may_be_one_number_for_each_step():
     with heating(WORLD) as problem:
         problem._statement.fields[0].series = [1, 2, 3, 4, 5]
