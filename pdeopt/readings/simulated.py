@@ -9,6 +9,7 @@ from pdeopt.readings.case import Case
 from pdeopt.study.data_sections import TableFormat
 from pdeopt.study.schema import OpenAirStudy
 
+CANDIDATES = "simulated-candidates.csv"  # The keys of [readings] that describe the user's own table do not last.
 # These describe the files that the written table replaces, or have been applied to its rows.
 _SPENT = {*TableFormat.model_fields, "file", "sensors", "sensors_sheet", "select", "min_count"}
 
@@ -46,6 +47,7 @@ def study_of_written(document: dict[str, Any], folder: Path, case: Case, file: s
     for table in (document.get("mesh"), document.get("physics", {}).get("velocity"), document.get("wind")):
         if isinstance(table, dict):
             table |= {key: os.path.abspath(folder / table[key]) for key in {"file", "profile"} & table.keys()}
-    if case.study.sources.candidates:
-        document["sources"]["candidates"] = os.path.abspath(case.study.sources.candidates)
+    if case.candidates:
+        document["sources"].pop("candidates_sheet", None)
+        document["sources"]["candidates"] = CANDIDATES
     return document

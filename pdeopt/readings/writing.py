@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pdeopt.readings.candidates import Candidates
 from pdeopt.readings.readings import Readings
 from pdeopt.tables.arrow import arrow_csv, pa, pc
 from pdeopt.tables.cells import TextCells
@@ -77,3 +78,8 @@ def write_readings(path: str | Path, readings: Readings, values: np.ndarray, sig
     elif np.any(readings.weight != 1):
         columns["weight"] = readings.weight
     write_table(path, with_units(columns | {"value": values}, readings.units, ["sigma", "value"]))
+
+
+def write_candidates(path: Path, candidates: Candidates, units: Mapping[str, str]) -> None:
+    columns: dict[str, Column] = {"name": candidates.names, **dict(zip("xyz", candidates.positions.T, strict=False))}
+    write_table(path, with_units(columns, units, []))

@@ -80,7 +80,8 @@ class Table:
         header = self.format.columns.get(name, name)
         free = [h.text for column, h in enumerate(self.headers[:100]) if h.text and column not in self.used]
         renamed = header in self.format.columns.values()
-        fix = "correct the name" if renamed else f'name its header with columns = {{ {name} = "..." }}'
+        as_key = name if name.isidentifier() else f'"{name}"'
+        fix = "correct the name" if renamed else f'name its header with columns = {{ {as_key} = "..." }}'
         need = f" for {purpose}" if purpose else ""
         hint = f" ({suggest(header, free)})" if free else ""
         return InputError(f"{self.label}: there is no column {header!r}{need}{hint}; add the column, or {fix}")

@@ -14,7 +14,8 @@ from pdeopt.driver.process import say, world
 from pdeopt.errors import InputError
 from pdeopt.readings import Readings, write_readings
 from pdeopt.readings.case import load_case
-from pdeopt.readings.simulated import study_of_written
+from pdeopt.readings.simulated import CANDIDATES, study_of_written
+from pdeopt.readings.writing import write_candidates
 from pdeopt.study.load import load_study, read_document
 from pdeopt.study.schema import OpenAirStudy
 from pdeopt.workflows.folder import require_writable
@@ -23,7 +24,7 @@ from pdeopt.workflows.study_file import StudyJob
 
 FORMAT = 1
 RECORD, READINGS, STUDY = "simulation.json", "readings.csv", "simulated.toml"
-FILES = (RECORD, READINGS, STUDY, "field.xdmf", "field.h5", "field.png", "site.npz")
+FILES = (RECORD, READINGS, CANDIDATES, STUDY, "field.xdmf", "field.h5", "field.png", "site.npz")
 
 
 def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> None:
@@ -66,6 +67,8 @@ def simulate(path: Path, out: Path, noise: float, sigma: float, seed: int) -> No
         deviation = np.hypot(noise * np.maximum(size, 1e-3 * size.max()), sigma)
         values = simulation.predicted + deviation * np.random.default_rng(seed).standard_normal(len(size))
         write_readings(stage / READINGS, readings, values, deviation)
+        if case.candidates:
+            write_candidates(stage / CANDIDATES, case.candidates, case.units)
         document = study_of_written(read_document(path), path.parent, case, READINGS)
         (stage / STUDY).write_text(tomli_w.dumps(document), encoding="utf-8")
         study = f", and a study of them {out / STUDY}"

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from table_helpers import case_of
+from table_helpers import case_at, case_of
 
 from pdeopt.errors import InputError
+from pdeopt.workflows.simulate import simulate
 
 READINGS = "x,y,z,value\n0,0,1,1\n5,5,1,2\n"
 SOLID = {"box": [[-50, -50, 0], [50, 50, 20]], "cells": [2, 2, 2]}
@@ -47,3 +48,13 @@ def test_candidates_in_degrees(tmp_path, mesh, height):
 def test_bad_candidates_are_refused(tmp_path, table, sources, message):
     with pytest.raises(InputError, match=message):
         case_with(tmp_path, table, sources, mesh=SOLID)
+
+
+def test_a_simulated_study_has_the_same_candidates(tmp_path):
+    readings = READINGS, {"units": {"x": "ft"}, "columns": {"name": "Tag"}}
+    tables = {"sources": {"candidates": "c.csv", "given": [[0, 0, 1]]}, "units": {"length": "m"}}
+    case_of(tmp_path, readings, files={"c.csv": "x,y,Tag\n100,2,=Tank"}, physics={"decay": 1}, **tables)
+    simulate(tmp_path / "study.toml", tmp_path / "out", noise=0, sigma=0, seed=0)
+    candidates = case_at(tmp_path / "out/simulated.toml").candidates
+    assert candidates.names == ["=Tank"]
+    np.testing.assert_allclose(candidates.positions, [[30.48, 2]])
