@@ -8,7 +8,7 @@ The prediction is p = scale (base + q·A) + background, for unit responses A (k,
     robust    r = ±δ √(2 √(1 + (s/δ)²) - 2), for s = √(v w) (p - y): squares up to about δ, and then linear
 
 The plume misfit is linear within a knee of the background's level and logarithmic beyond, where a plume's errors grow
-with its size.
+with its size. A spike in its readings is left out by the robust weight v = 0.
 
 The robust misfit (pseudo-Huber) is convex in the strengths, so their best is continuous in the other parameters. Gross
 outliers would still pull at it, so they also get a small robust weight v. A reading below its detection limit counts
@@ -36,8 +36,9 @@ KNEE = 0.05  # of the largest excess over the level. Fits of measured plumes har
 SCATTER = 0.3  # of a plume's reading is the usual error of a model of it, against which a sigma is weighed.
 CLEAR = 0.2  # of the knee. A reading to which the sources add less is taken to be out of their plumes.
 LOWEST = 0.01  # The quantile of its readings that a sensor's background may reach if it is never out of the plumes.
-# So many of the highest readings may be a sensor's faults. The peak of a plume is at most SHARPEST times the next one.
-SPIKES, SHARPEST = 3, 3.0
+# So many of the highest readings may be a logger's faults, or this share of all if they stand apart from the rest.
+# The peak of a plume is at most SHARPEST times the readings below those.
+SPIKES, SPIKES_SHARE, SHARPEST = 3, 0.02, 3.0
 MOST_STEPS, HALVINGS = 60, 12  # of Gauss-Newton on the linear unknowns, which usually takes under ten steps.
 
 
@@ -163,6 +164,10 @@ class Misfit:
         return np.arcsinh((self.measured - self.level) / self.knee)
 
     @cached_property
+    def _reweighted(self) -> bool:
+        return bool((self.robust_weight < 1).any())
+
+    @cached_property
     def _censored(self) -> bool:
         return bool(self.below.any())
 
@@ -184,7 +189,7 @@ class Misfit:
             excess = (predicted - self.level) / self.knee
             r = self.root * (np.arcsinh(excess) - self._asinh_measured)
             derivative = self.root / (self.knee * np.sqrt(1 + excess**2))
-        if self.robust:
+        if self.robust or self._reweighted:
             size = np.sqrt(1 + self.robust_weight * (r / self.corner) ** 2)
             shrink = np.sqrt(2 / (1 + size))
             root = np.sqrt(self.robust_weight)
@@ -338,6 +343,11 @@ def _level_and_knee(
     for each in range(group.max() + 1):
         level[group == each] = np.quantile(y[group == each], 0.1)
     noise = np.ptp(np.quantile(y - level, [0.02, 0.25]))  # It is 1.4 standard deviations for readings of plain noise.
-    highest = np.sort(y - level)[-SPIKES - 1 :]
-    peak = highest[highest <= SHARPEST * highest[0]][-1] if highest[0] > 0 else highest[-1]
-    return level, np.full(len(y), knee or max(KNEE * peak, noise) or np.abs(y).max() or 1.0)
+    return level, np.full(len(y), knee or max(KNEE * peak_of(y - level), noise) or np.abs(y).max() or 1.0)
+
+
+def peak_of(excess: np.ndarray) -> float:
+    """Return the highest excess of the readings over their level, but for those that look like spikes."""
+    highest = np.sort(excess)[-max(SPIKES, int(SPIKES_SHARE * len(excess))) - 1 :]
+    below = np.minimum(highest[:-1], highest[-SPIKES - 1 :][0])
+    return float(highest[np.r_[(highest[1:] > SHARPEST * below) & (below > 0), True].argmax()])

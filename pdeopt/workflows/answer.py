@@ -17,6 +17,7 @@ from pdeopt.readings import geojson
 from pdeopt.readings.writing import describing_columns, unit_columns, write_table
 from pdeopt.tables.table import spans
 from pdeopt.workflows.candidate_entries import candidate_entries, doubtful_sources, named, with_unlisted
+from pdeopt.workflows.caveats import caveats
 from pdeopt.workflows.fit_entries import discounted, fit_entries, misses
 from pdeopt.workflows.steadiness import intermittency_warning, with_intermittency
 from pdeopt.workflows.study_models import StudyModels
@@ -85,11 +86,11 @@ class Answer:
         entries["notes"] = given.notes + entries["notes"]
         if (far := discounted(estimate.misfit)).any():
             rows = f"{readings.path}, {spans(readings.rows[far])}"
-            entries["notes"].append(f"{rows}: far off the fit, and so all but ignored by the robust misfit")
+            entries["notes"].append(f"{rows}: far off the fit, and so all but ignored as outliers")
         entries["warnings"] = [
             *filter(None, [unsteady]),
             *doubtful_sources(entries),
-            *models.caveats(entries, problem, fit, uncertainty),
+            *caveats(entries, models.case.study, problem, fit, uncertainty),
         ]
         if estimate.constants:
             entries["x"] = list(estimate.constants.values())

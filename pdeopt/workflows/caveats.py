@@ -8,23 +8,26 @@ import numpy as np
 from pdeopt.inference.sources import SourceFit, SourceProblem
 from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.problem import SourceSpace
-from pdeopt.study.schema import Study
+from pdeopt.study.schema import OpenAirStudy, Study
 from pdeopt.workflows.fit_entries import fit_warnings
 
 CLOSE_CALL = 1.3  # The case for another count is within this factor of convincing, which other noise could undo.
 FEW = 8  # degrees of freedom estimate a variance only to a factor of two.
 FAR_BETTER = 0.01  # of the misfit. A fit of noise never gains that much.
 NOTABLE_MOVE, NOTABLE_CHANGE = 0.003, 0.02  # of the region's diagonal and of a strength. Less would not show on a map.
-NO_LARGER_COUNT = "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
-OTHER_LAYOUTS = "Other layouts fit about as well, and the intervals do not cover them."
 
 
 def caveats(
-    entries: dict[str, Any], study: Study, problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
+    entries: dict[str, Any],
+    study: Study | OpenAirStudy,
+    problem: SourceProblem,
+    fit: SourceFit,
+    uncertainty: Uncertainty,
 ) -> Iterator[str]:
     yield from bound_warnings(problem.response.space, fit.sources, fit.strengths)
     yield from fit_warnings(uncertainty)
-    yield from _on_resolution(entries, study, problem.response.space)
+    if not isinstance(study, OpenAirStudy):
+        yield from _on_resolution(entries, study, problem.response.space)
     for name, constant in entries["constants"].items():
         if np.isclose(constant["value"], [study.fitted[name].low, study.fitted[name].high], 1e-5, 0).any():
             yield f"The constant {name} is at the limit {constant['value']:g} of its range."
@@ -35,7 +38,7 @@ def caveats(
     if not entries["sources"] and entries["unexplained"]:
         yield "The readings are not mere noise. Check the wind, the region, the background and the strengths' range."
     if entries["alternatives"]:
-        yield OTHER_LAYOUTS
+        yield "Other layouts fit about as well, and the intervals do not cover them."
 
 
 def bound_warnings(space: SourceSpace, sources: np.ndarray, strengths: np.ndarray) -> Iterator[str]:
@@ -51,20 +54,26 @@ def bound_warnings(space: SourceSpace, sources: np.ndarray, strengths: np.ndarra
             yield f"Source {number} is at the limit {strength:g} of sources.strength."
 
 
-def _on_count(entries: dict[str, Any], study: Study, problem: SourceProblem, uncertainty: Uncertainty) -> Iterator[str]:
-    counts = entries["counts"]
+def _on_count(
+    entries: dict[str, Any], study: Study | OpenAirStudy, problem: SourceProblem, uncertainty: Uncertainty
+) -> Iterator[str]:
+    counts, has_mesh = entries["counts"], not isinstance(study, OpenAirStudy)
     case = counts[problem.count]["case_for_more"]
     if not uncertainty.as_given and problem.with_count(problem.count + 1).dof < FEW:
         yield "There are too few readings to count sources reliably. Add readings or their sigma, or give the count."
     elif case is None and problem.count == len(entries.get("candidates", ())):
         return
     elif case is None:
-        yield NO_LARGER_COUNT
+        yield "No larger count was tried: sources.max_count, or the number of readings, sets the limit."
     elif case > 1 / CLOSE_CALL or (problem.count and counts[problem.count - 1]["case_for_more"] < CLOSE_CALL):
         advice = " A diffusivity that is too small splits a source in two: try fitting it."
-        yield "The count is a close call." + ("" if study.fitted else advice)
+        yield "The count is a close call." + (advice if has_mesh and not study.fitted else "")
     chosen, best = counts[problem.count], min(counts, key=lambda entry: entry["objective"])
-    if best["objective"] < FAR_BETTER * chosen["objective"] and problem.with_count(best["count"]).dof >= FEW:
+    if (
+        has_mesh
+        and best["objective"] < FAR_BETTER * chosen["objective"]
+        and problem.with_count(best["count"]).dof >= FEW
+    ):
         yield "More sources fit far better, but the mesh's error could explain that. Refine the mesh."
 
 

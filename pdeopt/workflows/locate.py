@@ -106,6 +106,11 @@ class Localisation:
                 "robust weights", partial(robust.with_robust_weights, self.models, estimate), estimate
             )
             estimate = self._count(driver, estimate)
+        for _ in range(robust.SPIKE_ROUNDS if estimate.nuisance and estimate.misfit.plume else 0):
+            estimate = estimate if estimate.scouted else self._with_starts(driver, estimate)
+            if not (estimate.scouted and (cleaner := robust.without_spikes(self.models, estimate))):
+                break
+            estimate = self._count(driver, cleaner)
         return estimate
 
     def _count(self, driver: Driver, estimate: Estimate) -> Estimate:

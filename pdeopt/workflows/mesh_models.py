@@ -1,16 +1,14 @@
 """A study's mesh as the `StudyModels` of a localisation."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mpi4py import MPI
 
 from pdeopt.inference.estimate import Estimate
-from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.inference.sources import SourceFit
 from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.readings import Readings
-from pdeopt.workflows.caveats import caveats
 from pdeopt.workflows.description import describe_mesh_study
 from pdeopt.workflows.hierarchy import Hierarchy
 from pdeopt.workflows.maps import write_maps
@@ -33,11 +31,6 @@ class MeshModels(Hierarchy):
     def discretisation(self) -> str | None:
         reference = self.reference(self.own_level)
         return reference.resolution.method if reference else None
-
-    def caveats(
-        self, entries: dict[str, Any], problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
-    ) -> Iterator[str]:
-        return caveats(entries, self.study, problem, fit, uncertainty)
 
     def write(self, folder: Path, estimate: Estimate, fit: SourceFit, uncertainty: Uncertainty) -> dict[str, Any]:
         searched = self.studies[estimate.level]

@@ -1,6 +1,6 @@
 """The open air as the `StudyModels` of a localisation. It has one level, and all its solves are in its set-up."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,7 @@ from pdeopt.problems.atmosphere import OpenAir
 from pdeopt.problems.fem.picture import write_picture
 from pdeopt.readings import Readings
 from pdeopt.readings.case import Case
-from pdeopt.workflows.caveats import CLOSE_CALL, NO_LARGER_COUNT, OTHER_LAYOUTS, bound_warnings
-from pdeopt.workflows.fit_entries import fit_arrays, fit_warnings
+from pdeopt.workflows.fit_entries import fit_arrays
 from pdeopt.workflows.open_air import height_prior, open_air, picture_of
 from pdeopt.workflows.open_air_words import described
 from pdeopt.workflows.site_arrays import site_arrays
@@ -111,20 +110,6 @@ class OpenAirModels:
             for value, std, _ in [uncertainty.of(first + i)]
         }
         return entries | {"model": described(self.case, air), "notes": []}
-
-    def caveats(
-        self, entries: dict[str, Any], problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
-    ) -> Iterator[str]:
-        yield from bound_warnings(problem.response.space, fit.sources, fit.strengths)
-        yield from fit_warnings(uncertainty)
-        cases = [entry["case_for_more"] for entry in entries["counts"][: problem.count + 1]]
-        cases = cases[: len(entries["candidates"])] if "candidates" in entries else cases  # No more could be tried.
-        if None in cases:
-            yield NO_LARGER_COUNT
-        elif any(1 / CLOSE_CALL < case < CLOSE_CALL for case in cases):
-            yield "The count is a close call."
-        if entries["alternatives"]:
-            yield OTHER_LAYOUTS
 
     def close(self) -> None:
         """Nothing is left to free."""

@@ -1,6 +1,6 @@
 """What a localisation asks of a study's models, be they on a mesh or in the open air."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,7 +8,7 @@ from mpi4py import MPI
 
 from pdeopt.inference.estimate import Estimate, Models
 from pdeopt.inference.nuisance import Nuisance
-from pdeopt.inference.sources import SourceFit, SourceProblem
+from pdeopt.inference.sources import SourceFit
 from pdeopt.inference.uncertainty import Uncertainty
 from pdeopt.problem import SourceSpace
 from pdeopt.readings import Readings
@@ -36,10 +36,5 @@ class StudyModels(Models, Protocol):
 
     def discretisation(self) -> str | None:
         """Return in words what the mesh's error is judged by."""
-
-    def caveats(
-        self, entries: dict[str, Any], problem: SourceProblem, fit: SourceFit, uncertainty: Uncertainty
-    ) -> Iterator[str]:
-        """Yield the result's warnings."""
 
     def close(self) -> None: ...

@@ -113,7 +113,7 @@ def test_a_wrong_wind_or_region_is_named(tmp_path, count, turn, region, cause):
     assert result["verdict"] == "unexplained" and cause in result["causes"][0]
 
 
-def test_a_vane_that_is_off_is_fitted(tmp_path):
+def test_a_vane_that_is_towards_is_fitted(tmp_path):
     columns = fence()
     columns["direction"] += 8
     result = answer(tmp_path, columns)
@@ -250,7 +250,22 @@ def test_a_region_far_larger_than_the_fence_gives_the_same_source(tmp_path, plai
     np.testing.assert_allclose(result["sources"][0]["position"], plain["sources"][0]["position"], atol=0.1)
 
 
-def test_one_spike_does_not_drown_the_plume(tmp_path):
+@pytest.mark.parametrize(("count", "spikes"), [(1, {50: 300}), ("auto", {50: 1e5, 77: 40, 130: -90})])
+def test_spikes_are_left_out_and_named(tmp_path, plain, count, spikes):
     columns = fence()
-    columns["value"][50] = 300
-    assert np.linalg.norm(answer(tmp_path, columns)["sources"][0]["position"] - SOURCE) < 8
+    columns["value"][list(spikes)] = list(spikes.values())
+    result = answer(tmp_path, columns, sources={"count": count}, readings={"background": "per-sensor"})
+    (source,), (note,) = result["sources"], [note for note in result["notes"] if "outliers" in note]
+    assert result["verdict"] == "explained" and all(str(i + 2) in note for i in spikes)
+    np.testing.assert_allclose(source["position"], plain["sources"][0]["position"], atol=0.3)
+    np.testing.assert_allclose(source["strength_interval"], plain["sources"][0]["strength_interval"], rtol=0.05)
+
+
+def test_a_plume_that_few_readings_show_is_no_spike(tmp_path):
+    columns = fence(rate=0, winds=96)
+    is_towards = np.isin(np.arange(96), [10, 11, 12, 34, 35, 60]).repeat(8)
+    columns["value"] = np.where(is_towards, fence(winds=96)["value"], columns["value"])
+    columns["direction"] = np.where(is_towards, columns["direction"], 0)
+    away = {key: np.asarray(values)[is_towards | (np.asarray(columns["x"]) < 1)] for key, values in columns.items()}
+    result = answer(tmp_path, away, sources={"count": "auto"})
+    assert len(result["sources"]) == 1 and not any("outliers" in note for note in result["notes"])
