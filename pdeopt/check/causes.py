@@ -9,7 +9,7 @@ LOOSE = 5e-3  # relative errors below this, in most parameters, look like a tole
 
 
 def diagnose(names: list[str], points: list[PointCheck], unsteady: np.ndarray) -> dict[str, str]:
-    """A cause for each wrong parameter. `unsteady` marks the derivatives that changed when asked for again."""
+    """Return a cause for each wrong parameter. `unsteady` marks the derivatives that changed when asked again."""
     # Each is (parameters, points).
     g = np.column_stack([point.gradient for point in points])
     d = np.column_stack([point.difference for point in points])
@@ -45,7 +45,7 @@ def _repeats_first(g: np.ndarray, wrong: np.ndarray) -> bool:
 
 
 def _pattern(g: np.ndarray, d: np.ndarray, uncertainty: np.ndarray) -> str | None:
-    """A relation between one parameter's derivative and its difference that holds at every point."""
+    """Name a relation between one parameter's derivative and its difference that holds at every point."""
     if not g.any():
         return "a missing term: the derivative is zero, yet the objective depends on this parameter"
     if _close(-g, d, uncertainty):

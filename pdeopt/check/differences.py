@@ -31,7 +31,7 @@ class Slope(NamedTuple):
 
 
 def measure_noise(line: Line, centre: float, shortest: float) -> tuple[float, float]:
-    """The deviation of f from a cubic over a short stretch, and the size of that cubic's slope.
+    """Return the deviation of f from a cubic over a short stretch, and the size of that cubic's slope.
 
     The idea is that of Moré and Wild, "Estimating computational noise" (2011), with a fit in place of their table.
     """
@@ -51,7 +51,7 @@ def measure_noise(line: Line, centre: float, shortest: float) -> tuple[float, fl
 
 
 def _fit_cubic(t: np.ndarray, values: np.ndarray) -> _Cubic | None:
-    """None if too many values failed or are equal."""
+    """Return None if too many values have failed or are equal."""
     t, values = t[np.isfinite(values)], values[np.isfinite(values)]
     if len(np.unique(values)) < len(_NOISE_SAMPLES) - 2:
         return None
@@ -60,14 +60,14 @@ def _fit_cubic(t: np.ndarray, values: np.ndarray) -> _Cubic | None:
 
 
 def best_step(noise: float, variation: float, shortest: float) -> float:
-    """The step at which a central difference loses as much to noise as to curvature, if f''' is about `variation`."""
+    """Return the step at which a central difference loses as much to noise as to an f''' of size `variation`."""
     return float(np.clip(np.cbrt(noise / variation) if variation else 0, max(2e-6, 10 * shortest), LONGEST / RATIO))
 
 
 def measure_slope(
     line: Line, position: float, step: float, shortest: float, noise: float, agrees: Callable[[float], bool]
 ) -> Slope:
-    """f' along an axis, from two values if it `agrees` at once, and otherwise from a ladder of steps around `step`."""
+    """Return f' along an axis: from two values if it `agrees` at once, or else from a ladder of steps around `step`."""
     seen = {0.0: 0.0}
 
     def differentiate(*steps: float) -> Slope:
@@ -90,14 +90,14 @@ def measure_slope(
 
 
 def _nodes(position: float, h: float) -> tuple[float, float]:
-    """Central where the bounds allow."""
+    """Return the two offsets of a difference, which is central where the bounds allow."""
     if h <= position <= 1 - h:
         return -h, h
     return (h, 2 * h) if position < 0.5 else (-h, -2 * h)
 
 
 def _steadiest(slopes: list[Slope]) -> Slope:
-    """Of slopes at growing steps, the one that its neighbours, and all those at shorter steps, bear out best.
+    """Among slopes at growing steps, return the one that its neighbours and all shorter steps bear out best.
 
     Long steps can agree with each other merely because they all jump over a narrow feature.
     """
@@ -114,7 +114,7 @@ def _steadiest(slopes: list[Slope]) -> Slope:
 
 
 def _kink(seen: dict[float, float], ladder: list[float], noise: float) -> float:
-    """The jump of the slope at t = 0: a gap between the two one-sided slopes that does not shrink with the step."""
+    """Return the slope's jump at t = 0: a gap between the one-sided slopes that does not shrink with the step."""
     steps = np.array([h for h in ladder if h in seen and -h in seen])
     bends = np.array([abs(seen[h] + seen[-h]) for h in steps])
     if len(clear := np.flatnonzero(bends > 10 * SIGMAS * noise)) < 2:
@@ -127,7 +127,7 @@ def _kink(seen: dict[float, float], ladder: list[float], noise: float) -> float:
 def taylor_remainders(
     line: Line, slope: float, floor: Callable[[float], float], shortest: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Shrinking steps h and |f(u + h v) - f(u) - h slope|, for as long as that stands clear of `floor(h)`."""
+    """Return shrinking steps h and |f(u + h v) - f(u) - h slope|, for as long as that stands clear of `floor(h)`."""
     rows: list[tuple[float, float]] = []
     buried = 0
     for h in LONGEST / RATIO ** np.arange(11):
@@ -142,7 +142,7 @@ def taylor_remainders(
 
 
 def taylor_order(steps: np.ndarray, remainders: np.ndarray) -> float:
-    """The rate at the shortest steps. Infinite if no remainder is left to measure, as for a linear function."""
+    """Return the rate at the shortest steps, or infinity if there is no remainder, as for a linear function."""
     if len(steps) < 2:
         return np.inf
     return float(np.median((np.diff(np.log(remainders)) / np.diff(np.log(steps)))[-3:]))

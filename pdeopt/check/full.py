@@ -205,7 +205,7 @@ class _Centre:
         return self.probe.space.derivative_to_unit(evaluation.x, evaluation.gradient)
 
     def _measure(self, i: int, step: float) -> differences.Slope:
-        """The derivative along axis i, from values alone."""
+        """Return the derivative along axis i, from values alone."""
         line = self.probe.line(self.centre, np.eye(1, len(self.u), i)[0])
         claimed, position, shortest = self.gradient[i], self.u[i], self.probe.shortest
 
@@ -253,7 +253,7 @@ class _Centre:
 
 
 def _inward_direction(u: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random one that moves every coordinate, and along which the longest step stays inside the unit cube."""
+    """Return a random direction that moves every coordinate, and keeps the longest step inside the unit cube."""
     direction = rng.uniform(0.3, 1, len(u)) * rng.choice([-1, 1], len(u))
     leaves = np.abs(u + 1.1 * differences.LONGEST * direction - 0.5) > 0.5
     return np.where(leaves, -direction, direction)

@@ -47,7 +47,7 @@ def quick_verdict(evaluations: Sequence[Evaluation]) -> str | None:
 
 
 def _compare(centre: Evaluation, around: Sequence[Evaluation]) -> tuple[float, float]:
-    """By how many uncertainties the gradient misses, and the ratio of its slope to the measured one."""
+    """Return by how many uncertainties the gradient misses, and the ratio of its slope to the measured one."""
     if centre.gradient is None or not np.isfinite([e.value for e in (centre, *around)]).all():
         return 0.0, 1.0
     ahead, behind = np.split(np.array([e.value - centre.value for e in around]), 2)

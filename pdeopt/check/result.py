@@ -89,7 +89,7 @@ class GradientCheck:
         return "\n".join([*lines, *self._table_of_constraints(), "", *notes, verdict, self.cause or ""]).strip()
 
     def record(self) -> dict[str, Any]:
-        """Everything, as plain data for JSON. A number that is not finite becomes None."""
+        """Return everything as plain data for JSON. A number that is not finite becomes None."""
         return {
             "format": FORMAT,
             "kind": SIGNATURE,
@@ -111,7 +111,7 @@ class GradientCheck:
         return lines
 
     def _telling(self) -> list[tuple[int, str, PointCheck]]:
-        """For each parameter: where it is most wrong, or else the largest error among the points that resolve it."""
+        """Choose for each parameter the point where it is most wrong, or else resolved with the largest error."""
 
         def rank(point: PointCheck, i: int) -> tuple[bool, bool, float]:
             resolved = point.uncertainty[i] < 1e-3 * abs(point.difference[i])

@@ -26,15 +26,15 @@ class Dofs:
         self._vector = la.vector(index_map, block)
 
     def collect(self, load: np.ndarray) -> np.ndarray:
-        """The owned rows of a load, summed over the ranks. On one rank, the array itself."""
+        """Return the owned rows of a load, summed over the ranks. On one rank that is the array itself."""
         return load if self.comm.size == 1 else self._exchange(load, self.owned, add=True)
 
     def share(self, owned: np.ndarray) -> np.ndarray:
-        """The field with these owned rows. On one rank, the array itself."""
+        """Return the field with these owned rows. On one rank that is the array itself."""
         return owned if self.comm.size == 1 else self._exchange(owned, self.local, add=False)
 
     def total(self, part: np.ndarray) -> np.ndarray:
-        """The sum over the ranks."""
+        """Return the sum over the ranks."""
         if self.comm.size == 1:
             return part
         result = np.array(part, float, order="C")

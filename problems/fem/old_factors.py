@@ -33,7 +33,7 @@ class OldFactors:
         self._factored_state = self._A.stateGet()
 
     def solve(self, b: np.ndarray, transpose: bool, tolerance: float) -> np.ndarray | None:
-        """None if it gives up, or if the factors are not old."""
+        """Return the solution; or None if GMRES gives up, or if the factors are those of the present matrix."""
         if self._factored_state == self._A.stateGet() or (distance := self._distance()) > self._too_far / 2:
             return None
         norms: list[float] = []
@@ -61,7 +61,7 @@ class OldFactors:
             item.destroy()
 
     def _distance(self) -> float:
-        """The sine of the angle between the matrix and the factorised one. A mere factor does not slow GMRES."""
+        """Return the sine of the angle between the matrix and the factorised one, since scaling does not slow GMRES."""
         if self._probe is None:
             return 0.0
         old, new = self._factored_image, self._image()

@@ -45,7 +45,7 @@ def write_fields(path: Path, functions: Sequence[fem.Function], times: Iterable[
 
 
 def _is_cell_data(function: fem.Function) -> bool:
-    """Whether it has one value in each cell, which XDMF holds as it is."""
+    """Return whether it has one value in each cell, which XDMF holds as it is."""
     V = function.function_space
     constant = basix.ufl.element("DG", V.mesh.basix_cell(), 0, shape=function.ufl_shape or None)
     return V.ufl_element() == constant and not V.component()

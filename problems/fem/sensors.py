@@ -17,7 +17,7 @@ _GAUSS = 0.5 + np.array([-1, 1]) / np.sqrt(12)
 def sensor_matrix(
     V: fem.FunctionSpace, cells: Cells, start: np.ndarray, end: np.ndarray, labels: Sequence[str]
 ) -> sp.csr_array:
-    """(sensors, local nodes) for a Lagrange space. Each row is a load, so sum products with a field over the ranks.
+    """Return a (sensors, local nodes) matrix for a Lagrange space. Sum its product with a field over the ranks.
 
     A sensor whose `start` and `end` differ is a beam. `labels` name the sensors in errors.
     """
@@ -58,7 +58,7 @@ def _require_inside(
 
 
 def point_matrix(V: fem.FunctionSpace, cells: Cells, points: np.ndarray) -> tuple[np.ndarray, sp.csr_array]:
-    """Which points lie in the mesh, and the (points, local nodes) matrix that evaluates a field at them."""
+    """Return which points lie in the mesh, and the (points, local nodes) matrix that evaluates a field at them."""
     point, cell, X, found = Locator(cells, cells.near(points)).find(points)
     basis = tabulate(V.element.basix_element, X, 0)[0]
     rows = np.repeat(point, basis.shape[1])
@@ -67,7 +67,7 @@ def point_matrix(V: fem.FunctionSpace, cells: Cells, points: np.ndarray) -> tupl
 
 
 def sensor_samples(cells: Cells, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Points, their sensors and weights. A beam has its ends, at weight zero, and two Gauss points in each piece."""
+    """Return points, their sensors and weights. A beam has its ends, at weight zero, and two Gauss points a piece."""
     beams = np.flatnonzero((start != end).any(axis=1))
     weight = np.ones(len(start))
     weight[beams] = 0

@@ -75,7 +75,7 @@ class LinearSolver:
 
     @property
     def _package(self) -> str | None:
-        """Who factorises, if the solver is a plain LU or our own choice of Cholesky's."""
+        """The package that factorises, if the solver is a plain LU or our own choice of Cholesky's method."""
         if self._options.get("pc_type") != "lu" and self._options is not CHOLMOD:
             return None
         return self._options.get("pc_factor_mat_solver_type", "petsc" if self._comm.size == 1 else "mumps")

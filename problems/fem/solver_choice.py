@@ -38,7 +38,7 @@ MULTIGRID = {
 
 
 def options_for(A: PETSc.Mat, dim: int, use: Use, saddle: bool, given: Options) -> Options:
-    """The user's options, completed by a choice of solver unless they name one."""
+    """Return the user's options, completed by a choice of solver unless they name one."""
     if {"ksp_type", "pc_type"} & given.keys():
         return {"ksp_rtol": 1e-10, **given}  # PETSc's 1e-5 would fail the check of the residual
     if saddle:  # zeros on the diagonal: PETSc's LU does not pivot, and multigrid divides by them
@@ -52,13 +52,13 @@ def options_for(A: PETSc.Mat, dim: int, use: Use, saddle: bool, given: Options) 
 
 
 def cholesky_may_pay(A: PETSc.Mat, chosen: Options) -> bool:
-    """Whether CHOLMOD would be better than the solver that `options_for` has chosen, if the matrix suits it."""
+    """Return whether CHOLMOD would be better than the solver that `options_for` has chosen, if the matrix suits it."""
     is_large = chosen.get("pc_factor_mat_solver_type") in ("mumps", "umfpack")
     return is_large and A.comm.size == 1 and PETSc.Sys.hasExternalPackage("cholmod")
 
 
 def gathering_pays(A: PETSc.Mat, dim: int, use: Use) -> bool:
-    """Whether a split matrix is better solved on one rank, which is so if that has a faster package than MUMPS."""
+    """Return whether one rank has a faster package for this split matrix than MUMPS is on all of them."""
     if dim == 3 or not 1 < A.comm.size <= FEW_RANKS or _too_large_to_factorise(A.size[0], dim, use):
         return False
     alone = _direct(A.size[0], dim, 1, use)["pc_factor_mat_solver_type"]
@@ -66,7 +66,7 @@ def gathering_pays(A: PETSc.Mat, dim: int, use: Use) -> bool:
 
 
 def is_symmetric(A: PETSc.Mat) -> bool:
-    """Whether it is so in every row, judged by a product with a random vector, and its diagonal is positive."""
+    """Return whether A is symmetric in every row, judged by a random vector, and has a positive diagonal."""
     x, y = A.createVecs()
     x.array[:] = np.random.default_rng(0).random(x.local_size)
     A.mult(x, y)
@@ -80,7 +80,7 @@ def is_symmetric(A: PETSc.Mat) -> bool:
 
 
 def estimated_seconds(unknowns: int, dim: int, solves: float) -> float:
-    """Of one matrix and so many solves with it on one core, by the better solver. Only for comparing plans."""
+    """Estimate the time of one matrix and so many solves on one core. It is good only for comparing plans."""
     if dim == 2:
         assembly, direct, multigrid = 0.3, 2 * (unknowns / 16_000) ** 0.3 + 0.06 * solves, 1 + solves
     else:

@@ -41,7 +41,7 @@ class Subdivision:
         return np.concatenate(self._comm.gather(by_cell) or [by_cell[:0]])
 
     def _by_node(self, by_cell: np.ndarray) -> np.ndarray:
-        """From each rank's (cells, nodes of a cell, k) values to rank 0's (nodes, k)."""
+        """Turn each rank's (cells, nodes of a cell, k) values into rank 0's (nodes, k)."""
         values = np.zeros((self._nodes.max(initial=-1) + 1, by_cell.shape[2]))
         values[self._nodes] = self._gather(by_cell)
         return values

@@ -22,7 +22,7 @@ JIT = {"cffi_extra_compile_args": ["-O3", "-g0", "-fno-math-errno", "-Wno-unused
 
 
 def arrays_in(items: Sequence[Symbolic], ignoring: Iterable[Expr] = ()) -> list[np.ndarray]:
-    """Views of the numbers in the constants and functions of some forms or expressions."""
+    """Return views of the numbers in the constants and functions of some forms or expressions."""
 
     def found(kind: type) -> set:
         return {terminal for item in items for terminal in contents(item, kind)}.difference(ignoring)
@@ -52,7 +52,7 @@ class Watch:
         self._seen = [array.tobytes() for array in self._arrays]
 
     def changed(self) -> bool:
-        """Since they were last remembered, which this does too. Collective."""
+        """Return whether the arrays have changed since they were last remembered, and remember them. Collective."""
         before = self._seen
         self.remember()
         return anywhere(self._comm, self._seen != before)
@@ -79,7 +79,7 @@ class Vector:
         self._values = np.zeros(dofs.owned)
 
     def values(self) -> np.ndarray:
-        """Not to be written to."""
+        """Return the assembled rows, which the caller must not write to."""
         if self._form is not None and self._watch.changed():
             self._values = self._dofs.collect(fem.assemble_vector(np.zeros(self._dofs.local), self._form))
         return self._values
@@ -105,7 +105,7 @@ class Matrix:
             self.assemblies += 1
 
     def times(self, x: np.ndarray, transpose: bool = False) -> np.ndarray:
-        """With the matrix of the last `update`."""
+        """Multiply by the matrix of the last `update`."""
         given, product = (self._left, self._right) if transpose else (self._right, self._left)
         given.array[:] = x
         (self.mat.multTranspose if transpose else self.mat.mult)(given, product)

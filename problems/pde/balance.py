@@ -41,7 +41,7 @@ class Balance:
             vector.destroy()
 
     def _spreads(self, sizes: np.ndarray) -> bool:
-        """Whether those that are neither zero nor infinite differ by more than SPREAD, over all ranks."""
+        """Return whether those that are neither zero nor infinite differ by more than SPREAD, over all ranks."""
         sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
         largest = self._comm.allreduce(sizes.max(initial=0), MPI.MAX)
         smallest = self._comm.allreduce(sizes.min(initial=np.inf), MPI.MIN)

@@ -157,7 +157,7 @@ def _rows_on(condition: Dirichlet, space: fem.FunctionSpace, where: str) -> np.n
 
 
 def entities_of(condition: Dirichlet, msh: mesh.Mesh, dim: int, where: str) -> np.ndarray:
-    """The numbers of the condition's facets, or of what it has in their place."""
+    """Return the numbers of the condition's facets, or of its entities of another dimension."""
     on_boundary = condition.dim is None
     if marker := as_marker(condition.facets, where):
         locate = mesh.locate_entities_boundary if on_boundary else mesh.locate_entities

@@ -156,7 +156,7 @@ def moves_mesh(field: Field, statement: Statement) -> bool:
 
 
 def _acts_on_boundary(field: Field, statement: Statement) -> bool:
-    """Whether the equations see the field only in their conditions and their integrals over the boundary."""
+    """Return whether the equations see the field only in their conditions and their integrals over the boundary."""
     inside, outside = [], []
     for each in statement.equations:
         inside += expressions(each.initial)

@@ -65,11 +65,11 @@ class Equation:
             coupling.compile()
 
     def residual_at_zero(self) -> np.ndarray:
-        """Of a linear form."""
+        """Return F(0) of a linear form."""
         return self._assembled()
 
     def residual(self, u: np.ndarray) -> np.ndarray:
-        """Of a nonlinear form, on the free rows."""
+        """Return F(u) of a nonlinear form, with zeros in the fixed rows."""
         self.states.put(u)
         return np.where(self.boundary.covered, 0, self._assembled())
 

@@ -86,7 +86,7 @@ def _with_values(source: Callable, x: np.ndarray, arrays: Sequence[np.ndarray], 
 
 
 def _tags(form: ufl.Form, kind: str) -> list[Any]:
-    """The subdomain_data of those integrals of one kind that have any."""
+    """Return the subdomain_data of those integrals of one kind that have any."""
     given = (integral.subdomain_data() for integral in form.integrals_by_type(kind))
     return [data for data in given if data is not None]
 
@@ -137,7 +137,7 @@ def _name(terminal: classes.Expr) -> str:
 
 
 def _is_switched_off(item: Symbolic, conditional: classes.Conditional, domain: ufl.Mesh) -> bool:
-    """Whether a factor takes it to zero wherever it switches, as b·n does in an upwind flux."""
+    """Return whether a factor takes it to zero wherever it switches, as b·n does in an upwind flux."""
     test = conditional.ufl_operands[0]
     if not isinstance(test, _ORDERINGS) or conditional.ufl_free_indices:
         return False
@@ -148,7 +148,7 @@ def _is_switched_off(item: Symbolic, conditional: classes.Conditional, domain: u
 
 
 def _may_jump(conditional: classes.Conditional) -> bool:
-    """False if, where the two sides of the test are equal, the branches agree for random values of the rest."""
+    """Return False if, where the two sides of the test are equal, the branches agree for random values of the rest."""
     test, yes, no = conditional.ufl_operands
     if not isinstance(test, _ORDERINGS) or conditional.ufl_free_indices:
         return True
@@ -176,7 +176,7 @@ def _is_scalar_field(node: classes.Expr) -> bool:
 
 
 def _sample(expression: classes.Expr, rng: np.random.Generator) -> np.ndarray:
-    """The components of its two rows, (2, n), with random numbers for the fields in them."""
+    """Return the components of its two rows, (2, n), with random numbers for the fields in them."""
     fixed = (classes.ConstantValue, classes.MultiIndex, classes.Label)
     numbers = {}
     for node in unique_pre_traversal(expression):

@@ -200,7 +200,7 @@ class Graph:
 
 
 def _hessians_pay(statement: Statement) -> bool:
-    """Whether it is worth compiling one more form, so that a product can take the place of an objective's assembly."""
+    """Return whether one more compiled form pays, by letting a product take the place of an objective's assembly."""
     topology = statement.mesh.topology
     cells = topology.index_map(topology.dim).size_global * (statement.time.steps if statement.time else 1)
     return bool(statement.fields) or cells * len(statement.equations) >= MANY_CELLS

@@ -16,7 +16,7 @@ WORKING = 50  # vectors that one step and its adjoint need
 
 
 def count_checkpoints(time: TimeSteps, rows: int, levels: int) -> int | None:
-    """How many sets of levels fit in the budget, or None if the whole history does."""
+    """Return how many sets of levels fit in the budget, or None if the whole history does."""
     state = 8 * rows + OVERHEAD  # bytes
     usable = max(0.9 * time.memory - WORKING * state, time.memory / 2)  # a tenth for the allocator's waste
     if (time.steps + levels) * state <= usable:
@@ -61,14 +61,14 @@ class History:
             yield n
 
     def again(self) -> Iterator[tuple[int, States]]:
-        """The number and the window of each step, from the first to the last."""
+        """Yield the number and the window of each step, from the first to the last."""
         if not self._checkpoints:
             return iter(self._stored.items())
         self._schedule = None
         return ((n, self._window) for n in self.forwards())
 
     def backwards(self) -> Iterator[tuple[int, States]]:
-        """The same from the last to the first. That uses up the checkpoints."""
+        """Yield the same from the last step to the first. That uses up the checkpoints."""
         if not self._checkpoints:
             yield from reversed(self._stored.items())
             return

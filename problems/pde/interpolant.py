@@ -32,7 +32,7 @@ class Interpolant:
         self.inputs = list(dict.fromkeys(variable for _, sampled in self._sampled for variable in sampled.inputs))
 
     def values(self) -> np.ndarray:
-        """Zero in the rows that no piece covers."""
+        """Return the vector, with zeros in the rows that no piece covers."""
         values = np.zeros(len(self.covered))
         for rows, read in self._values:
             values[rows] = read()

@@ -63,7 +63,7 @@ class Jacobian:
     def corrections(
         self, residuals: Sequence[np.ndarray], gaps: Sequence[np.ndarray], tolerance: float = EXACT
     ) -> np.ndarray:
-        """A row d for each residual, with K d = -residual on the free rows, and d = gap on the fixed ones."""
+        """Return a row d for each residual, with K d = -residual on the free rows, and d = gap on the fixed ones."""
         right = np.array([-residual - self._K.times(gap) for residual, gap in zip(residuals, gaps, strict=True)])
         right[:, self._fixed] = 0
         if self._is_weighted:
@@ -73,7 +73,7 @@ class Jacobian:
         return d
 
     def adjoints(self, loads: Sequence[np.ndarray]) -> np.ndarray:
-        """A row z for each load, with K^T z = -load on the free rows, and z = 0 on the fixed ones."""
+        """Return a row z for each load, with K^T z = -load on the free rows, and z = 0 on the fixed ones."""
         right = -np.array(loads)
         right[:, self._fixed] = 0
         z = self._solve(right, True, EXACT)
@@ -83,11 +83,11 @@ class Jacobian:
         return z
 
     def transpose_times(self, z: np.ndarray) -> np.ndarray:
-        """K^T z, on all rows."""
+        """Return K^T z, on all rows."""
         return self._K.times(z, transpose=True)
 
     def balanced_norm(self, residual: np.ndarray) -> float:
-        """A norm in which every row counts alike. It may change at `update`."""
+        """Return a norm in which every row counts alike. It may change at `update`."""
         return self._states.norm(self._balance.weights * residual)
 
     def refuse_singular(self, names: Sequence[str]) -> None:
@@ -109,7 +109,7 @@ class Jacobian:
         self._A.destroy()
 
     def _ignores_constants(self, rows: np.ndarray) -> bool:
-        """Whether K takes a constant on these rows to a mere rounding error, against what it makes of noise."""
+        """Return whether K takes a constant on these rows to a rounding error, beside what it makes of noise."""
         state = self._states
         free = np.ones(state.size)
         free[self._fixed] = 0

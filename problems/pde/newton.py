@@ -83,7 +83,7 @@ class Newton:
         raise SolveFailed(f"Newton's method did not converge in {int(self.max_it)} iterations")
 
     def _tolerance(self, now: _Iterate) -> float:
-        """As exact as the next step can make use of (Eisenstat and Walker's second choice)."""
+        """Return the accuracy of the linear solve that the next step can use (Eisenstat and Walker's choice 2)."""
         if now.uneven:
             return EXACT
         useful = max(now.gain**2, 0.1 * self.stol / (now.length * now.gain))
@@ -109,7 +109,7 @@ def split_options(options: Options) -> tuple[Newton, Options]:
 
 
 def _measure(d: np.ndarray, lengths: np.ndarray, sizes: np.ndarray) -> _Step:
-    """From the norms of each part of the step and of the state."""
+    """Describe the step d, given the norms of each part of it and of the state."""
     sizes = sizes + np.finfo(float).tiny
     length = np.max(lengths / np.maximum(sizes, SMALLEST_PART * sizes.max()))
     return _Step(d, length, _is_uneven(sizes), negligible=lengths.max() < ROUNDING * sizes.max())

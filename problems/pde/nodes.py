@@ -185,7 +185,7 @@ class Formula:
             self._add(gradient, load)
 
     def add_curvature(self, weights: np.ndarray, direction: Arrays, load: Arrays) -> None:
-        """By a difference of exact gradients, which is exact for squares, and otherwise good to about ten digits."""
+        """Take a difference of exact gradients, which is exact for squares and otherwise good to about ten digits."""
         point, change = self._point(), self._comm.bcast(self._owned.join(direction))
         if not change.any():
             return

@@ -193,7 +193,7 @@ class PdeProblem:
         return np.column_stack([tangent.predictions for tangent in self._rows.tangents(self._at(x))])
 
     def _frames(self, steps: Iterator[int]) -> Iterator[float]:
-        """The times to write, each given while the functions hold that time."""
+        """Yield the times to write, each while the functions hold that time."""
         time, last = self._statement.time, self._reduced.steps
         for n in steps:
             if n == last or (time and n % math.ceil(last / FRAMES) == 0):

@@ -9,14 +9,14 @@ from pdeopt.problems.fem.dofs import Dofs
 
 
 def unmixed_parts(V: fem.FunctionSpace) -> list[fem.FunctionSpace]:
-    """The parts that are not mixed themselves, such as a velocity and a pressure."""
+    """Return the parts that are not mixed themselves, such as a velocity and a pressure."""
     if not V.ufl_element().is_mixed:
         return [V]
     return [part for i in range(V.num_sub_spaces) for part in unmixed_parts(V.sub(i))]
 
 
 def scalar_parts(V: fem.FunctionSpace) -> list[fem.FunctionSpace]:
-    """The parts that have no parts themselves, such as each component of a velocity."""
+    """Return the parts that have no parts themselves, such as each component of a velocity."""
     if V.num_sub_spaces == 0:
         return [V]
     return [part for i in range(V.num_sub_spaces) for part in scalar_parts(V.sub(i))]
@@ -28,7 +28,7 @@ def leaves_of(element: ufl.AbstractFiniteElement) -> list[ufl.AbstractFiniteElem
 
 
 def standalone(space: fem.FunctionSpace) -> tuple[fem.FunctionSpace, np.ndarray]:
-    """A part of a space as a space of its own, and the whole space's local row for each of its rows."""
+    """Return a part of a space as a space of its own, and the whole space's local row for each of its rows."""
     if not space.component():
         return space, rows_of(space)
     collapsed, rows = space.collapse()
@@ -36,7 +36,7 @@ def standalone(space: fem.FunctionSpace) -> tuple[fem.FunctionSpace, np.ndarray]
 
 
 def rows_of(space: fem.FunctionSpace) -> np.ndarray:
-    """The local rows that a space, or a part of one, has in the whole."""
+    """Return the local rows that a space, or a part of one, has in the whole."""
     return np.unique(space.dofmap.list) if space.component() else np.arange(Dofs(space).local)
 
 

@@ -74,7 +74,7 @@ class Statement:
         return found | self._integrals_in_order.upstream(found)
 
     def user_data(self) -> list[np.ndarray]:
-        """The arrays that the user may change between two calls."""
+        """Return the arrays that the user may change between two calls."""
         arrays = arrays_in([item for _, item in self.written], ignoring=[*self.controls, *self.computed])
         return arrays + [g.x.array if hasattr(g, "x") else g.value for g in self.values_of_conditions()]
 

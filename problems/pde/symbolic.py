@@ -42,7 +42,7 @@ def components(expression: Expr) -> list[Expr]:
 
 
 def as_numbers(expression: Expr) -> np.ndarray:
-    """The components of an expression that holds only numbers, in one row."""
+    """Return the components of an expression that holds only numbers, in one row."""
     return np.array([component(()) for component in components(expression)], float)
 
 
@@ -66,7 +66,7 @@ def as_floats(given: object) -> np.ndarray:
 
 
 def map_integrands(item: Symbolic, change: Callable[[Expr], Expr]) -> Symbolic:
-    """The expression changed; or the form with each integrand changed, and without those that become zero."""
+    """Change an expression, or each integrand of a form. Integrals that become zero are dropped."""
     if isinstance(item, Expr):
         return change(item)
     integrals = (integral.reconstruct(change(integral.integrand())) for integral in item.integrals())
@@ -78,7 +78,7 @@ def substitute(item: Symbolic, mapping: dict[Expr, Expr]) -> Symbolic:
 
 
 def separate(form: ufl.Form, terminals: Iterable[Expr]) -> tuple[ufl.Form, ufl.Form]:
-    """The integrals that depend on any of the terminals, and the others."""
+    """Return the integrals that depend on any of the terminals, and the others."""
     dependent: list[ufl.Integral] = []
     others: list[ufl.Integral] = []
     for integral in form.integrals():
@@ -88,7 +88,7 @@ def separate(form: ufl.Form, terminals: Iterable[Expr]) -> tuple[ufl.Form, ufl.F
 
 
 def balanced(item: Symbolic) -> Symbolic:
-    """The same with its long sums, which Python's `sum` makes as deep as they are long, added in pairs."""
+    """Return the item with its long sums added in pairs. Python's `sum` makes them as deep as they are long."""
     if isinstance(item, ufl.Form) and len(item.integrals()) > LONG_SUM:
         alike: dict[tuple, list[ufl.Integral]] = {}
         for integral in item.integrals():
@@ -154,13 +154,13 @@ def with_fewest_points(form: ufl.Form) -> ufl.Form:
 
 
 def _estimated_degree(integral: ufl.Integral) -> int:
-    """Of the integrand times the determinant of the map from the reference cell. UFL may give one for each axis."""
+    """Return the degree of the integrand times the cell map's determinant. UFL may give one for each axis."""
     _, of_map = compute_integrand_scaling_factor(integral)
     return int(np.max(estimate_total_polynomial_degree(integral)) + np.max(of_map))
 
 
 def _is_polynomial(integral: ufl.Integral) -> bool:
-    """In the coordinates of the reference cell."""
+    """Return whether the integrand is a polynomial in the coordinates of the reference cell."""
     for node in unique_post_traversal(integral.integrand()):
         match node, *node.ufl_operands:
             case (classes.FormArgument(),):
@@ -224,6 +224,6 @@ def _entries(vector: Expr, places: np.ndarray) -> Expr:
 
 
 def at_zero(item: Symbolic, terminals: Sequence[Expr]) -> Symbolic:
-    """The item where these functions and constants vanish. Its derivatives must have been expanded."""
+    """Return the item where these functions and constants vanish. Its derivatives must have been expanded."""
     vanishing = [*terminals, *(gradient for gradient in contents(item, Grad) if depends(gradient, terminals))]
     return substitute(item, {term: Zero(term.ufl_shape) for term in vanishing})

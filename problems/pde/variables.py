@@ -50,13 +50,13 @@ class Store:
         return self._dofs[id(V)][1]
 
     def weights(self, V: fem.FunctionSpace) -> "Variable":
-        """A function to put in the place of a test function."""
+        """Return a function to put in the place of a test function."""
         if id(V) not in self._weights:
             self._weights[id(V)] = Variable(fem.Function(V), self)
         return self._weights[id(V)]
 
     def reals(self, size: int) -> fem.FunctionSpace:
-        """The vectors that are the same everywhere on the mesh."""
+        """Return the vectors that are the same everywhere on the mesh."""
         if size not in self._reals:
             self._reals[size] = fem.functionspace(self.mesh, basix.ufl.real_element(self.mesh.basix_cell(), (size,)))
         return self._reals[size]
@@ -166,7 +166,7 @@ class Stack:
         return owned
 
     def rows_of(self, variable: Variable, local: np.ndarray) -> np.ndarray:
-        """The places of those among a variable's local rows that this rank owns."""
+        """Return the places in the array of those among a variable's local rows that this rank owns."""
         return self.rows[variable].start + local[local < variable.dofs.owned]
 
     def norm(self, owned: np.ndarray) -> float:
@@ -174,7 +174,7 @@ class Stack:
             return float(np.sqrt(self.variables[0].dofs.total(owned @ owned)))
 
     def part_norms(self, owned: np.ndarray) -> np.ndarray:
-        """One for each part of a mixed space. They may have units of their own, as a pressure and a velocity do."""
+        """Return a norm for each part of a mixed space, since a pressure and a velocity have different units."""
         return np.array([self.norm(owned[rows]) for rows in self._part_rows])
 
     @cached_property
@@ -197,7 +197,7 @@ class Scope:
         return self.store.mesh.comm
 
     def terminals(self, item: Symbolic) -> set[Expr]:
-        """With the displacement, if the item moves with the mesh."""
+        """Return the item's terminals, with the displacement among them if the item moves with the mesh."""
         found = contents(item, Terminal)
         if self.geometry and (isinstance(item, ufl.Form) or contents(item, GeometricQuantity) or contents(item, Grad)):
             found.add(self.geometry.function)
