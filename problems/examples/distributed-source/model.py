@@ -3,7 +3,6 @@
 Minimise 1/2 ∫ (u - wanted)² + α/2 ∫ f², where -Δu = f, u = 0 on the edge, and 0 <= f <= 60.
 """
 
-import numpy as np
 import ufl
 from dolfinx import fem, mesh
 from mpi4py import MPI
@@ -21,7 +20,6 @@ def build(comm: MPI.Comm) -> PdeProblem:
 
     x, y = ufl.SpatialCoordinate(msh)
     wanted = ufl.sin(ufl.pi * x) * ufl.sin(ufl.pi * y) * (0.7 + 0.3 * ufl.cos(3 * ufl.pi * x) * y)
-    edge = mesh.locate_entities_boundary(msh, 1, lambda x: np.full(x.shape[1], True))
     F = (ufl.dot(ufl.grad(u), ufl.grad(v)) - f * v) * ufl.dx
     objective = {"mismatch": (u - wanted) ** 2 / 2 * ufl.dx(degree=4), "cost": ALPHA / 2 * f**2 * ufl.dx}
-    return PdeProblem(F, u, Dirichlet(0, edge), objective)
+    return PdeProblem(F, u, Dirichlet(0, lambda x: True), objective)

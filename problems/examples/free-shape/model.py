@@ -7,9 +7,8 @@ with a rigidity of area² / 2π, which is π/2 here. The search starts from a lo
 import math
 from pathlib import Path
 
-import numpy as np
 import ufl
-from dolfinx import fem, mesh
+from dolfinx import fem
 from mpi4py import MPI
 
 from pdeopt.meshes import read_domain
@@ -24,7 +23,7 @@ def build(comm: MPI.Comm) -> PdeProblem:
     u, v, dx = fem.Function(V, name="stress function"), ufl.TestFunction(V), ufl.dx(msh)
     move = Field(fem.functionspace(msh, ("Lagrange", 1, (2,))), "displacement")
 
-    edge = mesh.locate_entities_boundary(msh, 1, lambda x: np.full(x.shape[1], True))
+    edge = Dirichlet(0, lambda x: True)
     F = (ufl.dot(ufl.grad(u), ufl.grad(v)) - 2 * v) * dx
     area = Constraint(1 * dx, lower=math.pi, upper=math.pi, name="area")
-    return PdeProblem(F, u, Dirichlet(0, edge), objective=-2 * u * dx, constraints=[area], displacement=move)
+    return PdeProblem(F, u, edge, objective=-2 * u * dx, constraints=[area], displacement=move)

@@ -6,7 +6,6 @@ Kirchhoff's transform gives: k (u + beta u² / 2) = 2 sin(pi x) sin(pi y).
 
 from pathlib import Path
 
-import numpy as np
 import ufl
 from dolfinx import fem, mesh
 from mpi4py import MPI
@@ -26,5 +25,5 @@ def build(comm: MPI.Comm) -> PdeProblem:
 
     heating = 4 * ufl.pi**2 * ufl.sin(ufl.pi * x[0]) * ufl.sin(ufl.pi * x[1])
     F = k * (1 + beta * u) * ufl.dot(ufl.grad(u), ufl.grad(v)) * ufl.dx - heating * v * ufl.dx
-    cold = Dirichlet(0, lambda x: np.full(x.shape[1], True))
+    cold = Dirichlet(0, lambda x: True)
     return PdeProblem(F, u, [cold], objective=Misfit(u, Path(__file__).parent / "readings.csv"), parameters=[k, beta])
