@@ -41,6 +41,6 @@ def read_arrays(path: Path, remedy: str) -> dict[str, np.ndarray]:
             arrays = dict(file)
         version = arrays["format"].tolist()
     except Exception as error:  # A damaged archive raises a dozen kinds.
-        raise InputError(f"{path} cannot be read ({error!r:.80}); {remedy}") from None
+        raise InputError(f"{path} cannot be read ({error!s:.80}); {remedy}") from None
     require_format(path, version)
     return arrays

@@ -139,7 +139,7 @@ def _read_records(file: BinaryIO, path: Path, run: str) -> tuple[list[Record], i
                 records.append(_decode(entry))
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
-                f"{path}, line {row}: not a journal record ({error!r:.80}); delete that line to resume without it"
+                f"{path}, line {row}: not a journal record ({error!s:.80}); delete that line to resume without it"
             ) from None
         require_format(f"{path}, line {row}", version)
         if owner != run[:16]:

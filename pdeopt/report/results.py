@@ -81,6 +81,6 @@ def _read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         version, _ = content["format"], content["fingerprint"]
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read ({error!r:.80}); {REMEDY}") from None
+        raise InputError(f"{path} cannot be read ({error!s:.80}); {REMEDY}") from None
     require_format(path, version)
     return content
