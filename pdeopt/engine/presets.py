@@ -1,4 +1,4 @@
-"""The settings of LAGO, and its two presets. docs/lago.md has what each departure from the paper gains."""
+"""The settings of LAGO, and its two presets. docs/lago.md has the reason for each departure from the paper."""
 
 from dataclasses import dataclass
 from math import inf

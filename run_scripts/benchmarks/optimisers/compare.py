@@ -61,8 +61,8 @@ def main() -> None:
     everyone = OURS | PEERS | SLOW
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--half", choices=HALVES, default="fresh")
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--slow-seeds", type=int, default=2, help=f"for {', '.join(SLOW)}")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--slow-seeds", type=int, default=1, help=f"for {', '.join(SLOW)}")
     parser.add_argument("--only", nargs="*", choices=everyone, default=list(everyone))
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="scipy")

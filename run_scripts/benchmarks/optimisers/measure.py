@@ -1,4 +1,4 @@
-"""The other figures on LAGO in docs/lago.md and docs/benchmarks.md. Name those to measure, or none for all:
+"""The other figures on LAGO in docs/benchmarks.md. Name those to measure, or none for all:
 
 run_scripts/in-env python run_scripts/benchmarks/optimisers/measure.py values cost
 """
@@ -27,10 +27,10 @@ from pdeopt.engine.presets import PAPER, Preset
 def departures() -> None:
     """Each departure of the default put back to the paper's way, alone, on the tuning half."""
     switches = [field.name for field in fields(Preset) if field.type is bool]
-    for name in [None, "initial", "nu", *switches, "gamma"]:
+    for name in [None, "gamma", "initial", "nu", *switches]:
         preset = Preset(**{name: getattr(PAPER, name)}) if name else Preset()
         METHODS["altered"] = partial(Lago, preset=preset)
-        count = 3 if name == "gamma" else 30  # with that, many runs spend their whole budgets
+        count = 1 if name == "gamma" else 4  # with that, many runs spend their whole budgets
         runs = run(partial(lago, method="altered", budget=200), names("tuning"), seeds("tuning", count))
         hits = [bool(one["hit"]) for group in runs.values() for one in group]
         mean = geometric_mean(solves(runs).flat)
@@ -74,29 +74,26 @@ def values() -> None:
 
 
 def cost() -> None:
-    """The optimiser's own CPU time for each evaluation, in Cholesky factorisations of order 1000."""
+    """The optimiser's own CPU time for each evaluation, beside a Cholesky factorisation of order 1000."""
     matrix = np.eye(1000) + 1.0
     factorise = partial(cholesky, matrix, check_finite=False)
     yardstick = min(timeit.repeat(factorise, timer=time.process_time, number=1, repeat=30))
     print(f"one factorisation: {1e3 * yardstick:.1f} ms")
-    for name, windows, width in (("wells-6", 1, 300), ("rosenbrock-6", 1, 300), ("rippled_bowl-30", 5, 500)):
+    for name, method, count in (("wells-6", "lago", 1), ("rippled_bowl-30", "lago", 1), ("wells-6", "ssei", 20)):
         problem = case(name, 0)
-        optimizer = pdeopt.Optimizer(problem.bounds)
-        for window in range(1, windows + 1):
+        optimizer, times = pdeopt.Optimizer(problem.bounds, method), []
+        for _ in range(10):
             start = time.process_time()
-            for _ in range(width):
-                step(optimizer, problem)  # the formula's share is under 1%
-            seconds, memory = (time.process_time() - start) / width, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            figures = f"{1e3 * seconds:.1f} ms, {seconds / yardstick:.2f} factorisations, {memory / 1024:.0f} MB"
-            print(f"{name}, up to {window * width} evaluations: {figures}", flush=True)
+            for _ in range(100 // count):
+                step(optimizer, problem, count)  # the formula's share is under 1%
+            times.append(10 * (time.process_time() - start))
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(f"{method} on {name}: ms a point, by hundreds, {np.round(times, 1)}; {memory:.0f} MB", flush=True)
 
 
-def step(optimizer: pdeopt.Optimizer, problem: Case, count: int = 1) -> float:
-    """One round. Returns its lowest error."""
+def step(optimizer: pdeopt.Optimizer, problem: Case, count: int = 1) -> None:
     X = optimizer.ask(count)
-    found, gradients = zip(*map(problem.evaluate, X), strict=True)
-    optimizer.tell(X, found, gradients)
-    return min(found) - problem.minimum
+    optimizer.tell(X, *zip(*map(problem.evaluate, X), strict=True))
 
 
 def main() -> None:
