@@ -97,7 +97,7 @@ def minimize(
         unused |= {"constraints": constraints or None, "log": log, "blocks": blocks, "cheap": cheap}
         _refuse_for_fields(unused | {"executor": executor, "workers": workers}, comm, ranks)
         path = None if journal is None else Path(journal)
-        return minimize_design(design, plan, method, seed, path, _Callback(callback), settings | {"x0": x0})
+        return minimize_design(design, plan, method, seed, x0, path, Callback(callback), settings)
     method = "lago" if method is None else method
     if ranks > 1 and (comm is not None or journal is not None or time_limit is not None or seed is None):
         comm = _owner(fun).comm  # left to themselves, the ranks would not all decide alike
@@ -123,7 +123,7 @@ def minimize(
     def loop(place: Workers) -> Result:
         with nullcontext() if journal is None else closing(Journal(Path(journal), identity)) as opened:
             search = Search(new_optimizer, batch or place.count, opened and opened.section())
-            watcher = _Callback(callback)
+            watcher = Callback(callback)
             return optimise(search, place, plan, partial(watcher.observe, search), lambda: watcher.stop)
 
     result = _drive(evaluator, loop, executor, workers, comm, ranks, side_by_side=not offers.get("cheap"))
@@ -175,7 +175,7 @@ def _owner(fun: Any) -> Any:
 
 
 def _ranks_sharing(fun: Any, executor: Executor | None, comm: MPI.Intracomm | None) -> int:
-    """How many ranks share each solve. Refuses a place of evaluation that would pull the problem apart."""
+    """Return how many ranks share each solve. Refuse an executor or a communicator that would separate them."""
     owner = _owner(fun)
     if isinstance(executor, ThreadPoolExecutor) and (_is_problem(fun) or offered(owner, "comm") is not None):
         raise InputError("threads would share the problem's state; pass functions, or use a pool of processes")
@@ -198,7 +198,7 @@ def _refuse_for_fields(options: dict[str, Any], comm: MPI.Intracomm | None, rank
 def _as_problem(
     fun: Any, jac: Callable | bool | None, args: Any, residuals: bool
 ) -> tuple[Callable[..., Outcome], dict[str, Any]]:
-    """What evaluates a proposal, and what the objective tells an `Optimizer` about itself."""
+    """Return what evaluates a proposal, and what the objective tells an `Optimizer` about itself."""
     args = args if isinstance(args, tuple) else (args,)
     if not _is_problem(fun):
         return Functions(fun, jac, args, residuals).evaluate, {"gradients": bool(jac)}
@@ -263,6 +263,7 @@ def _drive(
     ranks_per_solve: int,
     side_by_side: bool,
 ) -> Result:
+    """Run the loop with the workers of the executor, of the communicator, or else of this process."""
     require_count("workers", workers)
     if executor is not None and comm is not None:
         raise InputError("executor and comm both say where to evaluate; give one of them")
@@ -284,8 +285,8 @@ def _drive(
     return result
 
 
-class _Callback:
-    """Calls a user's callback by SciPy's rules."""
+class Callback:
+    """Calls a user's callback by SciPy's rules. `stop` is set once that has asked to end the run."""
 
     def __init__(self, callback: Callable | None) -> None:
         if callback is not None and not callable(callback):

@@ -20,6 +20,7 @@ from pdeopt.driver.journal import Journal, Record
 from pdeopt.driver.loop import Plan
 from pdeopt.driver.offers import offered
 from pdeopt.driver.process import on_first_rank
+from pdeopt.engine.settings import seed_sequence
 from pdeopt.errors import InputError
 from pdeopt.fields.search import State
 from pdeopt.fields.space import ControlSpace
@@ -27,22 +28,25 @@ from pdeopt.fields.space import ControlSpace
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
+    from pdeopt.api import Callback
+
 
 def minimize_design(
     design: Design,
     plan: Plan,
     method: str | None,
     seed: int | None,
+    x0: Any,
     journal: Path | None,
-    callback: Any,
+    callback: Callback,
     given: dict[str, Any],
 ) -> OptimizeResult:
-    """Search from each start in turn. The `callback` has `report(x, value, evaluations)`, and a reason to `stop`."""
+    """Search from each start in turn. The `given` settings are those of docs/fields.md."""
     space, comm = ControlSpace(design.controls, design.comm), design.comm
-    if (x0 := given.pop("x0", None)) is not None:
+    if x0 is not None:
         space = _starting_at(space, x0)
     settings = Settings.of(space, method, plan.batch, given)
-    seed = comm.bcast(np.random.SeedSequence(seed).entropy)
+    seed = comm.bcast(seed_sequence(seed).entropy)
     with ExitStack() as stack:
         opened = stem = None
         if journal is not None:
@@ -74,7 +78,10 @@ def load_design(problem: Any, folder: str | os.PathLike) -> np.ndarray:
 
 
 def _starting_at(space: ControlSpace, x0: Any) -> ControlSpace:
-    x = np.array(x0, float)
+    try:
+        x = np.array(x0, float)
+    except (TypeError, ValueError):  # Every rank has to learn of it.
+        x = np.array(np.nan)
     if space.total(int(x.shape != space.start.shape or not np.isfinite(x).all())):
         raise InputError("x0 does not fit the problem; give the x of an earlier result, or each Field its start")
     if space.any(space.clip(x) != x):
@@ -88,6 +95,6 @@ def _append(journal: Journal | None, record: Record, _: float | None) -> None:
         journal.append(record)
 
 
-def _report(callback: Any, meter: Meter, state: State) -> None:
-    if state.ahead is None:
+def _report(callback: Callback, meter: Meter, state: State) -> None:
+    if state.ahead is None and state.value is not None:
         callback.report(state.x, state.value, meter.spent.evaluations)

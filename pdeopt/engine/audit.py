@@ -49,6 +49,8 @@ class Doubt(NamedTuple):
 
 
 class Audit:
+    """Watches the descents' steps, asks for the points of a test, and keeps what the tests have found."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
         self.history = task.history
@@ -66,7 +68,7 @@ class Audit:
         return max([4 * math.ulp(value), *errors])
 
     def observe(self, old: Evaluation, new: Evaluation) -> None:
-        """A step of a descent."""
+        """Compare the values over a short step of a descent with its gradients, and open a test if they disagree."""
         step = new.x - old.x
         if self._doubt or old.gradient is None or new.gradient is None or step @ step > self._short**2:
             return
@@ -91,7 +93,7 @@ class Audit:
         return Request(u.clip(self.task.lower, self.task.upper), "local", author=self)
 
     def absorb(self, row: int, spread: float) -> None:
-        """The result at that point. `spread` is a typical difference between values."""
+        """Take in the result at that point. `spread` is a typical difference between values."""
         self._waiting = False
         doubt, self._doubt = self._doubt, None
         if doubt:
@@ -100,6 +102,7 @@ class Audit:
             self._retest(self.history.told[row])
 
     def _judge(self, doubt: Doubt, spread: float) -> None:
+        """Ask for the next fraction, or else decide by the table above."""
         shares = np.array(doubt.found) / doubt.mismatch
         slopes = shares / FRACTIONS[: len(shares)]
         length, error, value = float(np.linalg.norm(doubt.step)), abs(doubt.mismatch), doubt.start.value

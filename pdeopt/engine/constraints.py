@@ -31,6 +31,7 @@ class Constraints:
             raise InputError(f"{self.names[self._shared[0]]} is free, so free_constraints(x) must give its rows")
 
     def free_rows(self, x: np.ndarray) -> dict[int, Rows]:
+        """Return all rows of each free constraint, by its place in `stated`."""
         returned = {i: (c.fun(x), c.jac(x)) for i in self.free if (c := self.stated[i]).fun and c.jac}
         if self._shared and self._free_constraints:
             limits = [self.stated[i].limit for i in self._shared]
@@ -62,7 +63,7 @@ class Constraints:
         return tuple(told)
 
     def rows(self, evaluation: Evaluation) -> dict[int, Rows]:
-        """Those of every constraint at a successful evaluation, by their places."""
+        """Return the kept rows of each constraint at a successful evaluation, by its place in `stated`."""
         if len(evaluation.constraints) != len(self.paid):
             raise InputError(f"an evaluation has {len(evaluation.constraints)} constraints, and not {len(self.paid)}")
         free = self.free_rows(evaluation.x).items()
@@ -79,7 +80,7 @@ class Constraints:
         return self.sides(x, self.free_rows(x))
 
     def meeting_free(self, u: np.ndarray, thorough: bool = False) -> np.ndarray | None:
-        """u, or a point near it that meets the free constraints. None if none is found from there.
+        """Return u or a point near it that meets the free constraints, or None if none is found from there.
 
         Newton's steps fail where the linearised rows contradict each other, as in a tight packing. To be `thorough` is
         to go on from the least violating point nearby, which costs far more.
@@ -100,7 +101,7 @@ class Constraints:
             return None
 
     def moved(self, U: np.ndarray) -> np.ndarray:
-        """Each row of U where it would be evaluated, so that a candidate can be judged there."""
+        """Move each row of U to where it would be evaluated, so that a candidate can be judged there."""
         return np.array([u if (met := self.meeting_free(u)) is None else met for u in U]) if self.free else U
 
     def free_conflict(self, u: np.ndarray) -> str:

@@ -45,6 +45,7 @@ class Scale(NamedTuple):
 
 
 def has_settled(descent: Descent, scale: Scale) -> bool:
+    """Whether the place of its minimum is known well enough to tell it from others."""
     plan = descent.plan()
     if plan.mends:
         return False

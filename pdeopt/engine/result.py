@@ -55,8 +55,8 @@ class Result:
     stop: str
     warnings: list[str]
     minima: list[Minimum]  # other than the best
-    stationary: bool | None = None  # these two are explained in `Findings`
-    chance_of_better: float | None = None
+    stationary: bool | None = None  # no step from x gains more than the objective's precision
+    chance_of_better: float | None = None  # the probability that the bounds hold a lower minimum
     constraints: list[Standing] = field(default_factory=list)
     maxcv: float = 0.0  # the largest violation of any
     start: Start | None = None

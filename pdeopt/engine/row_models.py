@@ -131,7 +131,10 @@ def estimated_slopes(history: History, row: int) -> tuple[np.ndarray, Sides]:
 
 
 def _wild(steps: np.ndarray, changes: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """(n, m): where a column bends far more than towards the nearest point, or than its slope would within a tenth."""
+    """Return (n, m) flags for the points towards which a column bends far more than is usual near the centre.
+
+    What is usual is its bend towards the nearest point, plus one that would undo its slope within a tenth of the cube.
+    """
     bends = np.linalg.norm(changes[1:], axis=1) / np.linalg.norm(steps[1:], axis=1)[:, None]
     return np.vstack(
         [np.zeros(slopes.shape[1], bool), bends > WILD * (bends[:1] + 10 * np.linalg.norm(slopes, axis=0))]
@@ -170,7 +173,7 @@ def _curvatures(steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
 
 
 def _ridge(SY: np.ndarray, SS: np.ndarray, ridge: float) -> np.ndarray:
-    """The axes of the parameters are the last but one."""
+    """Return the curvatures, drawn towards their mean over the parameters, which lie along the last axis but one."""
     mean = SS.mean(axis=-2, keepdims=True)
     total = SS + ridge * mean
     return (SY + ridge * SY.mean(axis=-2, keepdims=True)) / np.where(total > 0, total, np.inf)

@@ -19,7 +19,7 @@ def most_rows(dim: int) -> int:
 
 
 def rows_of(limit: Limit, values: Any) -> Rows:
-    """All the rows. A limit of size 1 may turn out to have several, as SciPy's constraints do not state their size."""
+    """Check what a model gave. A limit of size 1 may have several rows, as SciPy's constraints state no size."""
     array = _finite(f"value of {limit.name}", values).ravel()
     if limit.size not in (1, len(array)):
         raise InputError(f"{limit.name} has {len(array)} values, but limits for {limit.size}")
@@ -68,7 +68,7 @@ def condensed(limit: Limit, rows: Rows, dim: int) -> Rows:
 
 
 def _worst_after_steps(excess: np.ndarray, slopes: np.ndarray, count: int) -> np.ndarray:
-    """By the linearisation, for random steps that move the rows by a millionth of their range, up to twice that."""
+    """Return the worst linearised row after each of some random steps, which move the rows by 1e-6 to 2 ranges."""
     steepest = np.abs(slopes).max(axis=0)
     directions = np.random.default_rng(0).standard_normal((count, slopes.shape[1])) / np.where(steepest, steepest, 1)
     sizes = np.ptp(excess) * np.resize(np.geomspace(1e-6, 2, 16), count)

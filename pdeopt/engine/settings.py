@@ -17,6 +17,13 @@ def require_size(what: str, count: object, least: int, most: int) -> None:
         raise InputError(f"{what} is {count!r}; give a whole number from {least} to {most:,}")
 
 
+def seed_sequence(seed: Any) -> np.random.SeedSequence:
+    try:
+        return np.random.SeedSequence(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"seed is {seed!r}; give a whole number, 0 or more") from None
+
+
 def checked(changes: dict[str, Any], settings: Any) -> dict[str, Any]:
     """The changes, if each names a field of the dataclass `settings` and is fit for it."""
     types = {field.name: field.type for field in fields(settings)}

@@ -68,7 +68,7 @@ class Objective:
         self.has_hessian = is_plain and design.hessian is not None
 
     def evaluate(self, x: np.ndarray) -> Point:
-        """Raises `SolveFailed`, after telling the watcher."""
+        """Solve at x, and tell the watcher. A failure is then raised as `SolveFailed`."""
         try:
             values = self._design.evaluate(x)
             if not np.isfinite([values.objective, *values.scalars]).all():
