@@ -72,7 +72,7 @@ def _blocks(counts: np.ndarray, ranks: int) -> np.ndarray:
 
 
 def _numbers_and_owners(index: np.ndarray, blocks: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of some (d, n) vertices. Each rank numbers those that it owns with x running fastest, after the ranks before."""
+    """Return the global numbers and the owners of (d, n) vertices. The ranks number theirs in turn, with x fastest."""
     numbers, owners, first = np.zeros(index.shape[1], np.int64), np.zeros(index.shape[1], np.int32), 0
     for rank, (low, high) in enumerate(blocks):
         if (high > low).all():

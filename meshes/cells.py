@@ -45,7 +45,7 @@ class Cells:
         return np.flatnonzero(reduce(np.logical_and, ((self.upper >= low) & (self.lower <= high)).T))
 
     def lengths_at(self, point: np.ndarray) -> np.ndarray:
-        """Along each axis, of the largest cell there."""
+        """Return the length along each axis of the largest cell that touches the point. Collective."""
         there = self.touching(point, point)
         return np.max(self.comm.allgather((self.upper[there] - self.lower[there]).max(axis=0, initial=0)), axis=0)
 
@@ -62,14 +62,14 @@ class Cells:
     def pull_back(self, cells: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each pair of cell and point: X, moved into the reference cell, and its image's distance to the point."""
         X = np.tile(self.vertices.mean(axis=0), (len(cells), 1, 1))
-        for _ in range(1 if self.affine else 8):  # Newton's method
+        for _ in range(1 if self.affine else 8):  # Newton's method, which converges from the middle of a sound cell
             miss = self.position(cells, X, points[:, None])
             X = np.clip(X - _newton_step(self.jacobian(cells, X), miss), 0, None)
             X = X / np.maximum(X.sum(axis=2, keepdims=True), 1) if self.simplex else np.minimum(X, 1)
         return X[:, 0], np.linalg.norm(self.position(cells, X, points[:, None])[:, 0], axis=1)
 
     def near(self, points: np.ndarray) -> np.ndarray:
-        """The cells that, along every axis, span some point's coordinate: for a few points, a few cells."""
+        """Return the cells that span some point's coordinate along every axis. That leaves few to search."""
         cells = np.arange(len(self.size))
         for axis, column in enumerate(np.sort(points, axis=0).T):
             pad = self.tolerance + (self.size[cells] / 4 if self.curved else 0)
@@ -109,7 +109,7 @@ class Locator:
 
 
 def in_space(points: np.ndarray) -> np.ndarray:
-    """With three columns: DOLFINx silently misreads two."""
+    """Return the points with three coordinates, since DOLFINx silently misreads two."""
     padded = np.zeros((len(points), 3))
     padded[:, : points.shape[1]] = points
     return padded

@@ -11,6 +11,8 @@ from scipy.sparse import coo_array
 from pdeopt.errors import InputError, suggest
 from pdeopt.meshes.cells import Cells
 
+MOST_LISTED = 40  # groups in one message. More would hide the name that is suggested.
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -57,11 +59,11 @@ class Domain:
         return self._measure("cell", names)
 
     def ds(self, *names: str | int) -> ufl.Measure:
-        """The same for boundaries on the outside of the mesh."""
+        """The measure of boundaries on the outside of the mesh, or without a name of the whole outside. Collective."""
         return self._measure("exterior_facet", names)
 
     def dS(self, *names: str | int) -> ufl.Measure:
-        """The same for groups of facets between cells."""
+        """The measure of groups of facets between cells, or without a name of all such facets. Collective."""
         return self._measure("interior_facet", names)
 
     @cached_property
@@ -99,9 +101,10 @@ class Domain:
             return groups[name]
         named = {self.tags[key] for key in groups if key in self.tags}
         present = [f"{key} (tag {self.tags[key]})" if key in self.tags else key for key in groups if key not in named]
+        listed = ", ".join(present[:MOST_LISTED]) + " and more" * (len(present) > MOST_LISTED)
         hint = suggest(name, groups)
         raise InputError(
-            f"{self.origin} has no {kind} {name!r}; it has {', '.join(present) or 'none'}"
+            f"{self.origin} has no {kind} {name!r}; it has {listed or 'none'}"
             + (f"; {hint}" if hint.endswith("?") and not name.isdigit() else "")
         )
 
@@ -129,7 +132,7 @@ def _connected_cells(msh: mesh.Mesh) -> tuple[int, np.ndarray]:
 
 
 def _components(size: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, np.ndarray]:
-    """Of the graph with these edges."""
+    """Return the number of connected components of the graph with these edges, and each vertex's component."""
     from scipy.sparse.csgraph import connected_components  # slow to import, and a box has no need of it
 
     edges = coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(size, size))

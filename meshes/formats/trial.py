@@ -26,7 +26,7 @@ import numpy as np
 
 CPU_SECONDS, WALL_SECONDS, BYTES = 3, 30, 2 * 10**9  # past these, the estimate so far stands
 COARSEST, FINEST = 2**40, 4  # factors
-ENOUGH_CELLS = 3000
+ENOUGH_CELLS = 3000  # from which the growth is that of the sizes, and not of the geometry
 MOST_CELLS = 50_000  # where thin parts hold the growth down
 MARGIN = 2  # the estimate is divided by this
 FLOORS = [1 / 12 / 2**n for n in range(10)]  # under the sizes that a field gives, against the diagonal
@@ -109,7 +109,7 @@ class _Trials:
             gmsh.option.setNumber(f"Mesh.{name}", value)
 
     def _mesh(self) -> bool:
-        """Whether it went without an error."""
+        """Mesh the model, and return whether that went without an error."""
         gmsh.logger.start()
         gmsh.model.mesh.generate(1)  # which discards the last trial
         gmsh.model.mesh.generate(self.dim)
@@ -139,7 +139,7 @@ def _integrate(sizes: dict[tuple[float, float, float], float], dim: int) -> tupl
 
 
 def _first_factor(trials: _Trials) -> int:
-    """The last at which the curves have only the nodes that their shapes need."""
+    """Return the smallest factor at which the curves have only the nodes that their shapes need."""
     factor = COARSEST
     undivided = trials.curve_nodes(factor)
     while factor > FINEST and trials.curve_nodes(factor // 4) == undivided:
@@ -148,7 +148,7 @@ def _first_factor(trials: _Trials) -> int:
 
 
 def _extrapolations(trials: _Trials) -> Iterator[float]:
-    """Of the nodes, from ever finer trials. A refinement in the script multiplies them by 4 or more."""
+    """Yield estimates of the nodes from ever finer trials. Each refinement in the script multiplies them by 4."""
     counts: list[float] = []  # of cells, in the trials since the last that failed
     factor = _first_factor(trials)
     while factor >= (1 if trials.refinements else FINEST):
@@ -164,7 +164,7 @@ def _extrapolations(trials: _Trials) -> Iterator[float]:
 
 
 def _integrals(trials: _Trials) -> Iterator[float]:
-    """Of the nodes, from the size field on ever lower floors."""
+    """Yield estimates of the nodes from the size field, with ever lower floors under it."""
     before = 0
     for floor in FLOORS if trials.has_field else ():
         cells, nodes = trials.integrate_field(floor)
@@ -175,7 +175,10 @@ def _integrals(trials: _Trials) -> Iterator[float]:
 
 
 def _estimates(trials: _Trials) -> Iterator[float]:
-    """A field can make a scaled trial huge, and so can counts of nodes or layers one with a floor."""
+    """Yield the estimates of both methods, the safer one first.
+
+    A size field can make a scaled trial huge. Fixed counts of nodes or layers can make a trial with a floor huge.
+    """
     methods = (_extrapolations, _integrals) if trials.has_counts else (_integrals, _extrapolations)
     for method in methods:
         for nodes in method(trials):

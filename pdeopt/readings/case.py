@@ -100,7 +100,7 @@ def _mesh_case(study: Study, path: Path, dim: int, measured: bool) -> Case:
 
 
 def _open_air_case(study: OpenAirStudy, measured: bool) -> Case:
-    """Its `readings.scale` leads from the model's response to the readings' unit, for each unit of strength."""
+    """Read a study with [atmosphere]. `readings.scale` becomes the reading of a unit source with a response of 1."""
     assert study.readings is not None
     tables = open_readings(study.readings, dim=3, variables={}, wind=study.wind)
     listed = open_candidates(study, 3, tables.records.table.notes)
@@ -204,7 +204,7 @@ def _on_the_map(
 
 
 def _middle(study: BaseStudy, frame: Frame, tables: list[ReadingsTables | FieldTable]) -> np.ndarray:
-    """A place in the mesh. A mesh file has not been read yet, so the study's other positions stand in for it."""
+    """Return a place in the mesh. A mesh file has not been read yet, so the study's other positions serve."""
     region = study.sources.region if isinstance(study.sources.region, tuple) else None
     box = study.mesh.box if isinstance(study, Study) else None
     points = box or region or (tables[0].points(frame) if tables else study.sources.given)

@@ -45,10 +45,10 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Conditions:
-    """Those of the m records that are kept. See the fields of `Readings`."""
+    """The conditions of the m records that are kept. The last four fields become those of `Readings`."""
 
-    distinct: list[dict[str, float]]
-    index: np.ndarray  # (m,)
+    distinct: list[dict[str, float]]  # Each has a value for every name that formulas use.
+    index: np.ndarray  # (m,), into `distinct` or the columns of `weather`
     carried: dict[str, np.ndarray | TextCells]
     time: np.ndarray | None = None
     schedule: list[tuple[float, int]] = field(default_factory=list)
@@ -78,7 +78,7 @@ class Wind:
 def find_quantities(
     records: Records, variables: Mapping[str, str], kinds: Mapping[str, Kind], wind: WindSection | None, frame: Frame
 ) -> dict[str, Quantity]:
-    """The wind's columns, and those of the other variables. Those that have `kinds` are converted."""
+    """Read the columns of the wind and of the other variables. A variable with an entry in `kinds` is converted."""
     found = _wind_quantities(records, wind, frame) if wind else {}
     for name in sorted(variables.keys() - found.keys() - set(wind.names if wind else ())):
         table, row = records.holder(name)
@@ -93,7 +93,7 @@ def find_quantities(
 
 
 def _wind_quantities(records: Records, wind: WindSection, frame: Frame) -> dict[str, Quantity]:
-    """The word "calm" in either column settles both."""
+    """Read the speed and the direction. The word "calm" in either column sets both to 0."""
     found = {}
     for key, name in wind.measured.items():
         table, row = records.holder(name)

@@ -27,7 +27,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Frame:
-    """All of the units are empty in a study of pure numbers."""
+    """A study's units and its place on the Earth. In a study of pure numbers, all of the units are empty."""
 
     length: Unit = field(default_factory=Unit)  # of the physics
     time: Unit = field(default_factory=Unit)
@@ -81,12 +81,12 @@ class Frame:
 
     @property
     def seconds(self) -> float:
-        """How many there are in the study's unit of time."""
+        """The study's unit of time, in seconds."""
         return _size(self.time or SECOND, SECOND, "time")
 
     @property
     def metres(self) -> float:
-        """How many there are in the study's unit of length."""
+        """The study's unit of length, in metres."""
         return _size(self.length or METRE, METRE, "length")
 
 
@@ -98,7 +98,7 @@ def choose_frame(
     `unit` is the key of `[readings]`.
     """
     stated = [(column, found) for column in columns if (found := stated_unit(*column))]
-    length, time, strength = (_of_key(name, getattr(keys, name)) for name in ("length", "time", "strength"))
+    length, time, strength = (_of_key(name, text) for name, text in keys)
     value = Unit.of(unit) if unit else _unit_of_values([each for each in stated if each[0].kind is Kind.VALUE])
     of_map = _MAP_UNITS.get(round(site.metres, 12), Unit(METRE.powers, site.metres)) if site and site.crs else Unit()
 
@@ -142,7 +142,10 @@ def _named_by_headers(stated: list[tuple[Column, Unit]], given: Unit, of_map: Un
 
 
 def _unit_of_values(stated: list[tuple[Column, Unit]]) -> Unit:
-    """Brackets that differ and hold no unit at all, as in "A (roof)" and "B (gate)", are part of the names."""
+    """Return the unit that the sensors' columns agree on.
+
+    Brackets that differ and hold no unit at all, as in "A (roof)" and "B (gate)", are part of the names.
+    """
     headers = {unit: column for column, unit in stated}
     if len(headers) > 1 and not any(map(is_known, headers)):
         return Unit()

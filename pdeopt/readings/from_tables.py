@@ -74,7 +74,7 @@ class ReadingsTables:
     candidates: Table | None = None  # The keys of [readings] describe this table too.
 
     def columns(self, site: SiteSection | None) -> list[Column]:
-        """Those that may state units."""
+        """Return the columns that may state units."""
         records, table = self.records, self.records.table
         columns = position_columns(self._placed.table, self.dim, site) + profile_columns(self.profile)
         columns += [Column(table, column, Kind.VALUE) for column in records.wide or table.matches("value")[:1]]
@@ -86,7 +86,7 @@ class ReadingsTables:
         return columns + [Column(each, each.times.column, Kind.TIME) for each in clocks if each.times.kind == NUMBERS]
 
     def points(self, frame: Frame) -> np.ndarray:
-        """The sensors' positions."""
+        """Return the sensors' positions, which tell where on its map a mesh lies."""
         start, _ = read_positions(self._placed.table, self.dim, frame, may_lack=True)
         return start[~np.isnan(start[:, 0])]
 
@@ -149,6 +149,7 @@ class ReadingsTables:
 
     @property
     def _placed(self) -> Joined:
+        """The table that has the positions."""
         return self.records.sensors or Joined(self.records.table, self.records.row)
 
 
@@ -223,7 +224,7 @@ def _refuse_columns_named(records: Records, reserved: Iterable[str]) -> None:
 
 
 def _read_places(records: Records, source: Joined, dim: int, frame: Frame) -> Places:
-    """Leaves out the records of a moving sensor that have no position."""
+    """Read the points and beams, and leave out the records of a moving sensor that have no position."""
     start, end = read_positions(source.table, dim, frame, may_lack=records.sensors is None)
     records.drop(np.isnan(start[:, 0])[source.row], "there is no position")
     first, place = distinct(start.T if end is start else [*start.T, *end.T], len(start))
@@ -251,7 +252,7 @@ def _note_unused_columns(records: Records, values: bool) -> None:
 def _kept_readings(
     path: Path, records: Records, places: Places, measured: Measured, conditions: Conditions
 ) -> Readings:
-    """Without the records that were left out, nor the places and sensors that only they had."""
+    """Return the readings, without the records that were left out and the places and sensors that only they had."""
     kept = records.kept
     used, place = renumbered(kept(places.index))
     first = first_rows(place)

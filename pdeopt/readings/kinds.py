@@ -16,7 +16,6 @@ _BY_NAME = {
     "sigma": Kind.DEVIATION,
 }
 _BY_KEY = {"velocity": Kind.SPEED, "diffusivity": Kind.DIFFUSIVITY, "decay": Kind.RATE}
-_ANGLES = ("turn", "sigma_theta")
 # A column T, U or W may as well be a temperature, a voltage or a width, so its unit must bear the name out.
 _UNCLEAR = ("T", "U", "V", "W", "u", "v", "w")
 
@@ -34,8 +33,8 @@ def kind_of(table: Table, column: int, sensors: Sequence[int] = ()) -> Kind | No
 
 def kinds_by_use(physics: PhysicsSection) -> dict[str, Kind]:
     """A column that is a coefficient all by itself, as in `diffusivity = "K"`, measures what that does."""
-    used = [(Kind.ANGLE, angle) for key in _ANGLES if (angle := getattr(physics, key))]
-    for key, kind in _BY_KEY.items():
-        if isinstance(by_region := getattr(physics, key), dict):
-            used += [(kind, formula) for formulas in by_region.values() for formula in formulas]
+    used = [(Kind.ANGLE, angle) for angle in (physics.turn, physics.sigma_theta) if angle]
+    for key, by_region in physics:
+        if isinstance(by_region, dict):
+            used += [(_BY_KEY[key], formula) for formulas in by_region.values() for formula in formulas]
     return {name: kind for kind, formula in used if formula.names == {name := formula.text.lstrip("+- ")}}

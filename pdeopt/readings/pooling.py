@@ -8,12 +8,12 @@ from pdeopt.readings.readings import Readings
 from pdeopt.tables.groups import distinct, first_rows, renumbered, total
 from pdeopt.wording import number_of
 
-POOL_OVER = 2000  # readings
+POOL_OVER = 2000  # readings. Fewer cost next to nothing beside a solve.
 POOLS = 500  # how many means to keep at least, from which to judge the noise
 
 
 def pooled(readings: Readings) -> tuple[Readings, np.ndarray]:
-    """Fewer readings that stand for very many, and for each given reading the one that stands for it."""
+    """Return the means of repeated readings, if that at least halves very many, and each reading's index in those."""
     count = len(readings.value)
     if count <= POOL_OVER or readings.below.any():
         return readings, np.arange(count)

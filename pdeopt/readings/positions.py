@@ -19,7 +19,7 @@ NAMES = list(dict.fromkeys(end.format(axis) for ends in BEAMS for end in ends fo
 
 
 def position_columns(table: Table, dim: int, site: SiteSection | None) -> list[Column]:
-    """Those that hold lengths."""
+    """Return the columns of coordinates that are lengths, and not degrees."""
     axes = _axes(table, dim, site)
     ends = [zip(axes, end, strict=True) for end in _columns(table, axes)]
     return [Column(table, column, Kind.POSITION) for end in ends for axis, column in end if axis not in DEGREES]
@@ -59,7 +59,7 @@ def _columns(table: Table, axes: list[str]) -> list[list[int]]:
 
 
 def _coordinates(table: Table, column: int, axis: str, frame: Frame) -> np.ndarray:
-    """Any number can be a length, so a logger's code is known only among degrees. Those may count west or south."""
+    """Read one coordinate. Any number can be a length, so a logger's code is recognised only among degrees."""
     values = table.numbers(column)
     if axis not in DEGREES:
         return frame.converted(values, table, column, Kind.POSITION)
@@ -73,7 +73,7 @@ def _coordinates(table: Table, column: int, axis: str, frame: Frame) -> np.ndarr
 
 
 def _without_fix(points: np.ndarray, in_degrees: bool) -> np.ndarray:
-    """A receiver without a fix writes no position, or else 0° 0°, which is then over a degree from the others."""
+    """Return the rows that have no position. A GPS receiver writes 0° 0° for that, far from the other rows."""
     absent = np.isnan(points[:, 0]) & np.isnan(points[:, -1 if points.shape[1] < 2 else 1])
     if in_degrees and (abs(points[:, :2]) > 1).any():
         absent |= (points[:, 0] == 0) & (points[:, 1] == 0)

@@ -56,7 +56,7 @@ class Records:
         return {header.removesuffix(" ()"): times.cells[self.kept(self.row)]}
 
     def tables(self, name: str = "") -> list[Joined]:
-        """Where to look for a column, in order."""
+        """Return the tables in which to look for a column, in order."""
         wind = None if name in QUALITY else self.wind
         return [joined for joined in (wind, Joined(self.table, self.row), self.sensors) if joined]
 
@@ -84,6 +84,7 @@ class Records:
             self.table.refuse(bad, column, f"which is not in {self.sensors.table.label}; {fix}")
 
     def drop(self, bad: np.ndarray, why: str) -> None:
+        """Leave records out, and note their rows with the reason. Leaving out the last is an error."""
         bad = bad & self.keep
         if not (count := int(np.count_nonzero(bad))):
             return
@@ -93,7 +94,7 @@ class Records:
             raise InputError(f"{self.table.notes[-1]}. That leaves no readings; correct the table or the study")
 
     def _whose(self, chosen: np.ndarray) -> str:
-        """In a wide table, a row does not say which sensors are meant."""
+        """Name the sensors of these records, where a row of a wide table does not say which are meant."""
         if not self.wide:
             return ""
         some = np.flatnonzero(chosen.reshape(-1, len(self.wide)).any(axis=0))
@@ -111,7 +112,7 @@ class NamedRows(NamedTuple):
 
 
 def read_records(section: ReadingsSection, variables: list[str], notes: list[str]) -> Records:
-    """`variables` are further columns that the readings' table may have."""
+    """Find the readings and their sensors. `variables` are further columns that the readings' table may have."""
     others = ["value", "sensor", "t", *QUALITY, *variables]
     if section.sensors is None:
         return _long(read_table(section.file, ["x", "y", *others, *positions.NAMES], section, notes))
@@ -135,6 +136,7 @@ def named_rows(table: Table, header: str, noun: str) -> NamedRows:
 
 
 def _long(table: Table) -> Records:
+    """Each row is a reading, with its position."""
     records = Records(table, np.arange(len(table.rows)), np.ones(len(table.rows), bool))
     if table.has("sensor"):
         records.names, records.sensor = table.names(table.column("sensor"))
@@ -142,7 +144,7 @@ def _long(table: Table) -> Records:
 
 
 def _long_with_list(table: Table, listed: NamedRows) -> Records:
-    """Names are looked up in any letter case, and numbers by their value, if that is clear."""
+    """Each row names a listed sensor. Case does not count, and numbers match by value, unless two then coincide."""
     column = table.column("sensor")
     names, index = table.names(column)
     exact = {name: i for i, name in enumerate(listed.names)}
@@ -157,13 +159,14 @@ def _long_with_list(table: Table, listed: NamedRows) -> Records:
 
 
 def _loosely(names: list[str]) -> list[str | float]:
-    """A valve's position 1.000E+00 is the sensor 1."""
+    """Return the forms in which names are compared, so that a valve's position 1.000E+00 is the sensor 1."""
     numbers = read_numbers(pa.array(names, pa.string()))
     values = np.where(numbers.fits["."], numbers.value["."], numbers.value[","]).tolist()
     return [value if np.isfinite(value) else name.casefold() for name, value in zip(names, values, strict=True)]
 
 
 def _wide(table: Table, listed: NamedRows) -> Records:
+    """Each listed sensor has a column, and each cell of those is a reading."""
     present = np.array([table.has(name) for name in listed.names])
     if not present.any():
         raise InputError(
@@ -176,8 +179,8 @@ def _wide(table: Table, listed: NamedRows) -> Records:
     owners: dict[int, str] = {}
     for name, column in zip(names, columns, strict=True):
         if owners.setdefault(column, name) != name:
-            rivals = f"{owners[column]!r} and {name!r}"
-            raise InputError(f"{table.label}: one column fits the sensors {rivals}; give each a column of its name")
+            both = f"{owners[column]!r} and {name!r}"
+            raise InputError(f"{table.label}: one column fits the sensors {both}; give each a column of its name")
     row, sensor = np.divmod(np.arange(len(table.rows) * len(names)), len(names))
     sensors = Joined(listed.table, listed.row[present][sensor])
     return Records(table, row, np.ones(len(row), bool), names, sensor, columns, sensors)

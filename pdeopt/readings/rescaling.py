@@ -25,11 +25,13 @@ from pdeopt.tables.units import Unit, conversion
 
 MAX_SHEAR = 0.05  # of K' off its diagonal, against the diagonal. No diffusivity in the field is known as well as that
 EVEN = 0.01  # stretches that differ by less than this are one, for a boundary whose normal is not known here
-ROUNDING = 1e-7  # of the differences behind S
+ROUNDING = 1e-7  # The relative error of S, which comes from finite differences of the projection.
 
 
 @dataclass(frozen=True)
 class Scaling:
+    """How the numerics' coordinates and strengths differ from the study's."""
+
     stretch: np.ndarray  # S, (d, d)
     rate: float  # r
     field_unit: Unit  # of u, if the strength has a unit
@@ -44,7 +46,7 @@ class Scaling:
 
     @property
     def field(self) -> float:
-        """f."""
+        """The factor f, from the computed field to the study's."""
         return self.rate * self.volume
 
 
@@ -60,7 +62,7 @@ def scaling_of(frame: Frame, stretch: np.ndarray) -> Scaling:
 
 
 def rescaled(study: Study, frame: Frame, scaling: Scaling) -> Study:
-    """A study that needs no rescaling keeps all of its numbers and formulas."""
+    """Return the study in the mesh's coordinates. One that needs no rescaling keeps its numbers and formulas."""
     S, f = scaling.stretch, scaling.field
     metric = S @ S
     if abs(metric[0, 1]) > MAX_SHEAR * np.sqrt(metric[0, 0] * metric[1, 1]):
@@ -109,7 +111,7 @@ def _physics(physics: PhysicsSection, S: np.ndarray) -> PhysicsSection:
         return tuple(Formula(" + ".join(term.text for term in row)) for row in rows)
 
     rules = {"diffusivity": diffusivity, "velocity": velocity, "decay": lambda ks: tuple(_times(k, 1, S) for k in ks)}
-    by_region = {key: table for key in rules if isinstance(table := getattr(physics, key), dict)}
+    by_region = {key: table for key, table in physics if isinstance(table, dict)}
     return physics.model_copy(
         update={key: {name: rules[key](each) for name, each in table.items()} for key, table in by_region.items()}
     )

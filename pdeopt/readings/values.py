@@ -20,7 +20,7 @@ _FLAGS = {
 
 
 class Measured(NamedTuple):
-    """For each of m records. See the fields of `Readings`."""
+    """What m records hold. The fields become those of `Readings`."""
 
     value: np.ndarray
     below: np.ndarray
@@ -29,7 +29,7 @@ class Measured(NamedTuple):
 
 
 def read_measured(records: Records, frame: Frame, detection_limit: float | None, values: bool) -> Measured:
-    """Without `values`, only the weights are read."""
+    """Read the records' values and weights. Without `values`, the values are NaN."""
     if values:
         value, below = _values(records, frame, detection_limit)
     else:

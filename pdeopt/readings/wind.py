@@ -49,7 +49,7 @@ def open_profile(wind: WindSection | None, notes: list[str]) -> Table | None:
 
 
 def profile_columns(table: Table | None) -> list[Column]:
-    """The heights and the speeds."""
+    """Return the columns of the profile's heights and speeds."""
     if table is None:
         return []
     heights = table.column("z", "the heights of the profile")
@@ -57,8 +57,8 @@ def profile_columns(table: Table | None) -> list[Column]:
 
 
 def fixed_wind(wind: WindSection, frame: Frame, profile: Table | None) -> dict[str, float]:
-    """Those of speed, direction, u_star and z0 that are the same for every reading."""
-    fixed = {key: value for key in ("speed", "direction") if isinstance(value := getattr(wind, key), float)}
+    """Return the values of speed, direction, u_star and z0, as far as they are the same for every reading."""
+    fixed = {key: value for key, value in wind if key in KINDS and isinstance(value, float)}
     return fixed | (_fit_profile(profile, frame) if profile else {})
 
 
@@ -96,14 +96,14 @@ def read_wind(table: Table, column: int, key: str, wind: WindSection, frame: Fra
 
 
 def says_calm(table: Table, column: int, values: np.ndarray) -> np.ndarray:
-    """The rows whose 0 is written as a word."""
+    """Return which rows have the word "calm", and not a measured 0."""
     calm = values == 0
     calm[calm] = table.cells[column, calm].apply(lambda text: text[0].isalpha() and key_of(text) in CALM, bool)
     return calm
 
 
 def velocity(wind: WindSection, frame: Frame, speed: np.ndarray, direction: np.ndarray) -> Columns:
-    """The components along the mesh's axes."""
+    """Return the wind's components along the mesh's axes, as `wind_x` and `wind_y`."""
     degrees = {"from": 270 - direction, "towards": 90 - direction, "anticlockwise-from-x": direction}[wind.convention]
     angle = np.radians(degrees % 360)
     along = np.array([np.cos(angle), np.sin(angle)])
@@ -114,10 +114,10 @@ def velocity(wind: WindSection, frame: Frame, speed: np.ndarray, direction: np.n
 
 
 def bins(wind: WindSection, columns: Columns, counts: np.ndarray | None) -> np.ndarray:
-    """Each row's bin. Sectors are centred on multiples of their width, and calm is a bin of its own.
+    """Return each row's bin. Sectors are centred on multiples of their width, and calm is a bin of its own.
 
-    Given how many times each row `counts`, so is any speed that is far from its bin's usual one. A mean would be ruled
-    by the lightest winds, and wrong for a field that is not proportional to 1/speed.
+    Given how many times each row `counts`, speeds that are far from their bin's usual one get bins of their own too.
+    The lightest winds would rule the harmonic mean, which is wrong for a field that is not proportional to 1/speed.
     """
     speed, moving = columns["speed"], columns["speed"] > 0
     width = wind.bin_degrees or 360

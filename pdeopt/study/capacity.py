@@ -35,12 +35,12 @@ def require_memory_for(unknowns: int, mesh: MeshSection, ranks: int) -> None:
 
 
 def most_unknowns(ranks: int) -> int:
-    """`ranks` share the mesh, and each may be on a machine of its own."""
+    """Return how many unknowns could fit, if each of the ranks that share the mesh had a machine of its own."""
     return min(MOST_UNKNOWNS, ranks * memory() // BYTES_PER_UNKNOWN)
 
 
 def memory() -> int:
-    """The machine's, or less if this process or a control group around it is held to less."""
+    """Return the machine's bytes of memory, or fewer if this process or its control group is held to fewer."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     for file in _limit_files():

@@ -70,7 +70,7 @@ class VelocityTable(TableLayout):
 
 
 class TableFormat(TableLayout):
-    """The same, for a logger's table."""
+    """What a logger's table cannot always show by itself: its layout, its clock and its codes."""
 
     date_order: Annotated[Literal["day-first", "month-first", "year-first"], AnyCase] | None = None
     """The order within dates, for a file in which a date such as 01/02/2024 could be read in two ways."""
@@ -84,7 +84,7 @@ class TableFormat(TableLayout):
 
     @property
     def missing_numbers(self) -> list[float]:
-        """A number counts also if it is given in quotes."""
+        """The numbers among `missing`, with those that are given in quotes."""
         entries = [str(entry).strip() for entry in self.missing or ()]
         return [float(entry) for entry in entries if re.fullmatch(r"[+-]?\d*\.?\d+(e[+-]?\d+)?", entry, re.I)]
 
@@ -199,7 +199,7 @@ class WindSection(TableFormat):
     def measured(self) -> dict[str, str]:
         """The column of "speed" and of "direction", where they come from one."""
         keys = ["direction"] if self.profile else ["speed", "direction"]
-        return {key: column for key in keys if isinstance(column := getattr(self, key), str)}
+        return {key: column for key, column in self if key in keys and isinstance(column, str)}
 
     def velocity(self, dim: int) -> list[str]:
         """Formulas for this wind's velocity. In 3D it follows the profile, if there is one, from the ground z = 0."""

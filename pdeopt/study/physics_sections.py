@@ -27,7 +27,8 @@ from pdeopt.study.key_types import (
 )
 
 PRIOR_REACH = 4  # standard deviations of an uncertain constant are searched, which leaves out 0.006% of its prior
-MAX_STEPS = 1_000_000
+MAX_STEPS = 1_000_000  # Each is a linear solve, in every run of the model.
+# How scripts, Abaqus files and XDMF name the other files that they draw on.
 _SCRIPT = rb"""(?:Include|Merge|ShapeFromFile)\s*\(?\s*["']([^"'\0]+)["']"""
 _INPUT = rb"""(?im)^\*(?:INCLUDE|NODE|ELEMENT)\b.*\bINPUT *= *"?([^,"\r\n\0]*[^,"\s\0])"""
 _ARRAYS = [
@@ -156,6 +157,8 @@ def _boundary(value: Any) -> Boundary:
 
 @dataclass(frozen=True)
 class Fitted:
+    """A constant that is found with the sources, between two bounds."""
+
     low: float
     high: float
     std: float = math.inf  # of a Gaussian prior about the middle, or about its logarithm

@@ -21,7 +21,7 @@ from pdeopt.study.physics_sections import (
     TimeSection,
 )
 
-MAX_SOURCES = 100
+MAX_SOURCES = 100  # Each has three to six parameters, and no global search is reliable among more.
 Flag = Annotated[bool, Field(strict=True)]
 
 

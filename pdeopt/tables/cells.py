@@ -52,13 +52,13 @@ class TextCells:
         return self.to_arrow().to_pylist()
 
     def compact(self) -> Self:
-        """Without the texts that are in none of these cells."""
+        """Return the same cells, without the texts that are in none of them."""
         is_small_part = 100 * self.index.size < len(self.texts)  # Sorting then beats a pass over all of the texts.
         used, index = np.unique(self.index, return_inverse=True) if is_small_part else renumbered(self.index)
         return type(self)(self.texts.take(used), index)
 
     def joined(self, other: Self, between: str) -> Self:
-        """Each cell with the other's behind it."""
+        """Return each cell's text joined to that of the other's cell."""
         first, pair = distinct([self.index, other.index], len(self.index))
         return type(self)(pc.binary_join_element_wise(self[first].to_arrow(), other[first].to_arrow(), between), pair)
 

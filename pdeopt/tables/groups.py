@@ -25,6 +25,7 @@ def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.
 
 
 def first_rows(group: np.ndarray) -> np.ndarray:
+    """Return the first row of each group, given each row's group."""
     first = np.full(group.max(initial=-1) + 1, len(group))
     np.minimum.at(first, group, np.arange(len(group)))
     return first
@@ -38,6 +39,7 @@ def renumbered(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def total(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return each group's sum. The values are added in rising order, so that the rows' order changes no bit."""
     order = np.argsort(values)
     return np.bincount(group[order], values[order])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def as_json(item: Any) -> Any:
-    """Return it with lists for arrays, and None for a number that is not finite."""
+    """Return the item with lists for arrays, and None for a number that is not finite."""
     if isinstance(item, np.ndarray | np.generic):
         item = item.tolist()
     if isinstance(item, Mapping):

@@ -35,7 +35,7 @@ class Numbers:
 
     @cached_property
     def ambiguous(self) -> np.ndarray:
-        """Those such as 1,234."""
+        """Which texts are different numbers under the two marks, as 1,234 is."""
         return self.fits["."] & self.fits[","] & (self.value["."] != self.value[","])
 
     @cached_property
@@ -82,7 +82,7 @@ def read_numbers(texts: pa.StringArray) -> Numbers:
 
 
 def spell(numbers: pa.DoubleArray, mark: str) -> pa.StringArray:
-    """The numbers as texts that have one reading only: 1.234 gets a further 0."""
+    """Return the numbers as texts that cannot be misread: 1.234 becomes 1.2340, which is no thousand."""
     texts = numbers.cast(pa.string())
     ambiguous = pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")
     return _replace(pc.binary_join_element_wise(texts, pc.if_else(ambiguous, "0", ""), ""), ".", mark)
@@ -102,7 +102,7 @@ def _values(texts: pa.StringArray, mark: str) -> np.ndarray:
 
 
 def _replace(texts: pa.StringArray, old: str, new: str) -> pa.StringArray:
-    """One look through all the bytes costs a twentieth of a look through each text."""
+    """Replace a letter. Finding that it is in none of the bytes costs a twentieth of a look through each text."""
     if old == new or ord(old) not in np.frombuffer(texts.buffers()[2] or b"", np.uint8):
         return texts
     return pc.replace_substring(texts, old, new)

@@ -42,18 +42,20 @@ class Table:
 
     @cached_property
     def _index(self) -> dict[tuple[str, str], list[int]]:
+        """The columns under each form of their headers, such as ("stem", "wind_speed")."""
         index = defaultdict(list)
         for column, header in enumerate(self.headers):
-            for way in ("text", "key", "stem", "lead") if header.text else ():
-                index[way, getattr(header, way)].append(column)
+            spellings = {"text": header.text, "key": header.key, "stem": header.stem, "lead": header.lead}
+            for entry in spellings.items() if header.text else ():
+                index[entry].append(column)
         return index
 
     def matches(self, name: str) -> list[int]:
-        """The columns that fit a name best: the one it is given, or else its own."""
+        """Return the columns that fit a name best. The header that the key `columns` gives it is tried first."""
         return self._fitting(self.format.columns.get(name, name)) or self._fitting(name)
 
     def _fitting(self, name: str) -> list[int]:
-        """Letter for letter, or else in any case and unit, or else by another name."""
+        """Match the name letter for letter, or else in any case and with any unit, or else by a synonym."""
         own = [(way, key(name)) for way in ("key", "stem") if key(name)]
         others = [(way, other) for other in SYNONYMS.get(name, ()) for way in ("key", "stem")]
         leads = [("lead", other) for other in (key(name), *SYNONYMS.get(name, ())) if other]
@@ -67,12 +69,13 @@ class Table:
         return bool(self.matches(name))
 
     def column(self, name: str, purpose: str = "") -> int:
+        """Return the one column of a name, and count it as used. `purpose` tells the user why it is needed."""
         found = self.matches(name)
         if not found:
             raise self.lacks(name, purpose)
         if len(found) > 1:
-            rivals = " and ".join(repr(self.headers[column].text) for column in found[:5])
-            raise InputError(f"{self.label}: {rivals} could each be {name!r}; rename one, or choose with `columns`")
+            headers = " and ".join(repr(self.headers[column].text) for column in found[:5])
+            raise InputError(f"{self.label}: {headers} could each be {name!r}; rename one, or choose with `columns`")
         self.used.add(found[0])
         return found[0]
 
@@ -96,6 +99,7 @@ class Table:
         return {column: unit for name, unit in reversed(self.format.units.items()) for column in self.matches(name)}
 
     def wrong(self, row: int, column: int, problem: str) -> InputError:
+        """Return the error for a cell. `problem` goes on from the cell's header and text."""
         cell = self.cells.text(column, row)
         shown = repr(cell[:60]) if cell else "blank"
         return InputError(f"{self.label}, row {self.rows[row]}: {self.headers[column].text} is {shown}, {problem}")
@@ -150,18 +154,23 @@ class Table:
             values[coded] = np.nan
             self.note(np.flatnonzero(coded), f"{header} is {code:g}, taken for no value; missing = [] would keep it")
             self.changes.add(f"{header}: {code:g} is no value")
-        if missing is None and np.fmin.reduce(values) < -990 and (coded := np.isin(values, ALWAYS_SUSPECT)).any():
+        if (
+            missing is None
+            and np.fmin.reduce(values) <= max(ALWAYS_SUSPECT)
+            and (coded := np.isin(values, ALWAYS_SUSPECT)).any()
+        ):
             fix = f"set missing = [{values[coded][0]:g}], or missing = [] if it was measured"
             self.refuse(coded, column, f"which loggers write for no reading; {fix}")
         return values
 
     def filled(self, column: int) -> np.ndarray:
+        """Return the numbers of a column that may have no blank."""
         values = self.numbers(column)
         self.refuse(np.isnan(values), column, "but a number is needed; fill it in or remove the row")
         return values
 
     def _decimal_mark(self, column: int) -> str:
-        """The mark that the column proves, or else the table. The other may split thousands only with proof."""
+        """Return the mark that the column proves, or else the table. Refuse 1,234 if no cell settles it."""
         if self._numbers.only_points:
             return "."
         index = self.cells.index[column]
@@ -206,11 +215,12 @@ def spans(rows: np.ndarray | list[int], most: int = 20) -> str:
 
 
 def _clean(text: str) -> str:
+    """Remove control characters, and the apostrophe behind which a name is kept from being run as a formula."""
     if text.startswith("'") and re.match(NEEDS_APOSTROPHE, text[1:]):
         text = text[1:]
     return re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]+", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def _natural(text: str) -> tuple[str, str]:
-    """Sorts S2 before S10."""
+    """Return a key that sorts S2 before S10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text

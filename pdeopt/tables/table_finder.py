@@ -17,7 +17,7 @@ from pdeopt.tables.table import Table, spans
 from pdeopt.tables.text_files import TextSheet, text_sheets
 from pdeopt.tables.workbooks import OLE, ZIP, WorkbookSheet, workbook_sheets
 
-SEARCHED = 50_000  # cells in which the header is looked for
+SEARCHED = 50_000  # cells of a sheet, in which the header is looked for. Two rows of the widest table fit.
 _NUMERIC = re.compile(r"[-+−<\s.,]*\d(?!/[a-z])")  # the start of a number or a date, but not of the unit 1/s
 
 # Formats that are not read, by how their files begin. In each, a header can change what the numbers mean.
@@ -36,7 +36,7 @@ _REFUSED = {
 type Sheet = TextSheet | WorkbookSheet | ParquetSheet
 
 
-class Candidate(NamedTuple):
+class HeaderRow(NamedTuple):
     """A row that may be the header."""
 
     sheet: Sheet
@@ -82,37 +82,37 @@ def _sheets(path: Path, format: TableFormat) -> Sequence[Sheet]:
     return text_sheets(path, content)
 
 
-def _best_header(path: Path, sheets: Sequence[Sheet], expected: list[str], renamed: Iterable[str]) -> Candidate:
+def _best_header(path: Path, sheets: Sequence[Sheet], expected: list[str], renamed: Iterable[str]) -> HeaderRow:
     wanted = spellings([*expected, *renamed])
-    found: list[Candidate] = []
+    found: list[HeaderRow] = []
     errors = []
     for sheet in sheets:
-        if sheet.separator == " " and any(candidate.score > 1 for candidate in found):
+        if sheet.separator == " " and any(row.score > 1 for row in found):
             continue  # the words of a title must not outvote a real header
         try:
-            for candidate in _candidates(sheet, wanted):
-                found.append(candidate)
+            for row in _header_rows(sheet, wanted):
+                found.append(row)
         except InputError as error:  # under the wrong separator, quotes are out of place
             errors.append(error)
-    if not any(candidate.score for candidate in found):
+    if not any(row.score for row in found):
         if errors and len(errors) == len(sheets):
             raise errors[0]
         problem = "no row near the top is a header" if found else "there is no table in it"
         examples = ", ".join(list(dict.fromkeys(expected))[:4])
         raise InputError(f"{path}: {problem}; start it with a row of column names, such as {examples}")
-    best = max(found, key=lambda candidate: candidate.score)
-    tied = dict.fromkeys(candidate.sheet.name for candidate in found if candidate.score == best.score)
+    best = max(found, key=lambda row: row.score)
+    tied = dict.fromkeys(row.sheet.name for row in found if row.score == best.score)
     if len(tied) > 1:
         raise InputError(f'{path}: the sheets {", ".join(map(repr, tied))} all fit; choose one with sheet = "..."')
     return best
 
 
-def _candidates(sheet: Sheet, wanted: set[str]) -> Iterator[Candidate]:
+def _header_rows(sheet: Sheet, wanted: set[str]) -> Iterator[HeaderRow]:
     budget, numbered = SEARCHED, any(name[0].isdigit() for name in wanted)
     for number, row in enumerate(islice(sheet.rows(), limits.MAX_PREAMBLE + 1), 1):
         headers = [Header.of(text) for text in row[:budget] if text and (numbered or not _NUMERIC.match(text))]
         named = {header.key for header in headers if wanted & {header.key, header.stem}}
-        yield Candidate(sheet, number, len(named))
+        yield HeaderRow(sheet, number, len(named))
         budget -= len(row)
         if budget <= 0:
             return

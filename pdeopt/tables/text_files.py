@@ -34,7 +34,7 @@ class TextSheet:
     name: str = ""
 
     def rows(self) -> Iterator[list[str]]:
-        """One at a time, to find the header."""
+        """Yield the rows one at a time, which is slow, to find the header."""
         lines = io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="")
         number = 1
         try:
@@ -55,7 +55,7 @@ class TextSheet:
         return odd.put_back(even)[:, header_row:]
 
     def _usual_length(self, header_row: int, odd: OddRows) -> int:
-        """Loggers end the header with a separator but not the rows, or the other way round."""
+        """Return the cells of most rows. A logger may end its header or its rows alone with a separator."""
         lengths = []
         for number, row in islice(enumerate(self.rows(), 1), header_row, header_row + 20):
             if len(odd.fitted(row, number)) >= odd.named and odd.named <= len(row) <= odd.width + 1:
@@ -85,7 +85,7 @@ class TextSheet:
             raise odd.error or too_long from None
 
     def _unpadded(self) -> bytes:
-        """Without the spaces that start a cell, where Arrow would take them for separators or miss a quote."""
+        """Return the text without the spaces that start a cell, which make Arrow split it or miss a quote."""
         if self.separator == " ":
             matters = any(sign in self.content for sign in (b"  ", b"\n ", b"\r "))
         else:
@@ -96,7 +96,7 @@ class TextSheet:
         return pc.replace_substring_regex(pa.scalar(self.content), cell_start, r"\1\2").as_py()
 
     def _refuse_stray_quotes(self, content: bytes) -> None:
-        """Arrow would let one swallow the rows that follow."""
+        """Refuse a quote that is not closed, which Arrow would let swallow the rows that follow."""
         start, end = rf"(?<![^{self.separator}\r\n])", rf"(?![^{self.separator}\r\n])"  # of a cell
         quoted_cell, inch_sign = rf'{start}(?:"[^"]*+")++{end}', rf'(?!{start})"'
         if b'"' in content and not re.fullmatch(rf'(?:[^"]++|{quoted_cell}|{inch_sign})*+'.encode(), content):
@@ -104,7 +104,7 @@ class TextSheet:
 
 
 def text_sheets(path: Path, content: bytes) -> list[TextSheet]:
-    """One for each separator that the file may have."""
+    """Return the text as split at each separator that it may have."""
     height = _most(content, b"\n\r")
     limits.within(path, height, limits.MAX_ROWS, "rows")
     limits.within(path, len(content) // (height + 1), limits.MAX_ROW_BYTES, "bytes a row")

@@ -212,7 +212,7 @@ def _days(table: Table, parts: dict[str, int]) -> np.ndarray:
 
 
 def _part(table: Table, parts: dict[str, int], name: str) -> np.ndarray:
-    """A part that has no column is 0."""
+    """Return a part of each row's time, which is 0 if it has no column."""
     if name not in parts:
         return np.zeros(len(table.rows))
     table.used.add(parts[name])
@@ -220,7 +220,7 @@ def _part(table: Table, parts: dict[str, int], name: str) -> np.ndarray:
 
 
 def _part_columns(table: Table) -> dict[str, int]:
-    """Only letter case tells the month MM from the minute mm."""
+    """Return the column of each part of a date or a clock. Only letter case tells the month MM from the minute mm."""
     found = {}
     for column, header in enumerate(table.headers):
         name = header.name.strip("# ") if header.stem == "mm" else header.stem
@@ -237,7 +237,7 @@ def _as_text(seconds: np.ndarray, precision: str) -> TextCells:
 
 
 def _in_zone(table: Table, times: Times) -> Times:
-    """A zone in the cells counts first, then the key, and then the header."""
+    """Apply the zone. One in the cells counts first, then the key `timezone`, and then the header."""
     headers = [table.headers[column] for column in (times.column, *table.matches("date"))]
     stated = zone_in_header(" ".join(f"{header.text} ({header.unit})" for header in headers))
     name = table.format.timezone or stated

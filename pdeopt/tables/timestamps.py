@@ -49,7 +49,7 @@ class Moments:
 
 
 def read_moments(cells: TextCells, order: str | None) -> dict[str, Moments]:
-    """Of compact cells: under the given order, or else under each that could matter."""
+    """Read compact cells under the given order of day, month and year, or else under each that could matter."""
     hours, past = _full_hours(cells.texts)
     texts, hour, past = hours.texts.to_pylist(), hours.index[cells.index], past[cells.index]
     as_they_come = np.argsort(first_rows(hour)).tolist()
@@ -63,7 +63,7 @@ def read_moments(cells: TextCells, order: str | None) -> dict[str, Moments]:
 
 
 def _read_hours(texts: list[str], turns: list[int], order: str) -> Moments:
-    """Stops at the first text that is no timestamp, since trying every format on each would take minutes."""
+    """Read the texts in turn, up to the first that is no timestamp: trying each format on all would take minutes."""
     seconds, zoned = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
     for i in turns:
         if (moment := _moment(texts[i], order)) is None:

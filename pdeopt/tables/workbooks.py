@@ -17,9 +17,12 @@ from pdeopt.tables.cells import TextCells
 from pdeopt.tables.numbers import spell
 
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .xlsb and .ods begin, and how .xls does
+_SHRINK = "remove stray cells, or some of the data"
 _INDEXES = "workbook.xml", "_rels/workbook.xml.rels"  # list the sheets of an .xlsx file, and their members
 _FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^>/]*>')  # A cell that has only a format ends in />.
 _FAR_CELL = re.compile(rb' r="[A-Z](?:[A-Z]|\d{7})')  # past column Z, or row 999,999
+_ROWS_REPEATED = re.compile(rb'[^>]*number-rows-repeated="(\d+)"')
+_COLUMNS_REPEATED = re.compile(rb'number-columns-repeated="(\d+)"')
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ def workbook_sheets(path: Path, content: bytes, name: str | None, decimal: str) 
         archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(ZIP) else None
         unpacked = sum(member.file_size for member in archive.infolist()) if archive else 0
         limits.within(path, unpacked, limits.MAX_UNPACKED, "bytes when unpacked")
+        if archive and "content.xml" in archive.namelist():  # All sheets of an .ods file are read as it is opened.
+            cells = sum(map(_repeated_cells, archive.read("content.xml").split(b"<table:table ")))
+            limits.within(path, cells, limits.MAX_CELLS, "cells", _SHRINK)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = [title for title in book.sheet_names if name is None or title.casefold() == name.casefold()]
         if name is not None and not titles:
@@ -86,7 +92,7 @@ def workbook_sheets(path: Path, content: bytes, name: str | None, decimal: str) 
 
 def _refuse_extent(path: Path, title: str, cells_before: int, rows: int, columns: int) -> None:
     what = f"cells, down to row {rows} and column {columns} of the sheet {title!r}"
-    limits.within(path, cells_before + rows * columns, limits.MAX_CELLS, what, "remove stray cells, or some data")
+    limits.within(path, cells_before + rows * columns, limits.MAX_CELLS, what, _SHRINK)
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, str]:
@@ -111,3 +117,15 @@ def _extent(xml: bytes) -> tuple[int, int]:
     last = max(set(letters), key=lambda name: (len(name), name))
     columns = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(last)))
     return max(map(int, set(digits))), columns
+
+
+def _repeated_cells(xml: bytes) -> int:
+    """Return the cells of an .ods sheet up to its last filled row and column. One of either may stand for millions."""
+    row_number = rows = columns = 0
+    for row in xml.split(b"<table:table-row")[1:]:
+        row_number += int(found[1]) if (found := _ROWS_REPEATED.match(row)) else 1
+        if (last := row.rfind(b"office:value-type")) >= 0:
+            filled = row[: row.find(b">", last)]
+            repeats = sum(int(count) - 1 for count in _COLUMNS_REPEATED.findall(filled))
+            rows, columns = row_number, max(columns, filled.count(b"<table:table-cell") + repeats)
+    return rows * columns

@@ -33,13 +33,13 @@ NOT_INPUTS = ("budget", "stop_early", "method", "seed")  # the run adds the meth
 
 
 class StudyJob:
-    """`purpose` is "run", "check" or "simulate"."""
+    """A study that has been read and checked. `purpose` is the command: "run", "check" or "simulate"."""
 
     def __init__(self, path: Path, purpose: str = "run") -> None:
         self.path, self._purpose = path, purpose
         self.study = study = load_study(path)
         self._document = read_document(path)
-        self.digests: list[str] = []
+        self.digests: list[str] = []  # of the inputs, once the job is prepared
         self._lineage = ""  # of a record that grows; it takes the place of the digests of its files
         self._interpretation = ""  # how the files' numbers are converted, once they are read
         self.title, self.inputs = study.title or default_title(path), [path, *study.files]
@@ -57,6 +57,7 @@ class StudyJob:
             require_dolfinx()  # Only monitoring in the open air does without it.
 
     def fingerprint(self) -> str:
+        """Return a hash of all that the answer depends on. A monitored record may grow without changing it."""
         settings = {k: v for k, v in self._document.get("optimizer", {}).items() if k not in NOT_INPUTS}
         document = json.dumps(self._document | {"optimizer": settings}, default=str)
         sections = (self.study.readings, self.study.wind) if self.study.sources.intermittent else ()
@@ -66,6 +67,7 @@ class StudyJob:
         return hashlib.sha256(contents + self._interpretation.encode()).hexdigest()
 
     def ranks_per_solve(self, ranks: int) -> int:
+        """Return the smallest divisor of the ranks that leaves each no more unknowns than suit it."""
         if not isinstance(self.study, Study):
             return 1
         if self.study.sources.distributed:  # Its search takes one step after another.
@@ -74,6 +76,7 @@ class StudyJob:
         return next((n for n in range(1, ranks) if ranks % n == 0 and unknowns <= n * UNKNOWNS_PER_RANK[dim]), ranks)
 
     def load(self, comm: MPI.Comm) -> tuple[Domain, Case]:
+        """Return the mesh and the tables of a study on a mesh."""
         assert isinstance(self.study, Study)
         require_memory(self.study.mesh, comm.size)
         from pdeopt.workflows.setup import make_domain
@@ -84,13 +87,14 @@ class StudyJob:
     def prepare(
         self, comm: MPI.Comm, peers: MPI.Comm | None, store: Path | None
     ) -> Control | FieldDesign | Localisation | Monitoring:
+        """Return the study's workflow, with its mesh and its models."""
+        self.digests = [digest(file) for file in self.inputs]  # Now, since a file may be edited during a long set-up.
         with self.named():
             if self.study.sources.intermittent:
                 return self._monitoring(comm, peers, store)
             if not isinstance(self.study, Study):
                 return self._in_the_open_air(comm)
             domain, case = self.load(comm)
-            self.digests = [digest(file) for file in self.inputs]  # now: a file may be edited during a long set-up
             from pdeopt.workflows import control, distributed, locate, mesh_models, setup
 
             models = setup.Setup(domain, case)
@@ -102,6 +106,7 @@ class StudyJob:
             return locate.Localisation(case, partial(mesh_models.MeshModels, models, peers=peers, store=store))
 
     def build(self, comm: MPI.Comm) -> Any:
+        """Return the problem whose gradient `pdeopt check` tests."""
         from pdeopt.driver.offers import LastPoint
         from pdeopt.workflows.design import FieldDesign
 
@@ -127,7 +132,7 @@ class StudyJob:
 
         domain, case = self.load(comm) if isinstance(self.study, Study) else (None, self.early_case)
         assert case and case.readings
-        self.digests, self._lineage = [digest(file) for file in self.inputs], ""
+        self._lineage = ""
         timeline = Timeline.of(case.readings, bool(case.frame.time))
         model = on_a_mesh(domain, case, peers, store) if domain else in_the_open_air(case)
         self._interpretation = case.interpretation + (domain.interpretation if domain else "")
@@ -137,7 +142,7 @@ class StudyJob:
 
     def _in_the_open_air(self, comm: MPI.Comm) -> Localisation:
         assert self.early_case is not None
-        self.digests, self._interpretation = [digest(file) for file in self.inputs], self.early_case.interpretation
+        self._interpretation = self.early_case.interpretation
         from pdeopt.workflows import locate, open_air_models
 
         return locate.Localisation(self.early_case, partial(open_air_models.OpenAirModels, self.early_case, comm=comm))

@@ -12,7 +12,7 @@ from series import Series, write_study
 from study_runs import changed
 
 from pdeopt import InputError, run
-from pdeopt.formula import Formula
+from pdeopt.formula import Formula, Selection
 from pdeopt.problems.fem.solver import LinearSolver
 from pdeopt.study.load import load_study
 
@@ -148,11 +148,13 @@ def test_formulas_hold_nothing_but_mathematics(text):
 
 
 TOKENS = [*"()+-*/^<,.[]'=%@~ ", "x", "2", "0", "1e308", "0.5", "sin", "min", "where", "log", "not", "if", "_"]
+TOKENS += [" in ", " and ", " or ", "==", "!=", "'a'", "(1, 2)", "\0"]
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=500)
-@given(st.lists(st.sampled_from(TOKENS), max_size=12).map("".join))
-def test_any_text_is_a_formula_with_a_value_or_is_refused(text):
+@given(st.sampled_from([Formula, Selection]), st.lists(st.sampled_from(TOKENS), max_size=12).map("".join))
+def test_any_text_is_a_formula_with_a_value_or_is_refused(kind, text):
     with contextlib.suppress(InputError):
-        formula = Formula(text)
-        assert formula.at(dict.fromkeys(formula.names, 0.5), np.ones((3, 2))).shape == (3,)
+        formula = kind(text)
+        names = [*formula.names, *(formula.tests if kind is Selection else ())]
+        assert formula.at(dict.fromkeys(names, 0.5), np.ones((3, 2))).shape == (3,)

@@ -8,7 +8,7 @@ import fuzz_studies
 import pyarrow.parquet
 import pytest
 from helpers import CHECKOUT
-from samples import workbook, zipped
+from samples import open_document, workbook, zipped
 from table_helpers import case_of, load, write_study
 
 from pdeopt import formula
@@ -87,6 +87,15 @@ def test_a_stray_cell_far_away_is_refused_before_room_is_made_for_it(tmp_path, s
         load(tmp_path, zipped(members), sheet=sheet)
     with pytest.raises(InputError, match="no data below the header"):
         load(tmp_path, zipped(members), sheet="B")
+
+
+def test_a_filled_row_that_is_repeated_to_the_end_of_an_ods_sheet(tmp_path):
+    book = zipfile.ZipFile(io.BytesIO(open_document([["x", "y", "value"], [1, 2, 3]])))
+    filled = b'office:value-type="float" office:value="1" table:number-columns-repeated="90"'
+    blank = b'table:number-columns-repeated="16000"'
+    members = {name: book.read(name).replace(blank, filled) for name in book.namelist()}
+    with pytest.raises(InputError, match=f"{93 * 1_048_002:,} cells"):
+        load(tmp_path, zipped(members))
 
 
 def test_the_limits_hold_for_all_sheets_together(tmp_path, monkeypatch):

@@ -85,6 +85,18 @@ OTHERS = {
             "t.csv": "x,y,value (mg/m2)\n0,0,1.5\n40,0,2.5\n0,40,3.5\n40,40,4.5",
         },
     ),
+    "monitored-mesh": (
+        ON_A_BOX + """
+        physics = { diffusivity = 5, decay = 0.1 }
+        wind = { convention = "from", bin_degrees = 90 }
+        sources = { intermittent = true, width = 2 }
+        readings = { file = "r.csv", sensors = "s.csv" }
+        """,
+        {
+            "r.csv": "minute,speed,direction,A,B\n" + "\n".join(f"{i},2,{9 * i},2.{i},2.{i % 7}" for i in range(35)),
+            "s.csv": "sensor,x,y\nA,10,10\nB,30,20",
+        },
+    ),
     "distributed": (
         ON_A_BOX + """
         physics = { diffusivity = "k", decay = 0.1 }
