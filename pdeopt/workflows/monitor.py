@@ -83,9 +83,8 @@ class Monitoring:
         value -= background.level
         value[background.faulty] = np.nan
         factor, weight = (each.astype(np.float32)[condition] for each in (model.factor, model.weight))
-        return Record(value, reading, factor, weight, timeline.block), replace(
-            background, level=background.level + known
-        )
+        record = Record(value, reading, factor, weight, timeline.block)
+        return record, replace(background, level=background.level + known)
 
 
 def _stage(driver: Driver, name: str, logs: Iterator[Log], start: Log) -> Log:

@@ -17,6 +17,7 @@ from pdeopt.readings.case import Case
 from pdeopt.readings.readings import Readings
 from pdeopt.readings.timeline import Timeline
 from pdeopt.tables.units import SECOND, Unit, conversion
+from pdeopt.wording import number_of
 from pdeopt.workflows.monitor_files import write_events, write_site
 from pdeopt.workflows.monitor_log import KeptLog
 from pdeopt.workflows.monitor_models import SiteModel
@@ -169,8 +170,9 @@ class MonitoringAnswer:
             if len(spans := runs(faulty)):
                 first, stop = spans[np.diff(spans).argmax()].tolist()
                 yield (
-                    f"sensor {name!r} was stuck or far below its background in {faulty.sum()} readings, which are left "
-                    f"out; the longest stretch is from {self._in_words(first)} to {self._in_words(stop)}"
+                    f"{number_of(int(faulty.sum()), 'reading')} left out, as sensor {name!r} was stuck, had a "
+                    "spike or fell far below its background; the longest stretch is from "
+                    f"{self._in_words(first)} to {self._in_words(stop)}"
                 )
         if np.ptp(self._readings.weight):
             yield "the readings' own sigma or weight is not used: each sensor's noise is taken from its record"

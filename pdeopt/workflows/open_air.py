@@ -13,10 +13,8 @@ TALLEST = 10.0  # m. A source of unknown height is sought up to here, which is a
 # tell a higher source from a stronger one, and without this prior some rates came out several times too large.
 USUAL_HEIGHT = 1.0
 PIXELS = 140  # along each side are about as fine as the report shows a field.
-MARGIN, LEAST_MARGIN = (
-    0.5,
-    50.0,
-)  # The default region goes past the sensors by this share of their extent, or so many m.
+# The default region goes past the sensors by this share of their extent, and at least by so many metres.
+MARGIN, LEAST_MARGIN = 0.5, 50.0
 
 
 def open_air(case: Case, region: np.ndarray | None = None) -> tuple[OpenAir, float]:

@@ -34,7 +34,7 @@ WINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     SWAPPED: lambda h: 1j * h.conj(),
     REVERSED_AND_SWAPPED: lambda h: -1j * h.conj(),
 }
-# Shares of a whole catalogue. No plume slips between beams as between points, and a rival's start may be rough.
+# Shares of a whole catalogue. No plume slips between beams as between points, and another model's start may be rough.
 BEAMS_CATALOGUE, RIVAL_CATALOGUE = 0.5, 0.1
 
 
@@ -49,7 +49,7 @@ class OpenAirModels:
         self.case, self.readings, self.comm, self.checks = case, readings, comm, self
         air = open_air(case)[0].for_readings(readings.place, readings.condition)
         share = BEAMS_CATALOGUE if air.sensors.is_beam.all() else 1.0
-        self._air = air.variant(air.conditions.heading, air.space.box, share).with_fixed_catalogue()
+        self._air = air.variant(air.conditions.heading, air.space.box, share)
         self.space, self.solves = self._air.space, self._air.solves
         catalogue = catalogue_of(SourceProblem(self._air, Misfit.of(readings), 1))
         self.nuisance = Nuisance(air.constants, np.zeros(len(air.constants)), neighbours(catalogue), height_prior(case))

@@ -2,6 +2,6 @@
 
 from pdeopt.problems.atmosphere.response import OpenAir
 from pdeopt.problems.atmosphere.sensors import Sensors
-from pdeopt.problems.atmosphere.weather import Constant, Weather
+from pdeopt.problems.atmosphere.weather import Weather
 
-__all__ = ["Constant", "OpenAir", "Sensors", "Weather"]
+__all__ = ["OpenAir", "Sensors", "Weather"]

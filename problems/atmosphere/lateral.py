@@ -4,8 +4,8 @@ A point lies `along` and `across` the wind from a source of width w, at the hori
 
     σy² = w² + (α R (r / R)^q)²
 
-α is the angle that σy subtends at the distance R, and q lies between Taylor's (1921) limits: 1 where the eddies are
-larger than the plume, and 1/2 where they are smaller. The flux through each circle about the source is shared among
+α is the angle that σy subtends at the distance R, and q lies between two limits: 1 where the eddies are larger than
+the plume, and 1/2 where they are smaller. The flux through each circle about the source is shared among
 the directions Δ by a von Mises distribution of concentration k = r² / σy²:
 
     D = exp(-E) / (2π r I0(k) exp(-k)),        E = ρ² (1 - cos Δ) / σy² = ρ (ρ - along) / σy²

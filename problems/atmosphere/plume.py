@@ -74,7 +74,7 @@ class Plume:
     def _slowness(self) -> tuple[float, float]:
         """The anemometer's wind over that which carries the young plume, and the derivative of its logarithm by z.
 
-        σv hardly changes with height, so σθ = σv / u is larger where the wind is slower (Eckman 1994). The wind is
+        σv hardly changes with height, so σθ = σv / u is larger where the wind is slower. The wind is
         taken from the neutral profile, half a metre above the source, or one height of the vegetation (10 z0).
         """
         z0 = self.conditions.roughness

@@ -51,7 +51,7 @@ class OpenAir:
 
     free = True
     solves = len(STABILITIES) * len(ROUGHNESSES)
-    _catalogue_is_fixed, _catalogue_share = False, 1.0
+    _catalogue_share = 1.0
 
     def __init__(
         self,
@@ -78,19 +78,11 @@ class OpenAir:
         self._adjoints = Adjoints(self.conditions.roughness, weather.height, levels, self._source_heights)
 
     def at(self, constants: Mapping[str, float]) -> Self:
-        """Return the response at other values of some constants. It shares this one's solutions."""
+        """Return the response at other values of some constants. It shares this one's solutions and its catalogue."""
         if unknown := constants.keys() - self.values.keys():
             raise ValueError(f"the open air has no constant {min(unknown)!r}; it has {', '.join(CONSTANTS)}")
         other = copy(self)
         other.values = {**self.values, **constants}
-        if not self._catalogue_is_fixed:
-            vars(other).pop("catalogue", None)
-        return other
-
-    def with_fixed_catalogue(self) -> Self:
-        """Return the response whose catalogue `at` hands on as it is. That is close enough for a search's starts."""
-        other = copy(self)
-        other.catalogue, other._catalogue_is_fixed = self.catalogue, True
         return other
 
     def variant(self, heading: np.ndarray, region: np.ndarray, share: float) -> Self:
@@ -113,7 +105,10 @@ class OpenAir:
 
     @cached_property
     def catalogue(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Sources on a lattice and their responses, or None if the readings are too many for a useful lattice."""
+        """Sources on a lattice and their responses, or None if the readings are too many for a useful lattice.
+
+        The constants are at their priors' means, which is close enough for a search's starts.
+        """
         work = len(self.sensor) + (len(NODES) - 1) * int(self.sensors.is_beam[self.sensor].sum())
         fewest, most = CATALOGUE_SIZE
         if work * fewest > CATALOGUE_WORK:
@@ -124,7 +119,7 @@ class OpenAir:
         size = max(int(self._catalogue_share * min(CATALOGUE_WORK / max(work, 1), most)), fewest)
         sources = lattice(_drawn_in(self.space.box, middle, reach), size)
         sources = _drawn_in(sources, middle, reach, undo=True)
-        return sources, self.respond(sources, False)[:, 0]
+        return sources, self.at(dict.fromkeys(CONSTANTS, 0.0)).respond(sources, False)[:, 0]
 
     def respond(self, sources: np.ndarray, derivatives: bool) -> np.ndarray:
         """Return (k, 1, m) responses, or (k, 4, m) with their derivatives by x, y and z (zero for a given height)."""
@@ -133,10 +128,6 @@ class OpenAir:
     def linearise(self, sources: np.ndarray) -> np.ndarray:
         """Return the rows of `respond` and then the derivatives by each of the `constants`, in one pass: (k, 12, m)."""
         return self._respond(sources, ALL)
-
-    def by_constants(self, sources: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        """Return the (8, m) derivatives of these sources' readings by the `constants`, in their order."""
-        return np.tensordot(strengths, self.linearise(sources)[:, POSITION:], 1)
 
     def pull_back(self, sources: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self.respond(sources, True)[:, 1:] @ weights

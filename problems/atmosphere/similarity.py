@@ -23,7 +23,7 @@ KARMAN = 0.4
 STABILITY_SCALE = 100.0  # m. Longer Obukhov lengths hardly change a plume within a few hundred metres.
 MIXED_LAYER = 1000.0  # m, a typical depth of the boundary layer by day.
 
-# 1/L = a + b log10(z0), in metres: Golder's (1972) chart, as Seinfeld and Pandis (2006, chapter 16) give it.
+# 1/L = a + b log10(z0), in metres: Golder's (1972) chart, as Seinfeld and Pandis (2006, eq. 16.83) give it.
 PASQUILL = {
     "A": (-0.096, 0.029),
     "B": (-0.037, 0.029),

@@ -114,7 +114,6 @@ def test_the_other_views_are_those_of_the_same_response(mast):
     sources, strengths = np.array([[3, -4, 1.3], [-20, 9, 0.4]]), np.array([2.0, 0.5])
     full, weights = mast.linearise(sources), np.cos(np.arange(len(mast.base)))
     np.testing.assert_allclose(mast.pull_back(sources, weights), full[:, 1:4] @ weights)
-    np.testing.assert_allclose(mast.by_constants(sources, strengths), 2 * full[0, 4:] + 0.5 * full[1, 4:], atol=1e-15)
     reading = full[0, 0].argmax()
     x, y, _ = mast.sensors.start[reading % 60, :, None]
     assert mast.field(sources, strengths, reading, x, y) == pytest.approx(strengths @ full[:, 0, reading])
@@ -144,11 +143,12 @@ def test_a_beam_reads_the_mean_of_the_points_along_it(start, end):
 
 def test_other_constants_need_no_solve_and_leave_the_first_response_alone(monkeypatch):
     model, turned = open_air([[60, 8, 1.5]]), open_air([[60, 8, 1.5]], Weather(3.0, 0.1, 0.15, np.inf))
-    before = model.catalogue[1].copy()
+    before = read(model)
     monkeypatch.delattr(Column, "solve")
     other = model.at({"direction": 0.1, "roughness": 1.0}).at({"roughness": 0.0})
-    np.testing.assert_allclose(other.catalogue[1], turned.catalogue[1], rtol=1e-9)
-    np.testing.assert_array_equal(model.respond(model.catalogue[0], False)[:, 0], before)
+    np.testing.assert_allclose(read(other), read(turned), rtol=1e-9)
+    np.testing.assert_array_equal(read(model), before)
+    np.testing.assert_array_equal(other.catalogue[1], model.respond(other.catalogue[0], False)[:, 0])
     with pytest.raises(ValueError, match="no constant 'sped'"):
         model.at({"sped": 1.0})
 

@@ -75,6 +75,15 @@ def test_overlapping_leaks_are_found_and_none_where_there_is_none(tmp_path):
         assert (clean["events"], clean["mass"]["total"], clean["verdict"]) == ([], 0, "explained")
 
 
+def test_spikes_neither_hide_events_nor_make_any(tmp_path):
+    site = made_up(1, DAY, EXAMPLE)
+    site.values[250, 2], site.values[1200, 0], site.values[480] = 99999, 9999, 30
+    result = solve(write(tmp_path, site))
+    found = score(result, releases_of(site), overlapping=True)
+    assert found["events"] == found["right source"] == found["within 2x"] == 4
+    assert any("'S3'" in note and "1 reading" in note for note in result["notes"])
+
+
 def test_a_column_that_counts_minutes_is_the_time(example):
     file = example.with_name("minutes.csv")
     rows = [line.split(",", 1)[1] for line in file.read_text().splitlines()]

@@ -8,6 +8,7 @@ than the envelope usually does, and the background is then interpolated beneath 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -23,6 +24,8 @@ STEEP = 8.0  # A plume arrives or leaves by this many times the drift of a block
 LARGE = 85  # The percentile of its changes that stands for a background's drift, which comes in spurts.
 STUCK = 6  # Blocks of one and the same value.
 LIVELY = 0.2  # Equal values show a fault only if the typical sensor changes in at least this share of its steps.
+SPIKE, BRIEF = 10.0, 3  # A puff of under 3 steps is never ten times the next highest, as puffs come in all sizes.
+SAMPLE = 1000  # Steps that give a median closely enough.
 NOISIER = 3.0  # The sensors of one network differ in their noise by less than this factor.
 SEVERAL = 4  # With fewer sensors, one plume may well cover them all.
 FLICKERS = 10  # So many equal, smallest changes show a sensor's resolution.
@@ -35,7 +38,7 @@ type Kind = Literal["drifting", "constant", "zero"]
 class Background:
     level: np.ndarray  # (T, N)
     noise: np.ndarray  # (N,): the standard deviation of a block's mean about it.
-    faulty: np.ndarray  # (T, N): the sensor was stuck, or dropped far below its background.
+    faulty: np.ndarray  # (T, N): the sensor was stuck, had a spike, or dropped far below its background.
 
 
 def find_background(value: np.ndarray, block: int, kind: Kind, surrounded: bool = False) -> Background:
@@ -44,6 +47,7 @@ def find_background(value: np.ndarray, block: int, kind: Kind, surrounded: bool 
     If the sensors have the sources `surrounded` in a wind, a rise that they all share comes from off the site.
     """
     faulty = stuck(value, STUCK * block)
+    faulty |= spikes(np.where(faulty, np.nan, value), min(block + 1, BRIEF))
     series = np.where(faulty, np.nan, value).T.copy()
     working = np.flatnonzero(np.isfinite(series).sum(axis=1) > 1)
     level, noise, high = np.zeros_like(series), np.zeros(len(series)), 0.0
@@ -80,6 +84,18 @@ def stuck(value: np.ndarray, length: int) -> np.ndarray:
             for first, last in spans[spans[:, 1] - spans[:, 0] >= length]:
                 flags[first : last + 1, n] = True
     return flags
+
+
+def spikes(value: np.ndarray, length: int) -> np.ndarray:
+    """Return the (T, N) flags of the readings that last under so many steps, and tower over the whole record.
+
+    The likelihood copes with smaller spikes. These would set the scale of the noise and of the rates.
+    """
+    excess = value - np.ma.median(np.ma.masked_invalid(value[:: len(value) // SAMPLE + 1]), axis=0).filled(np.nan)
+    lasting = reduce(np.minimum, (excess[i : len(excess) - length + 1 + i] for i in range(length)))
+    highest = np.fmax.reduce(lasting, axis=None, initial=0) or np.inf
+    peaks = np.r_[highest, np.sort(excess[excess > highest]), np.inf]
+    return excess > peaks[(peaks[1:] >= SPIKE * peaks[:-1]).argmax()]
 
 
 def _drifting(
