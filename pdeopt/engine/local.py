@@ -10,7 +10,7 @@ from pdeopt.errors import InputError
 
 
 class Local(Lago):
-    """LAGO without its global side. Without a start it begins near the middle of the bounds. Spare workers get companions."""
+    """LAGO without its global side. With no start given, it begins near the middle. Spare workers get companions."""
 
     def __init__(self, task: Task, **settings: Any) -> None:
         if settings:
