@@ -83,7 +83,10 @@ def test_the_paper_preset_converges_superlinearly_and_stops(seed):
 
 
 def test_the_paper_preset_finishes_rosenbrock():
-    assert drive(Optimizer([(-5, 10)] * 2, "lago-paper", seed=2), banana, 260, 1e-6).fun <= 1e-6
+    """Rounding decides the path of a single seed, and so its cost differs by a factor of two between processors."""
+    results = [drive(Optimizer([(-5, 10)] * 2, "lago-paper", seed), banana, 600, 1e-6) for seed in range(5)]
+    assert max(result.fun for result in results) <= 1e-6
+    assert np.median([result.nfev for result in results]) <= 260
 
 
 def test_the_filter_keeps_the_kernel_matrix_sound():

@@ -77,7 +77,7 @@ def test_overlapping_leaks_are_found_and_none_where_there_is_none(tmp_path):
 
 def test_spikes_neither_hide_events_nor_make_any(tmp_path):
     site = made_up(1, DAY, EXAMPLE)
-    site.values[250, 2], site.values[1200, 0], site.values[480] = 99999, 9999, 30
+    site.values[250, 2], site.values[1200, 0], site.values[480] = 85000, 6200, 30  # None is a logger's code.
     result = solve(write(tmp_path, site))
     found = score(result, releases_of(site), overlapping=True)
     assert found["events"] == found["right source"] == found["within 2x"] == 4
