@@ -149,6 +149,14 @@ def test_each_layer_imports_only_what_the_architecture_allows(package):
     assert faults == {}
 
 
+def test_each_larger_package_lists_its_modules():
+    inits = [init for top in ("pdeopt/*", "problems/*", "meshes/*") for init in CHECKOUT.glob(f"{top}/**/__init__.py")]
+    for init in inits:
+        modules = {file.stem for file in init.parent.glob("[!_]*.py")}
+        listed = set(re.findall(r"\w+", init.read_text().split('"""')[1])) if len(modules) >= 10 else modules
+        assert modules <= listed, init
+
+
 @pytest.mark.parametrize(
     ("folder", "line"),
     [

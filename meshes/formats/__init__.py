@@ -1,5 +1,7 @@
 """Mesh files as plain arrays, without DOLFINx or MPI.
 
-Each format's reader lists a file's `Contents`. `selection` picks the cells and groups from those and checks them, and
-`process` runs both steps apart from the caller.
+The readers      gmsh_files, xdmf_files, abaqus_files, meshio_files    each lists a file's `Contents`
+Before reading   scripts, trial, sizes                                 what a file would run, and how large its mesh is
+After reading    arrays, shapes, selection, checks                     the cells and groups, picked and checked
+All of it        process                                               runs apart from the caller
 """

@@ -9,8 +9,13 @@ The figures    figures                         which to draw, and those of the f
 The output     terminal, page
 """
 
+from jinja2 import UndefinedError
+
 from pdeopt.report.page import render_page
 from pdeopt.report.results import Results
 from pdeopt.report.terminal import render_summary
 
-__all__ = ["Results", "render_page", "render_summary"]
+# What drawing raises if a file of the folder is well formed, but lacks an entry or has one of the wrong kind.
+DAMAGE = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, UndefinedError)
+
+__all__ = ["DAMAGE", "Results", "render_page", "render_summary"]

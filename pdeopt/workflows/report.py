@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from jinja2 import UndefinedError
-
 from pdeopt.driver.files import REPORT, replacing
 from pdeopt.driver.process import say
 from pdeopt.errors import InputError
-from pdeopt.report import Results, render_page, render_summary
+from pdeopt.report import DAMAGE, Results, render_page, render_summary
 
 
 def write_report(folder: Path, say: Callable[[str], None] = say) -> None:
@@ -28,7 +26,7 @@ def write_report_again(folder: Path, say: Callable[[str], None] = say) -> None:
         raise
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"{folder}: the report cannot be made there ({error})") from None
-    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, UndefinedError) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{folder}: its files are damaged ({error!r:.80}); run the command again to rewrite them"
         ) from error

@@ -6,9 +6,7 @@ from pdeopt.study.capacity import memory
 from pdeopt.study.schema import Study
 
 LEAST_ROOM = 2.5e9  # bytes on one rank are always allowed, since a cluster's ranks may each have a machine.
-SHARE = (
-    0.4  # of the machine's memory is allowed too. That leaves room for the factors, and for a copy in a sum over ranks.
-)
+SHARE = 0.4  # of the machine's memory is allowed too. The rest is for the factors, and a copy in a sum over ranks.
 SEARCH = 150  # evaluations for each source are typical of a whole search by the solved route.
 QUICK = 4e8  # unknowns over all adjoint solves take some 20 s. Up to this, storing is worth the refits that it allows.
 MOST_SOLVED_WINDS = 500  # Each is factorised anew in each evaluation, so that a search with more would last for days.

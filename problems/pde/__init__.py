@@ -14,7 +14,7 @@ fields, chains of equations, integrals and a moving mesh all combine without a w
     reduced.py     those as functions of the controls, with gradients, tangents and Hessian actions
 
 A user writes with parameters.py, field.py, data.py, terms.py, misfit.py, constraints.py, extension.py and time.py.
-symbolic.py, assembly.py, spaces.py and traced.py are tools.
+symbolic.py, assembly.py, balance.py, spaces.py and traced.py are tools.
 """
 
 from pdeopt.problems.pde.constraints import Constraint, Pointwise

@@ -5,5 +5,6 @@ equation, operator                             the weak form, and its factorised
 experiment, steady, transient                  the readings as a linear function of the sources' loads
 model                                          the readings of given sources
 responses, store                               the same for the inference, from stored adjoints or by solves
-control                                        the mismatch between the sources' field and a target
+tracking                                       the mismatch between the sources' field and a target
+control, limited_control, distributed          its minimisation: by a few sources, under limits, or by a field
 """
