@@ -1,4 +1,4 @@
-"""The Python entry points, resuming and `pdeopt report`, at a usual size and at ten times it. About two minutes.
+"""The Python entry points, resuming and `pdeopt report`, at a usual size and at ten times it. About three minutes.
 
 run_scripts/in-env python run_scripts/benchmarks/parallel/entry_points.py
 
@@ -120,7 +120,9 @@ def main() -> None:
     print("| entry point | usual size | CPU time and peak memory | at ten times the size |\n|---|---|---|---|")
     for name, case, size, unit in (
         ("`minimize`", minimize, 100, "evaluations"),
+        ("`minimize`", minimize, 500, "evaluations"),
         ("`Optimizer.ask(16)` and `tell`, SSEI", ask_and_tell, 96, "points"),
+        ("`Optimizer.ask(16)` and `tell`, SSEI", ask_and_tell, 480, "points"),
         ("`check_gradient`", check_gradient, 100, "parameters"),
     ):
         row(name, size, unit, *(measure(__file__, case.__name__, n) for n in (size, 10 * size)))

@@ -1,7 +1,8 @@
 """The CPU time and the memory of each reader, at a usual size and at ten times it.
 
 Each is measured in a process of its own, after one reading at a hundredth of the usual size has done the imports. The
-memory is the growth of that process's peak. A mesh's reader is called directly, with its checks.
+least of five times counts, since a virtual machine's first use of a page of memory can double a time. The memory is the
+growth of that process's peak. A mesh's reader is called directly, with its checks.
 """
 
 import argparse
@@ -187,7 +188,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 sizes = usual // 100 + 10, usual, 10 * usual
                 small, *paths = (pool.apply(write, (make, size, Path(folder, str(size)))) for size in sizes)
-                (seconds, memory), (more_seconds, more_memory) = (pool.apply(measure, (small, path)) for path in paths)
+                (seconds, memory), (more_seconds, more_memory) = (
+                    min(pool.apply(measure, (small, path)) for _ in range(5)) for path in paths
+                )
             figures = f"{seconds:.2f} | {memory:.0f} | {more_seconds:.2f} | {more_memory:.0f}"
             print(f"| {name} | {usual:,} | {figures} | {more_seconds / seconds:.1f} |", flush=True)
 
