@@ -31,7 +31,7 @@ def test_the_derivatives_of_the_limits_match_differences(tmp_path, on_region):
 
 def test_the_limits_hold_in_the_written_field_on_one_rank_and_on_two(tmp_path):
     study = write_study(tmp_path, changed(LIMITED, optimizer={"method": "local"}))
-    alone, split = solve(study), solve_by_command(study, tmp_path / "out", "--ranks-per-solve", 2, ranks=2)
+    split = solve_by_command(study, tmp_path / "out", "--ranks-per-solve", 2, ranks=2)
     first, second = split["sources"]
     with h5py.File(tmp_path / "out/field.h5") as file:
         hottest = max(np.max(values) for values in file["Function/u"].values())
@@ -39,7 +39,12 @@ def test_the_limits_hold_in_the_written_field_on_one_rank_and_on_two(tmp_path):
     assert np.linalg.norm(np.subtract(first["position"], second["position"])) >= 0.45 - 1e-9
     assert first["strength"] + second["strength"] <= 0.8 + 1e-9
     assert [limit["name"] for limit in split["constraints"]] == ["spacing", "total strength", "ceiling"]
-    assert split["objective"] == pytest.approx(alone["objective"], rel=1e-6)
+    # The ceiling makes many minima, and rounding picks among them. So one rank goes on from the answer of two.
+    problem = build(tmp_path / "alone", LIMITED)
+    assert problem.value(np.array(split["x"])) == pytest.approx(split["objective"], rel=1e-10)
+    alone = pdeopt.minimize(problem, x0=split["x"], method="local")
+    assert alone.stationary and alone.fun == pytest.approx(split["objective"], rel=1e-6)
+    np.testing.assert_allclose(alone.x, split["x"], atol=1e-4)
     picture, (spacing, _, ceiling) = np.load(tmp_path / "out/site.npz"), split["start"]["constraints"]
     assert np.linalg.norm(np.subtract(*picture["before_sources"])) == pytest.approx(spacing["value"])
     assert picture["before_field"].max() == pytest.approx(ceiling["value"], rel=0.05)
