@@ -9,6 +9,7 @@ from pdeopt.wording import number_of
 
 ACTIVE = 1e-4  # of a limit's size. With a smaller margin, it counts as reached.
 VIOLATED = 1e-6  # of a limit's size, as for the search
+ROUNDING = 1e-12  # of a limit's value. A smaller margin is shown as 0, since a negative one would read as a violation.
 UNLIKELY = 0.05  # A smaller chance of a better optimum is not worth a sentence.
 
 
@@ -71,7 +72,10 @@ def _limit(limit: dict[str, Any], before: float | None) -> list[str]:
         allowed = f"at most {upper:g}" if upper is not None else f"at least {lower:g}" if lower is not None else "none"
     else:
         allowed = f"equal to {lower:g}" if lower == upper else f"{lower:g} to {upper:g}"
-    numbers = (before, 6), (limit["value"], 6), (limit["margin"], 3), (limit["multiplier"], 4)
+    margin = limit["margin"]
+    if margin and abs(margin) < ROUNDING * abs(limit["value"]):
+        margin = 0
+    numbers = (before, 6), (limit["value"], 6), (margin, 3), (limit["multiplier"], 4)
     return [limit["name"], allowed, *("" if x is None else f"{x + 0.0:.{n}g}" for x, n in numbers)]
 
 

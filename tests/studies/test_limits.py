@@ -7,6 +7,7 @@ from series import Series, write_study
 from study_runs import HALVES, build, changed, gmsh_file, solve, solve_by_command
 
 import pdeopt
+from pdeopt.report import designs
 
 TABLES = changed(
     Series(0.05, 0.2, (0.5, 0.2), 0.5).study(20, 2), readings=None, target={"value": "sin(pi*x) * sin(pi*y)"}
@@ -66,3 +67,10 @@ def test_limits_in_conflict_fail_the_run_by_name(tmp_path):
     tables = changed(TABLES, sources={"total": 5, "region": [[0.3, 0.3], [0.7, 0.7]]}, target={"ceiling": 0.1})
     with pytest.raises(pdeopt.SolveFailed, match=r"violates ceiling by .*, against total strength"):
         solve(write_study(tmp_path, changed(tables, optimizer={"method": "local"})))
+
+
+@pytest.mark.parametrize(("margin", "shown"), [(-1.1e-16, "0"), (-3e-9, "-3e-09"), (0.25, "0.25")])
+def test_a_margin_that_is_mere_rounding_is_shown_as_zero(margin, shown):
+    limit = {"name": "ceiling", "lower": None, "upper": 0.7, "value": 0.7 - margin, "margin": margin, "multiplier": 0}
+    (table,) = designs.tables({"constraints": [limit]})
+    assert table.rows[0][table.header.index("margin")] == shown
