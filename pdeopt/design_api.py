@@ -20,7 +20,7 @@ from pdeopt.driver.journal import Journal, Record
 from pdeopt.driver.loop import Plan
 from pdeopt.driver.offers import offered
 from pdeopt.driver.process import on_first_rank
-from pdeopt.engine.settings import seed_sequence
+from pdeopt.engine.settings import seeded
 from pdeopt.errors import InputError
 from pdeopt.fields.search import State
 from pdeopt.fields.space import ControlSpace
@@ -46,7 +46,7 @@ def minimize_design(
     if x0 is not None:
         space = _starting_at(space, x0)
     settings = Settings.of(space, method, plan.batch, given)
-    seed = comm.bcast(seed_sequence(seed).entropy)
+    seed = comm.bcast(seeded(np.random.SeedSequence, seed).entropy)
     with ExitStack() as stack:
         opened = stem = None
         if journal is not None:

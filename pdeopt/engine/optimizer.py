@@ -19,7 +19,7 @@ from pdeopt.engine.local import Local
 from pdeopt.engine.records import Evaluation, Proposal
 from pdeopt.engine.result import Minimum, Result, Standing, Start, largest_violation
 from pdeopt.engine.row_models import estimated_slopes
-from pdeopt.engine.settings import MOST_POINTS, require_size, seed_sequence
+from pdeopt.engine.settings import MOST_POINTS, require_size, seeded
 from pdeopt.engine.sides import Sides
 from pdeopt.engine.stated import stated
 from pdeopt.engine.strategy import Strategy, Task
@@ -90,7 +90,7 @@ class Optimizer:
     ) -> None:
         if not isinstance(method, str) or method not in METHODS:
             raise InputError(f"unknown method {method!r}; {suggest(str(method), METHODS)}")
-        self._rng = np.random.default_rng(seed if isinstance(seed, np.random.Generator) else seed_sequence(seed))
+        self._rng = seeded(np.random.default_rng, seed)
         self.space = space = Space(bounds, names, log, around=x0)
         if method != "local":
             space.require_finite()

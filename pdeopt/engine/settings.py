@@ -1,5 +1,6 @@
 """Checking the settings and sizes that a user gives to a method."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
@@ -17,9 +18,10 @@ def require_size(what: str, count: object, least: int, most: int) -> None:
         raise InputError(f"{what} is {count!r}; give a whole number from {least} to {most:,}")
 
 
-def seed_sequence(seed: Any) -> np.random.SeedSequence:
+def seeded[T](make: Callable[[Any], T], seed: Any) -> T:
+    """Return what NumPy makes of a user's seed, such as a generator, or refuse the seed."""
     try:
-        return np.random.SeedSequence(seed)
+        return make(seed)
     except (TypeError, ValueError):
         raise InputError(f"seed is {seed!r}; give a whole number, 0 or more") from None
 

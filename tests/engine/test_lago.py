@@ -89,6 +89,11 @@ def test_the_paper_preset_finishes_rosenbrock():
     assert np.median([result.nfev for result in results]) <= 260
 
 
+@pytest.mark.parametrize("kind", [np.random.SeedSequence, np.random.PCG64, np.random.default_rng])
+def test_any_seed_that_numpy_takes_gives_the_points_of_its_number(kind):
+    np.testing.assert_array_equal(Optimizer(BRANIN_BOX, seed=kind(3)).ask(2), Optimizer(BRANIN_BOX, seed=3).ask(2))
+
+
 def test_the_filter_keeps_the_kernel_matrix_sound():
     def condition(nu):
         optimizer = Optimizer(BRANIN_BOX, "lago-paper", nu=nu, gamma=np.inf)
